@@ -1,0 +1,153 @@
+"""Compiling, caching and running Numba kernels on all of torch's threads."""
+
+import hashlib
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+import torch
+from numba.core import cgutils, types
+from numba.extending import register_jitable
+from torch import Tensor
+
+from .simd import Array, Code, intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba dates its cache by one file, but a kernel takes code from all of these.
+_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+# Numba's fallback thread pool aborts the process when two threads enter it at once.
+_POOL = threading.Lock()
+
+
+def subroutine(function: Function) -> Function:
+    """Mark a function that kernels call. It cannot allocate, so its array views cost no reference counts."""
+    options: Any = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+    register_jitable(**options)(function)
+    return function
+
+
+def cached_jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`numba.njit`, with the machine code kept on disk wherever there is a place to write it."""
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        return numba.njit(**options)(function)
+
+
+@intrinsic
+def _take_ticket(_: Code, counter: Code) -> Code:
+    def emit(context: Code, builder: Code, _: Code, arguments: Code) -> Code:
+        data = context.make_array(counter)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", data, context.get_constant(types.int64, 1), "monotonic")
+
+    return types.int64(counter), emit
+
+
+@intrinsic
+def _pin(_: Code, value: Code) -> Code:
+    """Park `value` on the stack: a parallel loop can share its address, but not a nested tuple itself."""
+
+    def emit(context: Code, builder: Code, _: Code, arguments: Code) -> Code:
+        slot = cgutils.alloca_once(builder, context.get_data_type(value))
+        context.pack_value(builder, value, arguments[0], slot)
+        return slot
+
+    return types.CPointer(value)(value), emit
+
+
+@intrinsic
+def _unpin(_: Code, pointer: Code) -> Code:
+    def emit(context: Code, builder: Code, _: Code, arguments: Code) -> Code:
+        value = context.unpack_value(builder, pointer.dtype, arguments[0])
+        context.nrt.incref(builder, pointer.dtype, value)
+        return value
+
+    return pointer.dtype(pointer), emit
+
+
+class Kernel:
+    """Runs `task(index, *arguments)` for each index; a thread takes the next one as soon as it is free.
+
+    The first call fixes the argument types, with any strides, so no later input compiles anything.
+    """
+
+    def __init__(self, task: Callable[..., None]) -> None:
+        self._task = subroutine(task)
+        self._compiled: Callable[..., None] | None = None
+
+    def __call__(self, tasks: int, *arguments: Any) -> None:
+        with _POOL:
+            if self._compiled is None:
+                self._compiled = self._compile(_numba_type(arguments))
+            workers = max(1, min(tasks, torch.get_num_threads(), _pool_size()))
+            numba.set_num_threads(workers)
+            self._compiled(workers, tasks, arguments)
+
+    def _compile(self, argument_types: Code) -> Callable[..., None]:
+        # The task is bound as a global: in a closure it would become part of the cache key, and never match.
+        run = FunctionType(_run_tasks.__code__, globals() | {"_task": self._task})
+        run.__qualname__ = f"{self._task.__name__}_{_SOURCES.hexdigest()[:12]}"
+        _pool_size()
+        jitted = cached_jit(run, parallel=True, nogil=True, no_cfunc_wrapper=True)
+        return jitted.compile((types.intp, types.intp, argument_types))
+
+
+_task: Any = None
+
+
+def _run_tasks(workers: int, tasks: int, arguments: tuple[Any, ...]) -> None:
+    counter, shared = np.zeros(1, np.int64), _pin(arguments)
+    for _ in numba.prange(workers):
+        own, index = _unpin(shared), _take_ticket(counter)
+        while index < tasks:
+            _task(index, *own)
+            index = _take_ticket(counter)
+
+
+@cache
+def _pool_size() -> int:
+    """Start Numba's pool. It shares OpenMP with torch, and would overwrite torch's thread count."""
+    threads = torch.get_num_threads()
+    size = numba.get_num_threads()
+    torch.set_num_threads(threads)
+    return size
+
+
+def _numba_type(value: Any) -> Code:
+    if isinstance(value, tuple):
+        return types.BaseTuple.from_types([_numba_type(member) for member in value], type(value))
+    kind: Code = numba.typeof(value)
+    return kind.copy(layout="A") if isinstance(kind, types.Array) else kind
+
+
+def floats(tensor: Tensor) -> Array:
+    """`tensor` as a float32 array whose last axis is contiguous; a view where possible."""
+    tensor = tensor.detach().float()
+    return (tensor if tensor.stride(-1) == 1 else tensor.contiguous()).numpy()
+
+
+def chunk_count(offsets: Array, size: int) -> int:
+    """How many indices `find_chunk` needs to cover every row in chunks of `size`."""
+    return int(offsets[-1]) // size + len(offsets) - 1
+
+
+@subroutine
+def find_chunk(offsets: Array, size: int, index: int) -> tuple[int, int, int]:
+    """The row of a chunk, and its start and stop within that row. A row's last chunk may be empty."""
+    # Row b's chunks are numbered from offsets[b] // size + b, so no table of chunks is needed.
+    row, after = 0, len(offsets) - 1
+    while after - row > 1:
+        middle = (row + after) >> 1
+        if offsets[middle] // size + middle <= index:
+            row = middle
+        else:
+            after = middle
+    length = offsets[row + 1] - offsets[row]
+    start = min((index - offsets[row] // size - row) * size, length)
+    return row, start, min(start + size, length)

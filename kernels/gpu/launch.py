@@ -1,0 +1,30 @@
+"""What Triton launchers share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+
+def kernel(*varying: str) -> Callable[[Callable[..., None]], Any]:
+    """`triton.jit`, never specialised on the `varying` arguments: a new batch must not compile anything."""
+    return triton.jit(do_not_specialize=varying, do_not_specialize_on_alignment=varying)
+
+
+def launch(function: Any, programs: int, device: torch.device, *arguments: Any, **options: Any) -> None:
+    """Run on a one-dimensional grid, the only kind that may pass 65,535 programs."""
+    if programs:
+        with torch.cuda.device(device if device.type == "cuda" else -1):
+            function[(programs,)](*arguments, **options)
+
+
+def dense_rows(tensor: Tensor) -> Tensor:
+    """`tensor` with a contiguous last axis."""
+    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
+
+
+def block_size(size: int) -> int:
+    """The smallest block that holds `size` and that `tl.dot` accepts."""
+    return max(16, 1 << (size - 1).bit_length())

@@ -1,0 +1,114 @@
+"""Compiles the Triton kernels for a GPU that need not be present: `python -m ... ARCH` prints a JSON report.
+
+The public operators run on CPU tensors, through Triton's own specialisation, and stop short of the launch.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from jagrank.kernels import dispatch, jagged_attention
+
+from .compare import random_rows, values_of
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def differentiate(operator, *arguments, **options):
+    for x in arguments:
+        values_of(x).requires_grad_()
+    out = values_of(operator(*arguments, **options))
+    out.backward(torch.zeros_like(out))
+
+
+def rows(lengths, dtype, *shape):
+    x = random_rows(lengths, *shape)
+    return x.with_values(x.values.to(DTYPES[dtype]))
+
+
+def attention(dtype, size, variant):
+    def call(lengths):
+        x, numbers, table = rows(lengths, dtype, 2, size), torch.arange(sum(lengths)), torch.zeros(2, 64)
+        options = {
+            "full": {},
+            "causal": {"causal": True},
+            "limited": {"key_limit": numbers, "window": 100},
+            "hstu": {
+                "causal": True,
+                "silu_divisor": 512,
+                "position_bias": table,
+                "time_bias": table,
+                "q_times": numbers,
+            },
+        }
+        differentiate(jagged_attention, x, x, x, **options[variant])
+
+    return f"attention/{dtype}/{size}/{variant}", call
+
+
+CASES = dict(
+    [
+        *(attention("bfloat16", size, variant) for size in (64, 128, 256) for variant in ("causal", "hstu")),
+        *(attention("float32", size, "causal") for size in (32, 128, 256)),
+        attention("float32", 50, "hstu"),
+        attention("float32", 32, "limited"),
+        attention("float16", 64, "full"),
+        attention("float16", 25, "limited"),
+    ]
+)
+
+
+def describe(kernel):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+        cubin.write(kernel.asm["cubin"])
+        cubin.flush()
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True
+        )
+    ptx = kernel.asm["ptx"]
+    return {
+        "name": kernel.name,
+        "registers": int(re.search(r"REG:(\d+)", usage)[1]),
+        "spilled": int(re.search(r"STACK:(\d+)", usage)[1]),
+        "shared": kernel.metadata.shared,
+        "multiplies": "tt.dot" in kernel.asm["ttir"],
+        "matrix_instructions": "wgmma" in ptx or "mma.sync" in ptx,
+        "tf32": ".tf32" in ptx,
+    }
+
+
+def main(arch, pattern=""):
+    target = GPUTarget("cuda", int(arch), 32)
+    absent_card = SimpleNamespace(
+        get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target
+    )
+    triton.runtime.driver.set_active(absent_card)
+    dispatch.backend_for = lambda _: "triton"
+    run, used = triton.JITFunction.run, {}
+
+    def compile_only(function, *arguments, warmup, **options):
+        kernel = run(function, *arguments, warmup=True, **options)
+        used[kernel.hash] = kernel
+
+    triton.JITFunction.run = compile_only
+    report = {}
+    for name, call in CASES.items():
+        if re.search(pattern, name):
+            used.clear()
+            call([300, 0, 17])
+            kernels = list(used.values())
+            for lengths in [1], [16] * 16, [1024, 3]:
+                call(lengths)
+            report[name] = {"kernels": list(map(describe, kernels)), "recompiled": len(used) - len(kernels)}
+    print(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
