@@ -1,0 +1,1 @@
+"""Item vectors: where they live, and how a batch gets the ones it needs."""

@@ -1,0 +1,56 @@
+"""An item table that is wholly on the device, and the contract that any table keeps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+SCAN_ROWS = 16_384
+
+
+class Lease(Protocol):
+    """A batch's claim on its rows, from planning until `release`."""
+
+    def gather(self) -> Tensor:
+        """The rows [U, W] on the device, waiting for them if need be."""
+        ...
+
+    def release(self) -> None: ...
+
+
+class Table:
+    def __init__(self, vectors: Tensor) -> None:
+        """vectors: [items, W]. On the CPU this may be a memory-mapped file."""
+        self.vectors = vectors
+        self.device = vectors.device
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def lease(self, rows: np.ndarray) -> Lease:
+        """Start making these distinct rows available."""
+        return DirectLease(self, rows)
+
+    def read(self, rows: np.ndarray) -> Tensor:
+        """Any rows, on the device, straight from the full table."""
+        return self.vectors.index_select(0, torch.from_numpy(rows).to(self.vectors.device)).to(self.device)
+
+    def scan(self) -> Iterator[tuple[int, Tensor]]:
+        """The whole table on the device, a chunk at a time, each with its first row."""
+        for start in range(0, len(self), SCAN_ROWS):
+            yield start, self.vectors[start : start + SCAN_ROWS].to(self.device)
+
+
+@dataclass(frozen=True)
+class DirectLease:
+    table: Table
+    rows: np.ndarray
+
+    def gather(self) -> Tensor:
+        return self.table.read(self.rows)
+
+    def release(self) -> None:
+        """Nothing was held."""

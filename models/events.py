@@ -1,0 +1,23 @@
+"""What a log and a request must agree on: how ids, actions and times are written, and what is kept."""
+
+import math
+
+MAX_ID_BYTES = 256
+NO_ACTION = 0
+NO_TIME = -(2**62)
+MILLISECONDS_FROM = 1e11
+
+
+def action_name(action: str | float) -> str:
+    """One spelling for each action: numbers compare by value, so 5, "5.0" and "5" are all "5"."""
+    try:
+        number = float(action)
+    except (ValueError, OverflowError):
+        return str(action).strip()
+    return repr(number + 0.0).removesuffix(".0") if math.isfinite(number) else str(action).strip()
+
+
+def events_to_drop(length: int, max_history: int) -> int:
+    """The oldest events go a block at a time, so most appends leave every kept event where it was."""
+    block = max(1, max_history // 8)
+    return max(0, -(-(length - max_history) // block) * block)

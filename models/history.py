@@ -1,0 +1,59 @@
+"""Histories as a network reads them. Training and serving both pack them here."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..kernels import Jagged
+from .events import NO_TIME
+
+GAP_BUCKETS = 32
+
+
+class Events(NamedTuple):
+    """Events on the host, oldest first; all three are [n] integers."""
+
+    items: np.ndarray  # table rows
+    actions: np.ndarray  # NO_ACTION where not given
+    times: np.ndarray  # Unix seconds; NO_TIME where not given
+
+    def take(self, index: slice | np.ndarray) -> Events:
+        return Events(self.items[index], self.actions[index], self.times[index])
+
+
+class Histories(NamedTuple):
+    """A batch of histories on the device. Nothing about an event depends on the events after it."""
+
+    items: Jagged  # [L], indices into the batch's unique rows
+    actions: Tensor  # [L]
+    gaps: Tensor  # [L], bucket of the time since the event before
+    positions: Tensor  # [L], from 0 at the first kept event
+
+
+def gap_buckets(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """0 where a time is missing or runs backwards, 1 for a tie, then one bucket for each doubling."""
+    known = (earlier != NO_TIME) & (later >= earlier)
+    return np.minimum(np.frexp(later - earlier)[1] + 1, GAP_BUCKETS - 1).astype(np.int64) * known
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+
+
+def positions_in(lengths: np.ndarray) -> np.ndarray:
+    """0, 1, ... along each row."""
+    ends = np.cumsum(lengths)
+    return np.arange(lengths.sum()) - np.repeat(ends - lengths, lengths)
+
+
+def pack_histories(events: Events, lengths: np.ndarray, device: torch.device) -> Histories:
+    """`events` holds the histories end to end, with items already numbered within the batch."""
+    positions = positions_in(lengths)
+    gaps = gap_buckets(np.roll(events.times, 1), events.times) * (positions > 0)
+    columns = torch.from_numpy(np.stack([events.items, events.actions, gaps, positions]))
+    items, *features = columns.to(device, non_blocking=True)
+    return Histories(Jagged(items, offsets_of(lengths)), *features)

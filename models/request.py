@@ -1,0 +1,152 @@
+"""Checking a rank request. HTTP, the command line and Python all come through here."""
+
+import reprlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from .errors import RequestError
+from .events import MAX_ID_BYTES, MILLISECONDS_FROM
+
+MAX_LIST = 10_000
+MAX_TIMEOUT_MS = 600_000
+FIELDS = ("history", "candidates", "top_k", "exclude", "exclude_seen", "timestamp", "timeout_ms")
+_EVENT_FIELDS = frozenset(("item", "action", "timestamp"))
+_LATEST_TIME = 1000 * MILLISECONDS_FROM
+_ABSENT = type(None)
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    items: list[str]  # the history, as sent
+    actions: list[str | float | None]
+    times: np.ndarray  # Unix seconds, or NaN
+    candidates: list[str] | None
+    exclude: list[str]
+    exclude_seen: bool | None
+    top_k: int | None
+    timestamp: float | None
+    timeout_ms: int
+
+
+def parse_request(body: Any) -> Request:
+    """Raises RequestError at the first mistake. A null field counts as absent."""
+    if not isinstance(body, Mapping):
+        raise _mistake("body", "must be a JSON object", body)
+    for field in body:
+        if field not in FIELDS:
+            raise RequestError(f"{reprlib.repr(field)}: unknown field; the fields are {', '.join(FIELDS)}")
+    items, actions, times = _history(_list("history", body.get("history")))
+    exclude_seen = body.get("exclude_seen")
+    if not isinstance(exclude_seen, bool | _ABSENT):
+        raise _mistake("exclude_seen", "must be true or false", exclude_seen)
+    candidates, timestamp = body.get("candidates"), body.get("timestamp")
+    return Request(
+        items,
+        actions,
+        times,
+        candidates=None if candidates is None else _ids(_list("candidates", candidates), "candidates[{}]".format),
+        exclude=_ids(_list("exclude", body.get("exclude")), "exclude[{}]".format),
+        exclude_seen=exclude_seen,
+        top_k=_count("top_k", body.get("top_k"), MAX_LIST),
+        timestamp=None if timestamp is None else parse_time("timestamp", timestamp),
+        timeout_ms=_count("timeout_ms", body.get("timeout_ms"), MAX_TIMEOUT_MS) or 10_000,
+    )
+
+
+def _mistake(field: str, rule: str, value: object) -> RequestError:
+    return RequestError(f"{field}: {rule}, not {reprlib.repr(value)}")
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _count(field: str, value: Any, most: int) -> int | None:
+    if value is not None and not (_is_integer(value) and 1 <= value <= most):
+        raise _mistake(field, f"must be a whole number from 1 to {most:,}", value)
+    return None if value is None else int(value)
+
+
+def _list(field: str, value: Any) -> list[Any]:
+    if value is None:
+        return []
+    if not isinstance(value, list | tuple | range | np.ndarray):
+        raise _mistake(field, "must be a list", value)
+    if len(value) > MAX_LIST:
+        raise RequestError(f"{field}: may hold at most {MAX_LIST:,} entries, not {len(value):,}")
+    return value.tolist() if isinstance(value, np.ndarray) else list(value)
+
+
+# Each list is first checked as a whole, at C speed. Only an unusual one is walked entry by entry.
+
+
+def _ids(values: list[Any], field: Callable[[int], str]) -> list[str]:
+    kinds = set(map(type, values))
+    texts = list(map(str, values)) if kinds == {int} else values
+    plain = kinds in ({str}, {int}) and all(texts) and "".join(texts).isascii()
+    if plain and max(map(len, texts)) <= MAX_ID_BYTES:
+        return texts
+    return [parse_id(field(index), value) for index, value in enumerate(values)]
+
+
+def parse_id(field: str, value: Any) -> str:
+    if not (isinstance(value, str) or _is_integer(value)):
+        raise _mistake(field, "an id must be a string or an integer", value)
+    try:
+        size = len(str(value).encode())
+    except UnicodeEncodeError:
+        raise _mistake(field, "an id must be valid Unicode", value) from None
+    if not 1 <= size <= MAX_ID_BYTES:
+        raise RequestError(f"{field}: an id must have 1 to {MAX_ID_BYTES} bytes, not {size:,}")
+    return str(value)
+
+
+def _history(entries: list[Any]) -> tuple[list[str], list[Any], np.ndarray]:
+    kinds = set(map(type, entries))
+    if kinds <= {str, int}:
+        return _ids(entries, "history[{}]".format), [None] * len(entries), np.full(len(entries), np.nan)
+    events = entries if kinds == {dict} else [e if isinstance(e, Mapping) else {"item": e} for e in entries]
+    if not _EVENT_FIELDS.issuperset(set().union(*events)):
+        index, field = next((i, f) for i, event in enumerate(events) for f in event if f not in _EVENT_FIELDS)
+        raise _mistake(f"history[{index}]", "an event's fields are item, action and timestamp", field)
+    items = _ids(
+        [event.get("item") for event in events],
+        lambda index: f"history[{index}]" + (".item" if isinstance(entries[index], Mapping) else ""),
+    )
+    actions = [event.get("action") for event in events]
+    if not set(map(type, actions)) <= {str, int, float, _ABSENT}:
+        for index, action in enumerate(actions):
+            if isinstance(action, bool) or not isinstance(action, str | Real | _ABSENT):
+                raise _mistake(f"history[{index}].action", "must be a string or a number", action)
+    return items, actions, _times([event.get("timestamp") for event in events])
+
+
+def _times(values: list[Any]) -> np.ndarray:
+    if set(map(type, values)) == {int} and min(values) >= 0 and max(values) < MILLISECONDS_FROM:
+        return np.array(values, np.float64)
+    return np.array(
+        [np.nan if v is None else parse_time(f"history[{index}].timestamp", v) for index, v in enumerate(values)]
+    )
+
+
+def parse_time(field: str, value: Any) -> float:
+    """Unix seconds, from seconds, milliseconds or ISO 8601. A time with no zone is UTC."""
+    number = value = value.isoformat() if isinstance(value, datetime) else value
+    if isinstance(value, str):
+        try:
+            # fromisoformat reads some long runs of digits as dates; only eight of them are one.
+            if len(value) != 8 and value.replace(".", "", 1).isdecimal():
+                number = float(value)
+            else:
+                moment = datetime.fromisoformat(value)
+                return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except ValueError:
+            number = None
+    if isinstance(number, bool) or not isinstance(number, Real) or not abs(number) < _LATEST_TIME:
+        raise _mistake(field, "must be Unix seconds, Unix milliseconds or ISO 8601", value)
+    return float(number) / (1000 if abs(number) >= MILLISECONDS_FROM else 1)

@@ -1,0 +1,100 @@
+"""The one scoring path. The server, the command line and evaluation all run it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ..kernels import Jagged
+from .batch import JaggedBatch, Query, lengths_of, pack
+from .catalogue import Popularity, shortlists
+from .embeddings.table import Table
+from .history import offsets_of
+from .network import Network, Prefixes
+
+# Scanning this many items costs about as much as encoding one event.
+_ITEMS_PER_TOKEN = 128
+
+
+class Scores(NamedTuple):
+    rows: np.ndarray  # a query's candidates in their order, or its shortlist
+    scores: np.ndarray
+
+
+class Prepared(NamedTuple):
+    queries: Sequence[Query]
+    packed: list[int]  # which of them the batch holds, in its order; popularity answers the rest
+    batch: JaggedBatch | None
+
+
+class Scorer:
+    def __init__(self, network: Network, table: Table, popularity: Popularity) -> None:
+        self.network, self.table, self.popularity = network, table, popularity
+        self.token_budget = 8_192 if table.device.type == "cpu" else 131_072
+
+    def tokens(self, query: Query) -> int:
+        """A query's share of a batch: its events and candidates, and any scan of the catalogue."""
+        if query.candidates is not None:
+            return len(query.history.items) + len(query.candidates)
+        items = len(self.table)
+        return len(query.history.items) + min(query.shortlist, items) + items // _ITEMS_PER_TOKEN
+
+    def prepare(self, queries: Sequence[Query]) -> Prepared:
+        """Host work, which may run beside another batch's `compute`. Must be followed by `release`."""
+        packed = [index for index, query in enumerate(queries) if len(query.history.items)]
+        packed.sort(key=lambda index: queries[index].candidates is None)
+        return Prepared(queries, packed, pack([queries[i] for i in packed], self.table) if packed else None)
+
+    def compute(self, prepared: Prepared) -> list[Scores]:
+        queries, packed, batch = prepared
+        found = dict(zip(packed, self._run_network(batch), strict=True)) if batch else {}
+        return [found.get(index) or self._by_popularity(query) for index, query in enumerate(queries)]
+
+    def release(self, prepared: Prepared) -> None:
+        if prepared.batch:
+            prepared.batch.lease.release()
+
+    def score(self, queries: Sequence[Query]) -> list[Scores]:
+        """One batch, from start to end."""
+        prepared = self.prepare(queries)
+        try:
+            return self.compute(prepared)
+        finally:
+            self.release(prepared)
+
+    def score_all(self, queries: Iterable[Query]) -> Iterator[Scores]:
+        """Any number of queries, in batches within the token budget."""
+        batch, tokens = [], 0
+        for query in queries:
+            cost = max(1, self.tokens(query))
+            if batch and tokens + cost > self.token_budget:
+                yield from self.score(batch)
+                batch, tokens = [], 0
+            batch.append(query)
+            tokens += cost
+        yield from self.score(batch)
+
+    @torch.inference_mode()
+    def _run_network(self, batch: JaggedBatch) -> list[Scores]:
+        rows = batch.lease.gather()
+        users, memory = self.network.encode(rows, batch.histories)
+
+        candidates = [query.candidates for query in batch.queries if query.candidates is not None]
+        vectors, named = rows.index_select(0, batch.candidates), len(candidates)
+        if named < len(batch.queries):
+            candidates += shortlists(users[named:], batch.queries[named:], self.table)
+            vectors = torch.cat([vectors, self.table.read(np.concatenate(candidates[named:]))])
+
+        lengths = lengths_of(candidates)
+        offsets = offsets_of(lengths)
+        owners = torch.from_numpy(np.repeat(np.arange(len(lengths)), lengths)).to(users.device, non_blocking=True)
+        prefixes = Prefixes(users, batch.waits, memory.lengths, owners)
+        scores = self.network.score(memory, Jagged(vectors, offsets), prefixes).cpu().numpy()
+        if not np.isfinite(scores).all():
+            raise FloatingPointError("the model gave a score that is not a number")
+        return list(map(Scores, candidates, np.split(scores, offsets[1:-1])))
+
+    def _by_popularity(self, query: Query) -> Scores:
+        rows = self.popularity.shortlist(query) if query.candidates is None else query.candidates
+        return Scores(rows, self.popularity.scores(rows))

@@ -1,0 +1,119 @@
+"""Item ids and names as flat arrays, so that millions of them can be memory-mapped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..kernels.cpu.launch import cached_jit, subroutine
+
+UNKNOWN = -1
+_END = 0xFF  # never occurs in UTF-8
+
+
+def _encode(texts: Iterable[str]) -> np.ndarray:
+    return np.frombuffer(b"\xff".join([*map(str.encode, texts), b""]), np.uint8)
+
+
+@dataclass(frozen=True)
+class Strings:
+    data: np.ndarray  # UTF-8, with _END after each string
+    starts: np.ndarray  # [count + 1]
+
+    @staticmethod
+    def of(texts: Iterable[str]) -> Strings:
+        data = _encode(texts)
+        return Strings(data, np.concatenate([[0], np.flatnonzero(data == _END) + 1]))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def check(self) -> None:
+        """Compiled code trusts these arrays, so a damaged file must not get that far."""
+        rising = self.starts[0] == 0 and (self.starts[1:] > self.starts[:-1]).all()
+        if not rising or self.starts[-1] != len(self.data) or (self.data[self.starts[1:] - 1] != _END).any():
+            raise ValueError("the vocabulary's strings are damaged")
+
+    def take(self, rows: np.ndarray) -> list[str]:
+        joined = _concatenate(self.data, self.starts, rows).tobytes()
+        return joined.decode(errors="surrogateescape").split("\udcff")[:-1]
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Maps item ids to table rows, by open addressing. The hash function is part of the stored format."""
+
+    ids: Strings
+    slots: np.ndarray  # a power of two of them, each a row or UNKNOWN
+
+    @staticmethod
+    def of(distinct_ids: Iterable[str]) -> Vocabulary:
+        ids = Strings.of(distinct_ids)
+        slots = np.full(2 << len(ids).bit_length(), UNKNOWN, np.int32)
+        _insert_all(slots, ids.data, ids.starts)
+        return Vocabulary(ids, slots)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def check(self) -> None:
+        self.ids.check()
+        if len(self.slots).bit_count() != 1 or self.slots.min() != UNKNOWN or self.slots.max() >= len(self):
+            raise ValueError("the vocabulary's index is damaged")
+
+    def rows(self, ids: Sequence[str]) -> np.ndarray:
+        """Each id's row, or UNKNOWN."""
+        rows = np.empty(len(ids), np.int64)
+        _find_all(rows, _encode(ids), self.slots, self.ids.data, self.ids.starts)
+        return rows
+
+
+@subroutine
+def _hash(data: np.ndarray, start: int) -> tuple[int, int]:
+    """FNV-1a of the string at `start`, folded to 32 bits, and where the next string starts."""
+    state, at = np.uint64(0xCBF29CE484222325), start
+    while data[at] != _END:
+        state = (state ^ np.uint64(data[at])) * np.uint64(0x100000001B3)
+        at += 1
+    return int((state ^ (state >> np.uint64(32))) & np.uint64(0xFFFFFFFF)), at + 1
+
+
+@cached_jit
+def _insert_all(slots: np.ndarray, data: np.ndarray, starts: np.ndarray) -> None:
+    mask = len(slots) - 1
+    for row in range(len(starts) - 1):
+        slot = np.int64(_hash(data, starts[row])[0]) & mask
+        while slots[slot] != UNKNOWN:
+            slot = (slot + 1) & mask
+        slots[slot] = row
+
+
+@cached_jit
+def _find_all(rows: np.ndarray, wanted: np.ndarray, slots: np.ndarray, data: np.ndarray, starts: np.ndarray) -> None:
+    start, mask = 0, len(slots) - 1
+    for index in range(len(rows)):
+        code, following = _hash(wanted, start)
+        slot = np.int64(code) & mask
+        while (row := slots[slot]) != UNKNOWN:
+            same = 0
+            while start + same < following and wanted[start + same] == data[starts[row] + same]:
+                same += 1
+            if start + same == following:
+                break
+            slot = (slot + 1) & mask
+        rows[index], start = row, following
+
+
+@cached_jit
+def _concatenate(data: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    size = 0
+    for row in rows:
+        size += starts[row + 1] - starts[row]
+    joined, at = np.empty(size, np.uint8), 0
+    for row in rows:
+        for source in range(starts[row], starts[row + 1]):
+            joined[at] = data[source]
+            at += 1
+    return joined
