@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -19,6 +19,18 @@ class Lease(Protocol):
         ...
 
     def release(self) -> None: ...
+
+
+class CacheStats(NamedTuple):
+    """Counts since the table was opened, then the size of each tier."""
+
+    hits: int = 0  # over each batch's distinct rows, as are misses
+    misses: int = 0
+    evictions: int = 0
+    copied_bytes: int = 0  # between the tiers, for misses and write-backs
+    waited_seconds: float = 0.0  # by compute, for rows
+    cache_bytes: int = 0
+    table_bytes: int = 0
 
 
 class Table:
@@ -42,6 +54,19 @@ class Table:
         """The whole table on the device, a chunk at a time, each with its first row."""
         for start in range(0, len(self), SCAN_ROWS):
             yield start, self.vectors[start : start + SCAN_ROWS].to(self.device)
+
+    def expect(self, *rows: np.ndarray) -> int:
+        """Tell of a queued request's rows, in constant time. Returns a ticket for `forget`."""
+        return 0
+
+    def forget(self, ticket: int) -> None:
+        """The request has left the queue, for a batch or for good. Forgetting twice is harmless."""
+
+    def stats(self) -> CacheStats:
+        return CacheStats(table_bytes=self.vectors.nbytes)
+
+    def close(self) -> None:
+        """Stop any background work. Leases still give the right rows afterwards."""
 
 
 @dataclass(frozen=True)

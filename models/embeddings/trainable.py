@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .table import CacheStats
+
 
 class NamesRows(Protocol):
     @property
@@ -45,3 +47,6 @@ class TrainableTable:
         """Each step with its rows on the device. Once this is exhausted, `state` holds every update."""
         for step in steps:
             yield step, WorkingRows(self.state, torch.from_numpy(step.rows).to(self.state.device))
+
+    def stats(self) -> CacheStats:
+        return CacheStats(table_bytes=self.state.nbytes)

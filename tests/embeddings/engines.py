@@ -1,0 +1,34 @@
+"""Copy engines that misbehave, on whichever device the store is."""
+
+import random
+import time
+
+from jagrank.models.embeddings.engines import engine_for
+
+
+def with_hook(hook):
+    """Makes engines that call `hook` before each load and each save."""
+
+    def after_hook(copy):
+        def hooked(rows, slots):
+            hook()
+            return copy(rows, slots)
+
+        return hooked
+
+    def make(table, store, workers):
+        engine = engine_for(table, store, workers)
+        engine.load, engine.save = after_hook(engine.load), after_hook(engine.save)
+        return engine
+
+    return make
+
+
+def random_pauses(seed):
+    """Mostly none, so that a long one is overtaken."""
+    choose = random.Random(seed).choice
+    return lambda: time.sleep(choose([0, 0, 0.001, 0.006]))
+
+
+def delaying(seed):
+    return with_hook(random_pauses(seed))
