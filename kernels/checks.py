@@ -1,9 +1,10 @@
 """Argument checks that operators share. The kernels trust their input, so these guard memory too."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .jagged import Jagged
+from .jagged import Jagged, Layout
 
 
 def require_jagged(name: str, argument: object, axes: str | None = None) -> None:
@@ -30,6 +31,11 @@ def require_same_device(name: str, tensor: Tensor, other: Tensor) -> None:
         raise ValueError(f"{name} is on {tensor.device}, but the other arguments are on {other.device}")
 
 
+def require_same_dtype(name: str, tensor: Tensor, other: Tensor) -> None:
+    if tensor.dtype != other.dtype:
+        raise TypeError(f"{name} is {tensor.dtype}, but the other arguments are {other.dtype}")
+
+
 def require_alike(**tensors: Tensor) -> None:
     """One floating-point type on one device."""
     first = next(iter(tensors.values()))
@@ -37,8 +43,16 @@ def require_alike(**tensors: Tensor) -> None:
         require_same_device(name, tensor, first)
         if not tensor.is_floating_point():
             raise TypeError(f"{name} must be floating point, not {tensor.dtype}")
-        if tensor.dtype != first.dtype:
-            raise TypeError(f"{name} is {tensor.dtype}, but the other arguments are {first.dtype}")
+        require_same_dtype(name, tensor, first)
+
+
+def require_square_rows(name: str, blocks: Jagged) -> None:
+    if torch.compiler.is_compiling():  # the kernels round each side down, and so stay in bounds
+        return
+    lengths = np.diff(blocks.layout.host_offsets.numpy())
+    if (wrong := np.sqrt(lengths).round() ** 2 != lengths).any():
+        row = wrong.argmax()
+        raise ValueError(f"{name} must hold square blocks, but row {row} has {lengths[row]} entries")
 
 
 def require_same_row_count(names: str, a: Jagged, b: Jagged) -> None:
@@ -46,12 +60,16 @@ def require_same_row_count(names: str, a: Jagged, b: Jagged) -> None:
         raise ValueError(f"{names} must have the same number of rows, not {len(a)} and {len(b)}")
 
 
+def same_offsets(a: Layout, b: Layout) -> bool:
+    if a.offsets.shape != b.offsets.shape:
+        return False
+    # A trace cannot read offsets. Equal totals, which callers check, still keep every access in bounds.
+    return torch.compiler.is_compiling() or a is b or torch.equal(a.host_offsets, b.host_offsets)
+
+
 def require_same_rows(names: str, a: Jagged, b: Jagged) -> None:
     require_same_row_count(names, a, b)
-    # A trace cannot read offsets. Equal totals still keep every access in bounds.
-    unchecked = torch.compiler.is_compiling() or a.layout is b.layout
-    same = unchecked or torch.equal(a.layout.host_offsets, b.layout.host_offsets)
-    if not same or a.values.shape[0] != b.values.shape[0]:
+    if not same_offsets(a.layout, b.layout) or a.values.shape[0] != b.values.shape[0]:
         raise ValueError(f"{names} must have the same offsets")
 
 

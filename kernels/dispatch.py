@@ -26,6 +26,11 @@ def has_kernel(tensor: Tensor) -> bool:
     return tensor.dtype in _KERNEL_DTYPES and backend_for(tensor.device) != "reference"
 
 
+def as_matrix(values: Tensor) -> Tensor:
+    """[N, ...] as the [N, D] that kernels take."""
+    return values.flatten(1) if values.ndim > 1 else values[:, None]
+
+
 def kernel_module(name: str, tensor: Tensor) -> Any:
     """The module of that name under cpu/ or gpu/. Imported on first use: both compilers load slowly."""
     return _import(f".{_PACKAGES[backend_for(tensor.device)]}.{name}")

@@ -1,5 +1,7 @@
 """What each operator means, in plain torch and one row at a time. Serves float64 and other devices."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -12,6 +14,43 @@ def _slices(x: Jagged) -> list[slice]:
     """Each row's slice. A last, empty one keeps shapes and gradients defined when there are no rows."""
     offsets = x.layout.host_offsets.tolist()
     return [*map(slice, offsets, offsets[1:]), slice(0, 0)]
+
+
+def _rows(x: Jagged) -> list[Tensor]:
+    return [x.values[row] for row in _slices(x)]
+
+
+def _blocks(x: Jagged) -> list[Tensor]:
+    return [row.view(math.isqrt(len(row)), math.isqrt(len(row))) for row in _rows(x)]
+
+
+def dense_bmm(x: Jagged, y: Tensor) -> Tensor:
+    return torch.cat([row @ matrix for row, matrix in zip(_rows(x), [*y, y.sum(0)], strict=True)])
+
+
+def jagged_bmm(x: Jagged, y: Jagged) -> Tensor:
+    return torch.stack([a.T @ b for a, b in zip(_rows(x), _rows(y), strict=True)])[:-1]
+
+
+def bmm_to_blocks(x: Jagged, y: Jagged) -> Tensor:
+    return torch.cat([(a @ b.T).flatten() for a, b in zip(_rows(x), _rows(y), strict=True)])
+
+
+def block_bmm(blocks: Jagged, y: Jagged) -> Tensor:
+    return torch.cat([block @ row for block, row in zip(_blocks(blocks), _rows(y), strict=True)])
+
+
+def softmax(x: Jagged) -> Tensor:
+    return torch.cat([row.softmax(0) for row in _rows(x)])
+
+
+def block_softmax(blocks: Jagged) -> Tensor:
+    return torch.cat([block.softmax(1).flatten() for block in _blocks(blocks)])
+
+
+def reduce(x: Jagged, reduction: str) -> Tensor:
+    of_row = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}[reduction]
+    return torch.stack([of_row(row, 0) if len(row) else row.sum(0) for row in _rows(x)])[:-1]
 
 
 def time_bucket(gap: Tensor) -> Tensor:

@@ -151,3 +151,26 @@ def find_chunk(offsets: Array, size: int, index: int) -> tuple[int, int, int]:
     length = offsets[row + 1] - offsets[row]
     start = min((index - offsets[row] // size - row) * size, length)
     return row, start, min(start + size, length)
+
+
+def group_count(offsets: Array, size: int) -> int:
+    """How many indices `find_group` needs to cover every row."""
+    return (int(offsets[-1]) + len(offsets) - 2) // size + 1
+
+
+@subroutine
+def find_group(offsets: Array, size: int, index: int) -> tuple[int, int]:
+    """A range of whole rows with about `size` entries in all. A row counts as one entry more than it has."""
+    return _first_row_from(offsets, index * size), _first_row_from(offsets, (index + 1) * size)
+
+
+@subroutine
+def _first_row_from(offsets: Array, place: int) -> int:
+    row, after = 0, len(offsets) - 1
+    while row < after:
+        middle = (row + after) >> 1
+        if offsets[middle] + middle < place:
+            row = middle + 1
+        else:
+            after = middle
+    return row

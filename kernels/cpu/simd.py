@@ -104,6 +104,10 @@ def _less(builder: Code, a: Code, b: Code) -> Code:
     return (builder.fcmp_ordered if _is_float(a) else builder.icmp_signed)("<", a, b)
 
 
+def _greater_of(builder: Code, a: Code, b: Code) -> Code:
+    return builder.select(_less(builder, a, b), b, a)
+
+
 def maximum(a: Vector, b: Vector) -> Vector:
     """The greater in each lane; `a` where either is NaN."""
 
@@ -120,7 +124,8 @@ _define(operator.lshift, lambda builder, a, b: builder.shl(a, b))
 _define(operator.rshift, lambda builder, a, b: builder.ashr(a, b))
 _define(operator.or_, lambda builder, a, b: builder.or_(a, b))
 _define(operator.lt, _less, VectorType(types.boolean))
-_define(maximum, lambda builder, a, b: builder.select(_less(builder, a, b), b, a))
+_define(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), VectorType(types.boolean))
+_define(maximum, _greater_of)
 _define(minimum, lambda builder, a, b: builder.select(_less(builder, b, a), b, a))
 
 
@@ -268,18 +273,33 @@ def gather(_: Code, table: Code, indices: Code) -> Code:
 
 
 @intrinsic
-def lane_sum(_: Code, vector: Code) -> Code:
+def lanes_below(_: Code, count: Code) -> Code:
     def emit(_: Code, builder: Code, __: Code, arguments: Code) -> Code:
-        return builder.extract_element(_fold(builder, arguments[0], builder.fadd), _I32(0))
+        return first_lanes(builder, arguments[0])
 
-    return types.float32(vector), emit
+    return VectorType(types.boolean)(types.intp), emit
 
 
-def _fold(builder: Code, vector: Code, combine: Callable[[Code, Code], Code]) -> Code:
-    for step in reversed(range(LANES.bit_length() - 1)):
-        partners = [lane ^ (1 << step) for lane in range(LANES)]
-        vector = combine(vector, shuffle(builder, vector, vector, partners))
-    return vector
+def _across_lanes(combine: Callable[[Code, Code, Code], Code]) -> Code:
+    def emit(_: Code, builder: Code, __: Code, arguments: Code) -> Code:
+        vector = arguments[0]
+        for step in reversed(range(LANES.bit_length() - 1)):
+            partners = [lane ^ (1 << step) for lane in range(LANES)]
+            vector = combine(builder, vector, shuffle(builder, vector, vector, partners))
+        return builder.extract_element(vector, _I32(0))
+
+    return intrinsic(lambda _, vector: (types.float32(vector), emit))
+
+
+lane_sum = _across_lanes(_instruction("fadd", "add"))
+lane_max = _across_lanes(_greater_of)
+
+
+def view(context: Code, builder: Code, kind: Code, data: Code, shape: Code, strides: Code) -> Code:
+    """An array over memory that it does not own."""
+    array = context.make_array(kind)(context, builder)
+    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
+    return array._getvalue()
 
 
 @intrinsic(prefer_literal=True)
@@ -297,11 +317,7 @@ def scratch(_: Code, shape: Code, dtype: Code) -> Code:
             strides.insert(0, strides[0] * size)
         data = cgutils.alloca_once(builder, element, size=strides[0] // strides[-1])
         data.align = 64
-        array = context.make_array(kind)(context, builder)
         extents, steps = (list(map(cgutils.intp_t, numbers)) for numbers in (sizes, strides[1:]))
-        context.populate_array(
-            array, data=data, shape=extents, strides=steps, itemsize=steps[-1], meminfo=None
-        )
-        return array._getvalue()
+        return view(context, builder, kind, data, extents, steps)
 
     return kind(shape, dtype), emit

@@ -177,7 +177,7 @@ def clear(tile: Array) -> None:
 
 @subroutine
 def exp2(x: Vector) -> Vector:
-    """2 ** x for x up to 127, within 2e-7. Zero below -80, which keeps slow denormals out of later products."""
+    """2 ** x for x up to 127, within 2e-7. Zero below -80, to keep slow denormals out of later products."""
     # Adding 1.5 * 2**23 rounds x into the low bits; 127 more makes those bits the exponent of 2 ** round(x).
     rounded = x + 12583039.0
     f = x - (rounded - 12583039.0)

@@ -1,7 +1,9 @@
+# pyright: reportGeneralTypeIssues=false
 """Jagged flash attention in Triton: the forward pass. A program owns a tile of one row's queries."""
 
+from typing import Any
+
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -18,14 +20,14 @@ from .attention_scores import (
     key_bounds,
     load_tile,
     locate,
-    product,
     rules_of,
     sigmoid,
     store_tile,
     strided,
     tiling,
 )
-from .launch import kernel, launch
+from .launch import kernel, launch, tile_count
+from .matrices import product
 
 _TILINGS: Tilings = {
     ("half", 64): (64, 64, 4, 3),
@@ -46,7 +48,7 @@ def forward(q: Tensor, k: Tensor, v: Tensor, spec: AttentionSpec) -> tuple[Tenso
     out = q.new_empty((queries, heads, v.shape[2]))
     log_total = q.new_empty((queries, heads), dtype=torch.float32)
     blocks = tiling(_TILINGS, q, v, spec)
-    tiles = triton.cdiv(spec.max_queries, blocks["BLOCK_Q"])
+    tiles = tile_count(spec.max_queries, blocks["BLOCK_Q"])
     programs = tiles * heads * (len(spec.q_offsets) - 1)
     arguments = *map(strided, (q, k, v, out)), log_total, spec.q_offsets, spec.k_offsets, tiles
     launch(_attend, programs, q.device, *arguments, rules_of(spec, heads), **head_sizes(q, v), **blocks)
@@ -55,10 +57,10 @@ def forward(q: Tensor, k: Tensor, v: Tensor, spec: AttentionSpec) -> tuple[Tenso
 
 @kernel("tiles")
 def _attend(
-    q: tl.tuple,
-    k: tl.tuple,
-    v: tl.tuple,
-    out: tl.tuple,
+    q: Any,
+    k: Any,
+    v: Any,
+    out: Any,
     log_total: tl.tensor,
     q_offsets: tl.tensor,
     k_offsets: tl.tensor,

@@ -1,3 +1,4 @@
+# pyright: reportGeneralTypeIssues=false
 """Jagged flash attention in Triton: the backward pass, which recomputes each block of weights.
 
 One kernel owns tiles of queries and another owns tiles of keys, so only the bias tables need atomics.
@@ -23,7 +24,6 @@ from .attention_scores import (
     load_tile,
     locate,
     position_bucket,
-    product,
     rules_of,
     sigmoid,
     store_tile,
@@ -31,7 +31,8 @@ from .attention_scores import (
     tiling,
     time_bucket,
 )
-from .launch import kernel, launch
+from .launch import kernel, launch, tile_count
+from .matrices import product
 
 # For the kernel that owns queries; the one that owns keys swaps the first two.
 _TILINGS: Tilings = {
@@ -70,10 +71,10 @@ def backward(
     options = head_sizes(q, v) | tiling(_TILINGS, q, v, spec)
     owned, visited = options["BLOCK_Q"], options["BLOCK_K"]
 
-    tiles = triton.cdiv(spec.max_queries, owned)
+    tiles = tile_count(spec.max_queries, owned)
     own = strided(out), strided(d_q), *d_tables, tiles
     launch(_differentiate_queries, tiles * row_heads, q.device, *shared, *own, **options)
-    tiles = triton.cdiv(spec.max_keys, owned)
+    tiles = tile_count(spec.max_keys, owned)
     options |= {"BLOCK_Q": visited, "BLOCK_K": owned}
     launch(
         _differentiate_keys,
@@ -105,17 +106,17 @@ def _through_weights(
 
 @kernel("tiles")
 def _differentiate_queries(
-    d_out: tl.tuple,
-    q: tl.tuple,
-    k: tl.tuple,
-    v: tl.tuple,
+    d_out: Any,
+    q: Any,
+    k: Any,
+    v: Any,
     log_total: tl.tensor,
     d_mean: tl.tensor,
     q_offsets: tl.tensor,
     k_offsets: tl.tensor,
     rules: Rules,
-    out: tl.tuple,
-    d_q: tl.tuple,
+    out: Any,
+    d_q: Any,
     d_position: tl.tensor,
     d_time: tl.tensor,
     tiles: tl.tensor,
@@ -161,17 +162,17 @@ def _differentiate_queries(
 
 @kernel("tiles")
 def _differentiate_keys(
-    d_out: tl.tuple,
-    q: tl.tuple,
-    k: tl.tuple,
-    v: tl.tuple,
+    d_out: Any,
+    q: Any,
+    k: Any,
+    v: Any,
     log_total: tl.tensor,
     d_mean: tl.tensor,
     q_offsets: tl.tensor,
     k_offsets: tl.tensor,
     rules: Rules,
-    d_k: tl.tuple,
-    d_v: tl.tuple,
+    d_k: Any,
+    d_v: Any,
     tiles: tl.tensor,
     D: tl.constexpr,
     DV: tl.constexpr,

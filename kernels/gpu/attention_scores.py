@@ -1,3 +1,4 @@
+# pyright: reportGeneralTypeIssues=false
 """Which keys a tile of queries sees, and with what bias: the part that both attention passes share.
 
 Scores are in units of log 2. Tensors arrive as (pointer, entry stride, head stride).
@@ -73,7 +74,7 @@ def tiling(table: Tilings, q: Tensor, v: Tensor, spec: AttentionSpec) -> dict[st
         kind = "float32"
     elif spec.position_bias is not None or spec.time_bias is not None or q.shape[2] % 8 or v.shape[2] % 8:
         kind = "crowded"
-    options = dict(
+    options: dict[str, int] = dict(
         zip(("BLOCK_Q", "BLOCK_K", "num_warps", "num_stages"), table[kind, head_size], strict=True)
     )
     if kind != "half":  # left to itself, ptxas spills a few registers to fit one more program
@@ -94,7 +95,7 @@ def locate(q_offsets: tl.tensor, k_offsets: tl.tensor, tiles: tl.tensor, heads: 
 
 @triton.jit
 def _addresses(
-    x: tl.tuple,
+    x: Any,
     start: tl.tensor,
     index: tl.tensor,
     count: tl.tensor,
@@ -112,7 +113,7 @@ def _addresses(
 
 @triton.jit
 def load_tile(
-    x: tl.tuple,
+    x: Any,
     start: tl.tensor,
     index: tl.tensor,
     count: tl.tensor,
@@ -127,26 +128,20 @@ def load_tile(
 
 @triton.jit
 def store_tile(
-    x: tl.tuple,
+    x: Any,
     start: tl.tensor,
     index: tl.tensor,
     count: tl.tensor,
     head: tl.tensor,
     D: tl.constexpr,
-    tile: tl.tensor,
+    tile: Any,
 ) -> None:
     pointers, mask = _addresses(x, start, index, count, head, D, tile.shape[1])
     tl.store(pointers, tile.to(x[0].dtype.element_ty), mask)
 
 
 @triton.jit
-def product(a: tl.tensor, b: tl.tensor, total: tl.tensor | None = None) -> tl.tensor:
-    # A float32 dot would otherwise round its inputs to TF32.
-    return tl.dot(a.to(b.dtype), b, total, input_precision="ieee")
-
-
-@triton.jit
-def describe_queries(rules: Rules, row: tl.tuple, query: tl.tensor) -> Any:
+def describe_queries(rules: Rules, row: Any, query: tl.tensor) -> Any:
     """Each query's position, the begin and end of the keys it sees, and its time."""
     q_start, queries, _, keys = row
     live = query < queries
@@ -166,7 +161,7 @@ def describe_queries(rules: Rules, row: tl.tuple, query: tl.tensor) -> Any:
 
 
 @triton.jit
-def key_bounds(rules: Rules, spans: tl.tuple, live: tl.tensor, BLOCK: tl.constexpr) -> Any:
+def key_bounds(rules: Rules, spans: Any, live: tl.tensor, BLOCK: tl.constexpr) -> Any:
     """Where the keys that a tile sees begin, where its blocks start to need a mask, and where they end."""
     _, begin, end, _ = spans
     first, last = tl.min(begin), tl.max(end)
@@ -182,7 +177,7 @@ def position_bucket(rules: Rules, position: tl.tensor, key: tl.tensor) -> tl.ten
 
 
 @triton.jit
-def time_bucket(rules: Rules, row: tl.tuple, time: tl.tensor, key: tl.tensor) -> tl.tensor:
+def time_bucket(rules: Rules, row: Any, time: tl.tensor, key: tl.tensor) -> tl.tensor:
     gap = tl.abs(time - tl.load(rules.k_times + row[2] + key, key < row[3], other=0))
     gap = tl.maximum(tl.minimum(gap, _MAX_TIME_GAP), 0).to(tl.int32)
     half_octaves = (gap.to(tl.float32).to(tl.int32, bitcast=True) >> 22) - 254
@@ -193,9 +188,9 @@ def time_bucket(rules: Rules, row: tl.tuple, time: tl.tensor, key: tl.tensor) ->
 def finish_scores(
     dots: tl.tensor,
     rules: Rules,
-    row: tl.tuple,
+    row: Any,
     head: tl.tensor,
-    spans: tl.tuple,
+    spans: Any,
     key: tl.tensor,
     MASK: tl.constexpr,
 ) -> tl.tensor:
@@ -217,7 +212,7 @@ def finish_scores(
 
 
 @triton.jit
-def along(spans: tl.tuple, axis: tl.constexpr) -> Any:
+def along(spans: Any, axis: tl.constexpr) -> Any:
     """`spans`, shaped to run along that axis of a block."""
     position, begin, end, time = spans
     other: tl.constexpr = 1 - axis

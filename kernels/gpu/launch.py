@@ -25,6 +25,10 @@ def dense_rows(tensor: Tensor) -> Tensor:
     return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
 
 
+def tile_count(size: int, block: int) -> int:
+    return -(-size // block)
+
+
 def block_size(size: int) -> int:
     """The smallest block that holds `size` and that `tl.dot` accepts."""
     return max(16, 1 << (size - 1).bit_length())

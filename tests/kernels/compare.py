@@ -15,8 +15,12 @@ def values_of(x):
     return x.values if isinstance(x, Jagged) else x
 
 
+def map_values(function, x):
+    return x.with_values(function(x.values)) if isinstance(x, Jagged) else function(x)
+
+
 def run(operator, arguments, dtype, device, rounding=None):
-    """The output and each argument's gradient, in float64. Floating-point arguments pass through `rounding` first."""
+    """The output and each argument's gradient, in float64. Arguments pass through `rounding` first."""
     leaves = {}
 
     def convert(name, x):
