@@ -2,11 +2,17 @@
 
 from collections.abc import Callable
 
-from .network import Network, Settings
+from .hstu import Hstu
+from .network import ActionHead, Network, Settings
 from .transformer import Transformer
 
-ARCHITECTURES: dict[str, Callable[[Settings, float], Network]] = {"transformer": Transformer}
+ARCHITECTURES: dict[str, Callable[[Settings, float], Network]] = {
+    "transformer": Transformer,
+    "hstu": Hstu,
+}
 
 
 def build_network(settings: Settings, dropout: float = 0.0) -> Network:
-    return ARCHITECTURES[settings.arch](settings, dropout)
+    network, actions = ARCHITECTURES[settings.arch](settings, dropout), len(settings.predicted)
+    network.action_head = ActionHead(settings.width, actions) if actions > 1 else None
+    return network

@@ -44,7 +44,9 @@ def pack(queries: list[Query], table: Table) -> JaggedBatch:
     lengths, total = lengths_of([query.history.items for query in queries]), len(events.items)
     histories = pack_histories(events._replace(items=inverse[:total]), lengths, table.device)
     waits = gap_buckets(events.times[lengths.cumsum() - 1], np.array([query.timestamp for query in queries]))
-    candidates, waits = (torch.from_numpy(x).to(table.device, non_blocking=True) for x in (inverse[total:], waits))
+    candidates, waits = (
+        torch.from_numpy(x).to(table.device, non_blocking=True) for x in (inverse[total:], waits)
+    )
     return JaggedBatch(queries, table.lease(rows), histories, candidates, waits)
 
 

@@ -7,40 +7,42 @@ import torch
 from torch import Tensor
 
 from .batch import Query, lengths_of
+from .counts import Counts
 from .embeddings.table import Table
+from .history import offsets_of
 
 
-def shortlists(users: Tensor, queries: Sequence[Query], table: Table) -> list[np.ndarray]:
-    """For each of users [B, W], the rows with the highest dot products that its query does not exclude."""
-    exclusions = [query.excluded for query in queries]
-    owners, excluded = np.repeat(np.arange(len(queries)), lengths_of(exclusions)), np.concatenate(exclusions)
+def shortlists(users: Tensor, queries: Sequence[Query], table: Table, counts: Counts) -> list[np.ndarray]:
+    """For each of users [B, W], the best rows by everything but the candidate-aware term, in rising order."""
+    owners, rows, shifts = (torch.from_numpy(x).to(users.device) for x in _adjustments(queries, counts))
     size = max(query.shortlist for query in queries)
-    best, rows = users.new_empty((len(users), 0)), users.new_empty((len(users), 0), dtype=torch.int64)
+    best, found = users.new_empty((len(users), 0)), users.new_empty((len(users), 0), dtype=torch.int64)
     for start, chunk in table.scan():
-        dots = users @ chunk.T
-        inside = (excluded >= start) & (excluded < start + len(chunk))
-        dots[torch.from_numpy(owners[inside]), torch.from_numpy(excluded[inside] - start)] = -torch.inf
-        top = dots.topk(min(size, len(chunk)), sorted=False)
-        best, rows = torch.cat([best, top.values], 1), torch.cat([rows, top.indices + start], 1)
+        prior = torch.tensor(counts.prior[start : start + len(chunk)], device=users.device)
+        scores = torch.addmm(prior, users * counts.blend.dot, chunk.T)
+        inside = (rows >= start) & (rows < start + len(chunk))
+        scores.view(-1).index_add_(0, (owners * len(chunk) + rows - start)[inside], shifts[inside])
+        top = scores.topk(min(size, len(chunk)), sorted=False)
+        best, found = torch.cat([best, top.values], 1), torch.cat([found, top.indices + start], 1)
         best, order = best.topk(min(size, best.shape[1]))
-        rows = rows.gather(1, order)
-    allowed = (best != -torch.inf).cpu().numpy()
-    found = zip(rows.cpu().numpy(), allowed, queries, strict=True)
-    return [np.sort(row[ok][: query.shortlist]) for row, ok, query in found]
+        found = found.gather(1, order)
+    lists = zip(found.cpu().numpy(), (best != -torch.inf).cpu().numpy(), queries, strict=True)
+    return [np.sort(listed[allowed][: query.shortlist]) for listed, allowed, query in lists]
 
 
-class Popularity:
-    """The ranking for a user with no history: the log of each item's share of all events."""
+def _adjustments(queries: Sequence[Query], counts: Counts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sparse additions to the scores, as (query, row, amount): counted evidence, then exclusions."""
+    listed = [query.excluded for query in queries]
+    shifts = np.full(lengths_of(listed).sum(), -np.inf, np.float32)
+    if any(counts.blend.weights):
+        histories = [query.history.items for query in queries]
+        reached = list(map(counts.neighbours.reach, histories))
+        evidence = counts.neighbours.evidence(*end_to_end(histories), *end_to_end(reached))
+        listed, shifts = reached + listed, np.concatenate([counts.blend.boost(evidence), shifts])
+    owners = np.repeat(np.arange(len(listed)) % len(queries), lengths_of(listed))
+    return owners, np.concatenate(listed), shifts
 
-    def __init__(self, counts: np.ndarray, order: np.ndarray | None = None) -> None:
-        """counts: [items]. order: the rows from most to least frequent, if already known."""
-        self.counts = counts
-        self.order = np.argsort(-counts, kind="stable") if order is None else order
-        self._total = counts.sum(dtype=np.float64) + len(counts)
 
-    def scores(self, rows: np.ndarray) -> np.ndarray:
-        return np.log((self.counts[rows] + 1) / self._total)
-
-    def shortlist(self, query: Query) -> np.ndarray:
-        head = self.order[: query.shortlist + len(query.excluded)].astype(np.int64)
-        return head[~np.isin(head, query.excluded)][: query.shortlist]
+def end_to_end(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Values and offsets."""
+    return np.concatenate(arrays), offsets_of(lengths_of(arrays))

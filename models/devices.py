@@ -1,18 +1,36 @@
 """Choosing where to compute."""
 
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
 import torch
 
 from .errors import InputError
 
 
 def choose_device(name: str | torch.device) -> torch.device:
-    """ "auto" takes a GPU if there is one."""
+    """The name auto takes a GPU if there is one."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise InputError(f"the device must be auto, cpu or cuda, not {name!r}") from None
     if device.type == "cuda" and not torch.cuda.is_available():
         raise InputError("device cuda was asked for, but PyTorch finds no GPU; use the device cpu or auto")
+    if device.type == "cuda" and not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111
+        os.environ.setdefault("TRITON_CACHE_DIR", tempfile.mkdtemp(prefix="jagrank-triton-"))
     return device
+
+
+def respect_cpu_limit(limit: Path = Path("/sys/fs/cgroup/cpu.max")) -> None:
+    """Torch counts the host's cores. In a container, more threads than the quota only get throttled."""
+    with suppress(OSError, ValueError):  # the quota reads "max" where there is none
+        quota, period = map(int, limit.read_text().split())
+        if "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(max(1, min(torch.get_num_threads(), quota // period)))
 
 
 def describe_device(device: torch.device) -> str:

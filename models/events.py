@@ -1,6 +1,7 @@
 """What a log and a request must agree on: how ids, actions and times are written, and what is kept."""
 
 import math
+from typing import SupportsFloat
 
 MAX_ID_BYTES = 256
 NO_ACTION = 0
@@ -8,7 +9,7 @@ NO_TIME = -(2**62)
 MILLISECONDS_FROM = 1e11
 
 
-def action_name(action: str | float) -> str:
+def action_name(action: str | SupportsFloat) -> str:
     """One spelling for each action: numbers compare by value, so 5, "5.0" and "5" are all "5"."""
     try:
         number = float(action)

@@ -2,31 +2,28 @@
 
 import json
 import logging
-import os
 import shutil
 import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
-import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from .architectures import ARCHITECTURES, build_network
-from .catalogue import Popularity
+from .arrays import flush, map_arrays, write_arrays
+from .counts import Blend, Counts, Popularity
 from .errors import InputError
+from .neighbours import Neighbours
 from .network import Network, Settings
 from .vocabulary import Strings, Vocabulary
 
 FORMAT = 1
-_DTYPES = {"F32": np.float32, "I64": np.int64, "I32": np.int32, "U8": np.uint8}
 _log = logging.getLogger(__name__)
 
 
@@ -37,9 +34,9 @@ class Model:
     settings: Settings
     network: Network
     vectors: Tensor  # [items, W]
+    counts: Counts
     vocabulary: Vocabulary
     names: Strings | None
-    popularity: Popularity
     report: dict[str, Any]
 
 
@@ -51,13 +48,13 @@ def versions_in(folder: Path) -> list[int]:
     return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
 
 
-def prepare_folder(folder: Path) -> None:
-    """Fail now, and not after training, if versions cannot be written there."""
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Turns a refused write or a full disk into a message."""
     try:
-        with _draft_in(folder):
-            pass
+        yield
     except OSError as error:
-        raise InputError(f"cannot write a model to {folder}: {error.strerror}") from error
+        raise InputError(f"cannot write a model to {folder}: {error.strerror or error}") from error
 
 
 def add_version(folder: Path, model: Model) -> int:
@@ -71,7 +68,7 @@ def add_version(folder: Path, model: Model) -> int:
                 if not (folder / str(version)).exists():  # else another run took the number first
                     raise
             else:
-                _flush(folder)
+                flush(folder)
                 return version
 
 
@@ -93,7 +90,11 @@ def load_version(folder: Path, version: int | None = None) -> tuple[int, Model]:
 def _candidates(folder: Path, version: int | None) -> list[int]:
     present = versions_in(folder)
     if not present:
-        hint = f"; name its parent, with the version {folder.name}" if (folder / "settings.json").exists() else ""
+        hint = (
+            f"; name its parent, with the version {folder.name}"
+            if (folder / "settings.json").exists()
+            else ""
+        )
         raise InputError(f"{folder} holds no model versions{hint}")
     if version is not None and version not in present:
         raise InputError(f"{folder} has no version {version}; it has {', '.join(map(str, present))}")
@@ -111,51 +112,47 @@ def _draft_in(folder: Path) -> Iterator[Path]:
 
 
 def _write(path: Path, model: Model) -> None:
-    (path / "settings.json").write_text(json.dumps({"format": FORMAT} | asdict(model.settings), indent=2))
+    counts, vocabulary = model.counts, model.vocabulary
+    settings = {"format": FORMAT, **asdict(model.settings), "blend": asdict(counts.blend)}
+    (path / "settings.json").write_text(json.dumps(settings, indent=2))
     (path / "report.json").write_text(json.dumps(model.report, indent=2))
-    safetensors.torch.save_file(model.network.state_dict(), path / "network.safetensors")
-    items = {
-        "vectors": model.vectors.cpu().contiguous().numpy(),
-        "counts": model.popularity.counts.astype(np.int64),
-        "by_count": model.popularity.order.astype(np.int32),
+    weights = {name: tensor.cpu().numpy() for name, tensor in model.network.state_dict().items()}
+    write_arrays(path / "network.safetensors", weights)
+    write_arrays(path / "items.safetensors", {"vectors": model.vectors.cpu().numpy()})
+    tallies = {
+        "counts": counts.popularity.counts.astype(np.int64),
+        "by_count": counts.popularity.order.astype(np.int32),
+        "action_shares": counts.action_shares.astype(np.float32),
+        "prior": counts.prior,
     }
-    safetensors.numpy.save_file(items, path / "items.safetensors")
-    words = {"slots": model.vocabulary.slots}
-    for name, strings in ("ids", model.vocabulary.ids), ("names", model.names):
+    write_arrays(path / "counts.safetensors", tallies | counts.neighbours._asdict())
+    words = {"slots": vocabulary.slots}
+    for name, strings in ("ids", vocabulary.ids), ("names", model.names):
         words |= {name: strings.data, f"{name}.starts": strings.starts} if strings else {}
-    safetensors.numpy.save_file(words, path / "vocabulary.safetensors")
-    for file in path.iterdir():
-        # safetensors writes for the owner alone, but a server often runs as someone else.
-        shutil.copymode(path / "settings.json", file)
-        _flush(file)
-    _flush(path)
-
-
-def _flush(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    write_arrays(path / "vocabulary.safetensors", words)
+    for written in *path.iterdir(), path:
+        flush(written)
 
 
 def _read(path: Path) -> Model:
     try:
-        settings = _read_settings(path / "settings.json")
+        settings, blend = _read_settings(path / "settings.json")
+        weights, items, tallies, words = (
+            map_arrays(path / f"{name}.safetensors") for name in ("network", "items", "counts", "vocabulary")
+        )
         network = build_network(settings)
-        weights = _map_arrays(path / "network.safetensors")
         network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-        items, words = _map_arrays(path / "items.safetensors"), _map_arrays(path / "vocabulary.safetensors")
         with warnings.catch_warnings(action="ignore"):  # torch warns of read-only memory, which we only read
             vectors = torch.from_numpy(items["vectors"])
+        popularity = Popularity(tallies["counts"], tallies["by_count"])
+        neighbours = Neighbours(*(tallies[name] for name in Neighbours._fields))
         model = Model(
             settings,
             network,
             vectors,
+            Counts(popularity, tallies["action_shares"], neighbours, tallies["prior"], blend),
             Vocabulary(Strings(words["ids"], words["ids.starts"]), words["slots"]),
             Strings(words["names"], words["names.starts"]) if "names" in words else None,
-            Popularity(items["counts"], items["by_count"]),
             json.loads((path / "report.json").read_bytes()),
         )
         _check(model)
@@ -165,39 +162,32 @@ def _read(path: Path) -> Model:
     return model
 
 
-def _read_settings(file: Path) -> Settings:
+def _read_settings(file: Path) -> tuple[Settings, Blend]:
     fields = dict(json.loads(file.read_bytes()))
     if (stored := fields.pop("format")) != FORMAT:
         raise ValueError(f"it has format {stored}, and this jagrank reads format {FORMAT}; upgrade jagrank")
     if fields["arch"] not in ARCHITECTURES:
         raise ValueError(f"this jagrank has no architecture {fields['arch']!r}; upgrade jagrank")
-    return Settings(**fields | {"actions": tuple(fields["actions"])})
+    blend = Blend(**_with_tuples(fields.pop("blend")))
+    return Settings(**_with_tuples(fields)), blend
 
 
-def _map_arrays(file: Path) -> dict[str, np.ndarray]:
-    """A safetensors file as read-only views of one shared mapping, which its own reader does not offer."""
-    try:
-        with safe_open(file, "numpy"):  # checks the header against the file's size
-            raw = np.asarray(np.memmap(file, np.uint8, "r"))
-    except SafetensorError as error:
-        raise ValueError(f"{file.name} is damaged or cut off ({error})") from error
-    start = 8 + int.from_bytes(raw[:8], "little")
-    header = json.loads(raw[8:start].tobytes())
-    header.pop("__metadata__", None)
-    return {
-        name: raw[start:][slice(*entry["data_offsets"])].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
-        for name, entry in header.items()
-    }
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in dict(fields).items()}
 
 
 def _check(model: Model) -> None:
-    items = len(model.vocabulary)
-    sizes = len(model.popularity.counts), len(model.popularity.order), len(model.names or model.vocabulary)
+    items, counts, order = len(model.vocabulary), model.counts, model.counts.popularity.order
+    sizes = map(len, (counts.popularity.counts, order, counts.prior, model.names or model.vocabulary))
     if model.vectors.shape != (items, model.settings.width) or set(sizes) != {items}:
         raise ValueError("its files disagree on the number or the width of the items")
+    if not 0 <= order.min() <= order.max() < items:
+        raise ValueError("its counts are damaged")
     model.vocabulary.check()
+    counts.neighbours.check(items)
     if model.names:
         model.names.check()
     # A sum is NaN or infinite whenever one of its terms is, and needs no memory.
-    if not all(weights.sum().isfinite() for weights in (model.vectors, *model.network.parameters())):
+    sums = [weights.detach().numpy().sum() for weights in (model.vectors, *model.network.parameters())]
+    if not np.isfinite(np.hstack([*sums, counts.prior.sum(), *astuple(counts.blend)])).all():
         raise ValueError("some weights are NaN or infinite")

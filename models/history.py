@@ -32,6 +32,7 @@ class Histories(NamedTuple):
     actions: Tensor  # [L]
     gaps: Tensor  # [L], bucket of the time since the event before
     positions: Tensor  # [L], from 0 at the first kept event
+    times: Tensor  # [L], Unix seconds or NO_TIME
 
 
 def gap_buckets(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
@@ -54,6 +55,6 @@ def pack_histories(events: Events, lengths: np.ndarray, device: torch.device) ->
     """`events` holds the histories end to end, with items already numbered within the batch."""
     positions = positions_in(lengths)
     gaps = gap_buckets(np.roll(events.times, 1), events.times) * (positions > 0)
-    columns = torch.from_numpy(np.stack([events.items, events.actions, gaps, positions]))
+    columns = torch.from_numpy(np.stack([events.items, events.actions, gaps, positions, events.times]))
     items, *features = columns.to(device, non_blocking=True)
     return Histories(Jagged(items, offsets_of(lengths)), *features)

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from ..kernels import Jagged
-from .history import Histories
+from .history import GAP_BUCKETS, Histories
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Settings:
     layers: int = 2
     max_history: int = 512
     actions: tuple[str, ...] = ()  # numbered from 1
+    predicted: tuple[str, ...] = ()  # those of them that are worth predicting
     exclude_seen: bool = False  # the default when ranking the whole catalogue
 
 
@@ -36,7 +39,22 @@ class Prefixes(NamedTuple):
     owners: Tensor  # [C], each candidate's prefix
 
 
+class ActionHead(nn.Module):
+    """Logits for what the user does with an item, given that they engage with it."""
+
+    def __init__(self, width: int, actions: int) -> None:
+        super().__init__()
+        self.user = nn.Linear(width, actions)
+        self.item, self.pair = (nn.Linear(width, actions, bias=False) for _ in range(2))
+
+    def forward(self, users: Tensor, items: Tensor) -> Tensor:
+        """[C, actions] from two [C, W]."""
+        return self.user(users) + self.item(items) + self.pair(users * items)
+
+
 class Network(nn.Module):
+    action_head: ActionHead | None  # the same for every architecture; `build_network` adds it
+
     def encode(self, rows: Tensor, histories: Histories, *, every_event: bool = False) -> Encoding:
         """rows: [U, W], the batch's unique item vectors. No history may be empty."""
         raise NotImplementedError
@@ -46,6 +64,33 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def score(self, memory: Jagged, candidates: Jagged, prefixes: Prefixes) -> Tensor:
-        """Each candidate's logit [C] for being the next event."""
+        """[C, 2]: the two parts of each candidate's logit, the dot product and the candidate-aware term."""
         users = prefixes.users.index_select(0, prefixes.owners)
-        return (users * candidates.values).sum(1) + self.interact(memory, candidates, prefixes)
+        return torch.stack(
+            [(users * candidates.values).sum(1), self.interact(memory, candidates, prefixes)], 1
+        )
+
+
+class EventEmbedding(nn.Module):
+    """An event is its item, its action, and the time since the event before."""
+
+    def __init__(self, settings: Settings, dropout: float) -> None:
+        super().__init__()
+        self.actions = optional_embedding(len(settings.actions) + 1, settings.width)
+        self.gaps, self.dropout = optional_embedding(GAP_BUCKETS, settings.width), nn.Dropout(dropout)
+
+    def forward(self, rows: Tensor, histories: Histories) -> Jagged:
+        items = rows.index_select(0, histories.items.values)
+        events = items + self.actions(histories.actions) + self.gaps(histories.gaps)
+        return histories.items.with_values(self.dropout(events))
+
+
+def optional_embedding(count: int, width: int) -> nn.Embedding:
+    """Entry 0 means "not given", and stays zero."""
+    return nn.Embedding.from_pretrained(torch.zeros(count, width), freeze=False, padding_idx=0)
+
+
+def last_events(x: Jagged, first: Tensor, second: Tensor) -> tuple[Jagged, Tensor, Tensor]:
+    """Each row's last entry, of `x` and of two tensors that run alongside it."""
+    last = x.offsets[1:] - 1
+    return Jagged(x.values[last], np.arange(len(x) + 1)), first[last], second[last]

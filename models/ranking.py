@@ -7,7 +7,11 @@ from typing import Any, NamedTuple
 class RankedItem(NamedTuple):
     item: str
     score: float | None  # None for an item that the model does not know
-    name: str | None
+    name: str | None = None
+    actions: dict[str, float] | None = None  # the probability of each, given that the user engages
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in self._asdict().items() if value is not None or key == "score"}
 
 
 class HistoryUse(NamedTuple):
@@ -26,8 +30,5 @@ class Ranking:
 
     def to_dict(self) -> dict[str, Any]:
         """The body of the HTTP reply."""
-        items = [
-            {"item": item, "score": score, "name": name} if name else {"item": item, "score": score}
-            for item, score, name in self.items
-        ]
+        items = [item.to_dict() for item in self.items]
         return {"model_version": self.model_version, "items": items, "history": self.history._asdict()}

@@ -1,8 +1,10 @@
 """Checking a rank request. HTTP, the command line and Python all come through here."""
 
+from __future__ import annotations
+
 import reprlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from numbers import Integral, Real
 from typing import Any
@@ -10,12 +12,22 @@ from typing import Any
 import numpy as np
 
 from .errors import RequestError
-from .events import MAX_ID_BYTES, MILLISECONDS_FROM
+from .events import MAX_ID_BYTES, MILLISECONDS_FROM, action_name
 
 MAX_LIST = 10_000
 MAX_TIMEOUT_MS = 600_000
-FIELDS = ("history", "candidates", "top_k", "exclude", "exclude_seen", "timestamp", "timeout_ms")
-_EVENT_FIELDS = frozenset(("item", "action", "timestamp"))
+FIELDS = (
+    "history",
+    "candidates",
+    "top_k",
+    "exclude",
+    "exclude_seen",
+    "weights",
+    "timestamp",
+    "timeout_ms",
+    "user",
+)
+_EVENT_FIELDS = ("item", "action", "timestamp")
 _LATEST_TIME = 1000 * MILLISECONDS_FROM
 _ABSENT = type(None)
 
@@ -29,18 +41,22 @@ class Request:
     exclude: list[str]
     exclude_seen: bool | None
     top_k: int | None
+    weights: dict[str, float] | None
     timestamp: float | None
     timeout_ms: int
+    user: str | None
+
+    def after(self, stored: Sequence[tuple[str, str | None, float | None]]) -> Request:
+        """This request with a user's stored (item, action, time) events in front of its own."""
+        items, actions, times = map(list, zip(*stored, strict=True)) if stored else ([], [], [])
+        times = np.concatenate([np.array(times, np.float64), self.times])
+        return replace(self, items=items + self.items, actions=actions + self.actions, times=times, user=None)
 
 
 def parse_request(body: Any) -> Request:
     """Raises RequestError at the first mistake. A null field counts as absent."""
-    if not isinstance(body, Mapping):
-        raise _mistake("body", "must be a JSON object", body)
-    for field in body:
-        if field not in FIELDS:
-            raise RequestError(f"{reprlib.repr(field)}: unknown field; the fields are {', '.join(FIELDS)}")
-    items, actions, times = _history(_list("history", body.get("history")))
+    require_object("body", body, FIELDS)
+    items, actions, times = _history(parse_list("history", body.get("history")))
     exclude_seen = body.get("exclude_seen")
     if not isinstance(exclude_seen, bool | _ABSENT):
         raise _mistake("exclude_seen", "must be true or false", exclude_seen)
@@ -49,13 +65,27 @@ def parse_request(body: Any) -> Request:
         items,
         actions,
         times,
-        candidates=None if candidates is None else _ids(_list("candidates", candidates), "candidates[{}]".format),
-        exclude=_ids(_list("exclude", body.get("exclude")), "exclude[{}]".format),
+        candidates=None
+        if candidates is None
+        else _ids(parse_list("candidates", candidates), "candidates[{}]".format),
+        exclude=_ids(parse_list("exclude", body.get("exclude")), "exclude[{}]".format),
         exclude_seen=exclude_seen,
         top_k=_count("top_k", body.get("top_k"), MAX_LIST),
+        weights=_weights(body.get("weights")),
         timestamp=None if timestamp is None else parse_time("timestamp", timestamp),
         timeout_ms=_count("timeout_ms", body.get("timeout_ms"), MAX_TIMEOUT_MS) or 10_000,
+        user=None if body.get("user") is None else parse_id("user", body["user"]),
     )
+
+
+def require_object(place: str, value: Any, fields: Sequence[str]) -> None:
+    if not isinstance(value, Mapping):
+        raise _mistake(place, "must be a JSON object", value)
+    for field in value:
+        if field not in fields:
+            raise RequestError(
+                f"{place}: unknown field {reprlib.repr(field)}; the fields are {', '.join(fields)}"
+            )
 
 
 def _mistake(field: str, rule: str, value: object) -> RequestError:
@@ -72,7 +102,23 @@ def _count(field: str, value: Any, most: int) -> int | None:
     return None if value is None else int(value)
 
 
-def _list(field: str, value: Any) -> list[Any]:
+def _weights(value: Any) -> dict[str, float] | None:
+    if value is None:
+        return None
+    if not isinstance(value, Mapping) or len(value) > MAX_LIST:
+        raise _mistake("weights", "must be an object from action to weight", value)
+    for action, weight in value.items():
+        if isinstance(weight, bool) or not isinstance(weight, int | float) or not 0 <= weight <= 1e30:
+            raise _mistake(f"weights[{reprlib.repr(action)}]", "must be a number from 0 to 1e30", weight)
+    weights = {action_name(action): float(weight) for action, weight in value.items()}
+    if len(weights) < len(value):
+        raise RequestError("weights: names one action twice")
+    if not any(weights.values()):
+        raise RequestError("weights: at least one must be above zero")
+    return weights
+
+
+def parse_list(field: str, value: Any) -> list[Any]:
     if value is None:
         return []
     if not isinstance(value, list | tuple | range | np.ndarray):
@@ -111,9 +157,9 @@ def _history(entries: list[Any]) -> tuple[list[str], list[Any], np.ndarray]:
     if kinds <= {str, int}:
         return _ids(entries, "history[{}]".format), [None] * len(entries), np.full(len(entries), np.nan)
     events = entries if kinds == {dict} else [e if isinstance(e, Mapping) else {"item": e} for e in entries]
-    if not _EVENT_FIELDS.issuperset(set().union(*events)):
-        index, field = next((i, f) for i, event in enumerate(events) for f in event if f not in _EVENT_FIELDS)
-        raise _mistake(f"history[{index}]", "an event's fields are item, action and timestamp", field)
+    if set().union(*events).difference(_EVENT_FIELDS):
+        for index, event in enumerate(events):
+            require_object(f"history[{index}]", event, _EVENT_FIELDS)
     items = _ids(
         [event.get("item") for event in events],
         lambda index: f"history[{index}]" + (".item" if isinstance(entries[index], Mapping) else ""),
@@ -121,16 +167,24 @@ def _history(entries: list[Any]) -> tuple[list[str], list[Any], np.ndarray]:
     actions = [event.get("action") for event in events]
     if not set(map(type, actions)) <= {str, int, float, _ABSENT}:
         for index, action in enumerate(actions):
-            if isinstance(action, bool) or not isinstance(action, str | Real | _ABSENT):
-                raise _mistake(f"history[{index}].action", "must be a string or a number", action)
+            parse_action(f"history[{index}].action", action)
     return items, actions, _times([event.get("timestamp") for event in events])
+
+
+def parse_action(field: str, value: Any) -> str | None:
+    if isinstance(value, bool) or not isinstance(value, str | Real | _ABSENT):
+        raise _mistake(field, "must be a string or a number", value)
+    return None if value is None else action_name(value) or None
 
 
 def _times(values: list[Any]) -> np.ndarray:
     if set(map(type, values)) == {int} and min(values) >= 0 and max(values) < MILLISECONDS_FROM:
         return np.array(values, np.float64)
     return np.array(
-        [np.nan if v is None else parse_time(f"history[{index}].timestamp", v) for index, v in enumerate(values)]
+        [
+            np.nan if v is None else parse_time(f"history[{index}].timestamp", v)
+            for index, v in enumerate(values)
+        ]
     )
 
 

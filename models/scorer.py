@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from ..kernels import Jagged
-from .batch import JaggedBatch, Query, lengths_of, pack
-from .catalogue import Popularity, shortlists
+from .batch import NO_ROWS, JaggedBatch, Query, pack
+from .catalogue import end_to_end, shortlists
+from .counts import Counts
 from .embeddings.table import Table
-from .history import offsets_of
 from .network import Network, Prefixes
 
 # Scanning this many items costs about as much as encoding one event.
@@ -20,6 +20,8 @@ _ITEMS_PER_TOKEN = 128
 class Scores(NamedTuple):
     rows: np.ndarray  # a query's candidates in their order, or its shortlist
     scores: np.ndarray
+    actions: np.ndarray  # [C, predicted actions], the probability of each
+    signals: np.ndarray | None = None  # [C, 2 + CHANNELS], what the blend made the scores from
 
 
 class Prepared(NamedTuple):
@@ -29,8 +31,8 @@ class Prepared(NamedTuple):
 
 
 class Scorer:
-    def __init__(self, network: Network, table: Table, popularity: Popularity) -> None:
-        self.network, self.table, self.popularity = network, table, popularity
+    def __init__(self, network: Network, table: Table, counts: Counts) -> None:
+        self.network, self.table, self.counts = network, table, counts
         self.token_budget = 8_192 if table.device.type == "cpu" else 131_072
 
     def tokens(self, query: Query) -> int:
@@ -39,6 +41,15 @@ class Scorer:
             return len(query.history.items) + len(query.candidates)
         items = len(self.table)
         return len(query.history.items) + min(query.shortlist, items) + items // _ITEMS_PER_TOKEN
+
+    def expect(self, query: Query) -> int:
+        """Tell the cache of a queued query. Returns a ticket for `forget`."""
+        return self.table.expect(
+            query.history.items, NO_ROWS if query.candidates is None else query.candidates
+        )
+
+    def forget(self, ticket: int) -> None:
+        self.table.forget(ticket)
 
     def prepare(self, queries: Sequence[Query]) -> Prepared:
         """Host work, which may run beside another batch's `compute`. Must be followed by `release`."""
@@ -83,18 +94,37 @@ class Scorer:
         candidates = [query.candidates for query in batch.queries if query.candidates is not None]
         vectors, named = rows.index_select(0, batch.candidates), len(candidates)
         if named < len(batch.queries):
-            candidates += shortlists(users[named:], batch.queries[named:], self.table)
+            candidates += shortlists(users[named:], batch.queries[named:], self.table, self.counts)
             vectors = torch.cat([vectors, self.table.read(np.concatenate(candidates[named:]))])
 
-        lengths = lengths_of(candidates)
-        offsets = offsets_of(lengths)
-        owners = torch.from_numpy(np.repeat(np.arange(len(lengths)), lengths)).to(users.device, non_blocking=True)
-        prefixes = Prefixes(users, batch.waits, memory.lengths, owners)
-        scores = self.network.score(memory, Jagged(vectors, offsets), prefixes).cpu().numpy()
+        listed, offsets = end_to_end(candidates)
+        owners = np.repeat(np.arange(len(candidates)), np.diff(offsets))
+        prefixes = Prefixes(users, batch.waits, memory.lengths, torch.from_numpy(owners).to(users.device))
+        parts = self.network.score(memory, Jagged(vectors, offsets), prefixes)
+        if head := self.network.action_head:
+            actions = head(users.index_select(0, prefixes.owners), vectors).softmax(1).cpu().numpy()
+        else:
+            actions = self._usual_actions(listed)
+
+        histories = end_to_end([query.history.items for query in batch.queries])
+        evidence, blend = self.counts.neighbours.evidence(*histories, listed, offsets), self.counts.blend
+        signals = np.concatenate([parts.cpu().numpy(), evidence], 1)
+        scores = signals[:, :2] @ [blend.dot, blend.term] + blend.boost(evidence) + self.counts.prior[listed]
         if not np.isfinite(scores).all():
             raise FloatingPointError("the model gave a score that is not a number")
-        return list(map(Scores, candidates, np.split(scores, offsets[1:-1])))
+        spans = map(slice, offsets[:-1].tolist(), offsets[1:].tolist())
+        return [Scores(listed[span], scores[span], actions[span], signals[span]) for span in spans]
 
     def _by_popularity(self, query: Query) -> Scores:
-        rows = self.popularity.shortlist(query) if query.candidates is None else query.candidates
-        return Scores(rows, self.popularity.scores(rows))
+        popularity = self.counts.popularity
+        rows = popularity.shortlist(query) if query.candidates is None else query.candidates
+        return Scores(rows, popularity.scores(rows), self._usual_actions(rows))
+
+    def _usual_actions(self, rows: np.ndarray) -> np.ndarray:
+        return np.tile(self.counts.action_shares, (len(rows), 1))
+
+
+def best_first(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The scores as replies give them, and their order. Those that print alike keep the order they came in."""
+    rounded = scores.astype(np.float64).round(6)
+    return rounded, np.argsort(-rounded, kind="stable")

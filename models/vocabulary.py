@@ -80,6 +80,13 @@ def _hash(data: np.ndarray, start: int) -> tuple[int, int]:
     return int((state ^ (state >> np.uint64(32))) & np.uint64(0xFFFFFFFF)), at + 1
 
 
+@subroutine
+def _same(first: np.ndarray, at: int, second: np.ndarray, other: int) -> bool:
+    while first[at] == second[other] and first[at] != _END:
+        at, other = at + 1, other + 1
+    return first[at] == second[other]
+
+
 @cached_jit
 def _insert_all(slots: np.ndarray, data: np.ndarray, starts: np.ndarray) -> None:
     mask = len(slots) - 1
@@ -91,19 +98,16 @@ def _insert_all(slots: np.ndarray, data: np.ndarray, starts: np.ndarray) -> None
 
 
 @cached_jit
-def _find_all(rows: np.ndarray, wanted: np.ndarray, slots: np.ndarray, data: np.ndarray, starts: np.ndarray) -> None:
+def _find_all(
+    rows: np.ndarray, wanted: np.ndarray, slots: np.ndarray, data: np.ndarray, starts: np.ndarray
+) -> None:
     start, mask = 0, len(slots) - 1
     for index in range(len(rows)):
         code, following = _hash(wanted, start)
         slot = np.int64(code) & mask
-        while (row := slots[slot]) != UNKNOWN:
-            same = 0
-            while start + same < following and wanted[start + same] == data[starts[row] + same]:
-                same += 1
-            if start + same == following:
-                break
+        while slots[slot] != UNKNOWN and not _same(wanted, start, data, starts[slots[slot]]):
             slot = (slot + 1) & mask
-        rows[index], start = row, following
+        rows[index], start = slots[slot], following
 
 
 @cached_jit

@@ -1,0 +1,22 @@
+"""What a user can say about a file. Each field is a command-line flag, and None means "work it out"."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    columns: str | None = None
+    sep: str | None = None
+    encoding: str | None = None
+    prefix: str = "--"  # how these flags start, for messages
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    user_col: str | None = None
+    item_col: str | None = None
+    time_col: str | None = None
+    action_col: str | None = None
+    time_format: str | None = None
+    query: str | None = None
+    text: TextOptions = TextOptions()

@@ -1,0 +1,118 @@
+"""A column of times, however it is spelled, as Unix seconds."""
+
+import re
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+import numpy as np
+
+from ..errors import InputError
+from ..events import MILLISECONDS_FROM
+from .source import Database, literal
+
+_DAY, _DECADES = 86_400, 20 * 365 * 86_400
+_SPREADSHEET_EPOCH = 25_569  # 1970 in days from 1900
+_UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_CLOCK = (
+    r"(?i)^(.+?)(?:[T\s,]+(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"
+    r"\s*(?:Z|UTC|GMT)?\s*(?:([+-])(\d\d):?(\d\d)?)?(?:\s*UTC)?)?$"
+)
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b", re.IGNORECASE)
+_PLAIN_DAYS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d")
+_DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y")
+
+Blame = Callable[[int, str], InputError]  # from an event's number and what is wrong with its time
+
+
+def read_times(database: Database, time_format: str | None, place: Callable[[int], str]) -> np.ndarray:
+    """Seconds for each row of the table `events`, from its column `time`."""
+
+    def blame(row: int, problem: str) -> InputError:
+        (text,) = database.values(f"SELECT time FROM events WHERE rowid = {row}")
+        if text is None:
+            return InputError(f"{place(row)} has no time; mend it, or take row order with --time-col none")
+        return InputError(f"{place(row)}: the time {text[:60]!r} {problem}")
+
+    if time_format is None:
+        seconds = _from_numbers(database)
+        seconds = _from_text(database, blame) if seconds is None else seconds
+    elif time_format in _UNITS:
+        seconds = _floats(database, "try_cast(time AS DOUBLE)") / _UNITS[time_format]
+    else:
+        seconds = _floats(database, f"epoch(try_strptime(time, {literal(time_format)}))")
+    if (unread := ~(np.abs(seconds) < MILLISECONDS_FROM)).any():
+        advice = (
+            "does not fit --time-format" if time_format else "is not spelled like the others, or is no time"
+        )
+        example = "--time-format takes s, ms, us, ns or a pattern such as '%d/%m/%Y %H:%M'"
+        raise blame(int(unread.argmax()), f"{advice}; {example}")
+    _refuse_strays(seconds, blame)
+    return seconds
+
+
+def _floats(database: Database, expression: str) -> np.ndarray:
+    return database.run(f"SELECT coalesce({expression}, 'nan')::DOUBLE AS x FROM events").fetchnumpy()["x"]
+
+
+def _from_numbers(database: Database) -> np.ndarray | None:
+    numbers = _floats(database, "try_cast(replace(time, ',', '.') AS DOUBLE)")
+    if np.isnan(numbers).mean() > 0.5:
+        return None
+    typical = np.nanmedian(np.abs(numbers))
+    for digits, pattern in (8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S"):
+        if 1970 <= typical / 10 ** (digits - 4) < 2100:
+            seconds = _floats(database, f"epoch(try_strptime(time, '{pattern}'))")
+            if np.isnan(seconds).mean() < 0.1:
+                return seconds
+    if _SPREADSHEET_EPOCH < np.nanmin(numbers) <= np.nanmax(numbers) < 2 * _SPREADSHEET_EPOCH:
+        return ((numbers - _SPREADSHEET_EPOCH) * _DAY).round()
+    return numbers / next((unit for unit in _UNITS.values() if typical / unit < MILLISECONDS_FROM), 1.0)
+
+
+def _from_text(database: Database, blame: Blame) -> np.ndarray:
+    iso = r"CASE WHEN regexp_matches(time, '^\d{4}-\d\d-\d\d') THEN epoch(try_cast(time AS TIMESTAMPTZ)) END"
+    seconds = _floats(database, iso)
+    if not np.isnan(seconds).any():
+        return seconds
+    # Days are few, so Python reads them; clock times are many, so SQL does.
+    parts = "['day', 'h', 'm', 's', 'half', 'sign', 'zone_h', 'zone_m']"
+    database.run(f"""
+        CREATE MACRO part(x) AS coalesce(try_cast(replace(x, ',', '.') AS DOUBLE), 0);
+        CREATE TABLE spelled AS
+        SELECT day, CASE WHEN part(h) < 24 AND part(m) < 60 AND part(s) < 61 THEN
+            3600 * if(half = '', part(h), part(h) % 12 + 12 * (lower(half) = 'p')::INT) + 60 * part(m) + part(s)
+            - if(sign = '-', -1, 1) * (3600 * part(zone_h) + 60 * part(zone_m)) ELSE 'nan' END AS clock
+        FROM (SELECT unnest(regexp_extract(coalesce(time, '?'), {literal(_CLOCK)}, {parts})) FROM events);
+        CREATE TYPE days AS ENUM (SELECT DISTINCT day FROM spelled)
+    """)
+    days = database.values("SELECT unnest(enum_range(NULL::days))")
+    found = database.run("SELECT enum_code(day::days) AS day, clock FROM spelled").fetchnumpy()
+    day_first, month_first = (_midnights(days, _PLAIN_DAYS + order) for order in (_DAY_FIRST, _MONTH_FIRST))
+    failures = np.isnan(day_first).sum(), np.isnan(month_first).sum()
+    if failures == (0, 0) and (differ := (day_first != month_first)[found["day"]]).any():
+        advice = "say which with --time-format, as in '%d/%m/%Y %H:%M' or '%m/%d/%Y %H:%M'"
+        raise blame(int(differ.argmax()), f"could have the day or the month first; {advice}")
+    return (day_first if failures[0] <= failures[1] else month_first)[found["day"]] + found["clock"]
+
+
+def _midnights(days: Sequence[str], patterns: Sequence[str]) -> np.ndarray:
+    def midnight(day: str) -> float:
+        words = " ".join(re.findall(r"[^\W_]+", _WEEKDAY.sub("", day)))
+        for pattern in patterns:
+            try:
+                return datetime.strptime(words, pattern).replace(tzinfo=UTC).timestamp()
+            except ValueError:
+                continue
+        return np.nan
+
+    # More days than this span centuries: the column holds something else.
+    return np.array(list(map(midnight, days))) if len(days) < 100_000 else np.full(len(days), np.nan)
+
+
+def _refuse_strays(seconds: np.ndarray, blame: Blame) -> None:
+    ordered = np.sort(seconds)
+    gaps = np.diff(ordered, append=ordered[-1])
+    if gaps[before := gaps.argmax()] > _DECADES:
+        stray = ordered[before] if 2 * (before + 1) <= len(ordered) else ordered[before + 1]
+        advice = "it may be cut off, a placeholder or in another unit; mend it, or leave it out with --query"
+        raise blame(int((seconds == stray).argmax()), f"lies decades from the rest; {advice}")

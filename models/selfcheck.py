@@ -1,0 +1,46 @@
+"""Warming a version up, and checking that it computes rightly on this machine."""
+
+import numpy as np
+import torch
+
+from ..kernels import Jagged, jagged_attention
+from .batch import Query
+from .embeddings.table import Table
+from .errors import InputError
+from .history import Events
+from .ranker import Ranker
+from .scorer import Scorer
+
+_TOLERANCE = 1e-4
+
+
+def check_kernels(device: torch.device) -> None:
+    q, k, v = torch.randn(3, 140, 2, 32, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    lengths = [1, 0, 130, 9]
+    # No kernel takes float64, so the first goes to the plain reference.
+    expected, found = (
+        jagged_attention(*(Jagged.from_lengths(x.to(where), lengths) for x in (q, k, v)), causal=True).values
+        for where in (q, torch.empty(0, device=device))
+    )
+    if not (error := (found.cpu() - expected).abs().max().item()) < _TOLERANCE:
+        raise InputError(
+            f"attention on {device} differs from its reference by {error:.2g}; try another --device"
+        )
+
+
+def check_scores(ranker: Ranker) -> None:
+    """Runs every kind of query, with the cache and past it."""
+    scorer = ranker.scorer
+    rows = scorer.counts.popularity.order[: ranker.settings.max_history].astype(np.int64)
+    history = Events(rows, np.zeros_like(rows), 60 * np.arange(len(rows)))
+    queries = [Query(history, rows), Query(history.take(slice(1)), None), Query(history.take(slice(0)), rows)]
+    uncached = Table(scorer.table.vectors)
+    uncached.device = scorer.table.device
+    try:
+        results = scorer.score(queries), Scorer(scorer.network, uncached, scorer.counts).score(queries)
+    except FloatingPointError as error:
+        raise InputError(f"version {ranker.version} will not serve: {error}") from error
+    for found, expected in zip(*results, strict=True):
+        if not np.allclose(found.scores, expected.scores, rtol=0, atol=_TOLERANCE):
+            raise InputError(f"version {ranker.version} scores differently through the embedding cache")
+    ranker.rank(ranker.model.vocabulary.ids.take(rows[:2]))

@@ -1,0 +1,62 @@
+"""A run's state after its latest and its best epoch, kept in the model folder until the run succeeds."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..arrays import flush, map_arrays, write_arrays
+from ..errors import InputError
+
+Curve = list[dict[str, Any]]  # an entry for each epoch
+
+
+class Checkpoints:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._index = path / "curve.json"
+
+    def curve(self) -> Curve:
+        return json.loads(self._index.read_bytes()) if self._index.exists() else []
+
+    def load(self, epoch: int) -> dict[str, np.ndarray]:
+        return map_arrays(self._file(epoch))
+
+    def save(self, snapshot: Mapping[str, np.ndarray], curve: Curve, best: int) -> None:
+        """The curve names the files that count, and changes by one rename."""
+        draft = self.path / "draft.json"
+        write_arrays(self._file(len(curve)), snapshot)
+        draft.write_text(json.dumps(curve))
+        for written in self._file(len(curve)), draft:
+            flush(written)
+        draft.replace(self._index)
+        for stale in set(self.path.glob("epoch-*")) - {self._file(len(curve)), self._file(best)}:
+            stale.unlink()
+
+    def _file(self, epoch: int) -> Path:
+        return self.path / f"epoch-{epoch}.safetensors"
+
+
+@contextmanager
+def checkpoints_in(folder: Path, fingerprint: str, resume: bool) -> Iterator[Checkpoints]:
+    """`fingerprint` stands for the data and the options: only the same run can be resumed."""
+    path = folder / f".training-{fingerprint}-{uuid.uuid4().hex[:8]}"
+    if not resume:
+        path.mkdir(parents=True)
+    elif earlier := list(folder.glob(f".training-{fingerprint}-*")):
+        max(earlier, key=lambda run: len(Checkpoints(run).curve())).rename(path)
+    else:
+        raise InputError(f"--resume: {folder} holds no interrupted run with this log and these options")
+    checkpoints = Checkpoints(path)
+    try:
+        yield checkpoints
+    except BaseException:
+        if not checkpoints.curve():
+            shutil.rmtree(path)
+        raise
+    shutil.rmtree(path)
