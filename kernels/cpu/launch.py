@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import register_jitable
 from torch import Tensor
@@ -23,21 +24,25 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 # Numba's fallback thread pool aborts the process when two threads enter it at once.
 _POOL = threading.Lock()
+_NO_ALLOCATION: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
 
 def subroutine(function: Function) -> Function:
     """Mark a function that kernels call. It cannot allocate, so its array views cost no reference counts."""
-    options: Any = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-    register_jitable(**options)(function)
+    register_jitable(no_cfunc_wrapper=True, **_NO_ALLOCATION)(function)
     return function
 
 
 def cached_jit(function: Callable[..., Any], **options: Any) -> Any:
     """`numba.njit`, with the machine code kept on disk wherever there is a place to write it."""
+    return _cached(numba.njit, function, **options)
+
+
+def _cached(compiler: Code, function: Callable[..., Any], **options: Any) -> Any:
     try:
-        return numba.njit(cache=True, **options)(function)
+        return compiler(cache=True, **options)(function)
     except RuntimeError:
-        return numba.njit(**options)(function)
+        return compiler(**options)(function)
 
 
 @intrinsic
@@ -62,13 +67,16 @@ def _pin(_: Code, value: Code) -> Code:
 
 
 @intrinsic
-def _unpin(_: Code, pointer: Code) -> Code:
-    def emit(context: Code, builder: Code, _: Code, arguments: Code) -> Code:
-        value = context.unpack_value(builder, pointer.dtype, arguments[0])
-        context.nrt.incref(builder, pointer.dtype, value)
-        return value
+def _call(_: Code, address: Code, index: Code, pinned: Code) -> Code:
+    """Call the C function at `address` with `index` and the members of a pinned tuple."""
 
-    return pointer.dtype(pointer), emit
+    def emit(context: Code, builder: Code, _: Code, arguments: Code) -> None:
+        members = cgutils.unpack_tuple(builder, context.unpack_value(builder, pinned.dtype, arguments[2]))
+        passed = [arguments[1], *members]
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in passed])
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), passed)
+
+    return types.void(types.intp, types.intp, pinned), emit
 
 
 class Kernel:
@@ -78,36 +86,41 @@ class Kernel:
     """
 
     def __init__(self, task: Callable[..., None]) -> None:
-        self._task = subroutine(task)
-        self._compiled: Callable[..., None] | None = None
+        self._task = task
+        self._run: Callable[..., None] | None = None
 
     def __call__(self, tasks: int, *arguments: Any) -> None:
         with _POOL:
-            if self._compiled is None:
-                self._compiled = self._compile(_numba_type(arguments))
             workers = max(1, min(tasks, torch.get_num_threads(), _pool_size()))
+            if self._run is None:
+                self._run = self._compile(_numba_type(arguments))
             numba.set_num_threads(workers)
-            self._compiled(workers, tasks, arguments)
+            self._run(self._compiled_task.address, workers, tasks, arguments)
 
     def _compile(self, argument_types: Code) -> Callable[..., None]:
-        # The task is bound as a global: in a closure it would become part of the cache key, and never match.
-        run = FunctionType(_run_tasks.__code__, globals() | {"_task": self._task})
-        run.__qualname__ = f"{self._task.__name__}_{_SOURCES.hexdigest()[:12]}"
-        _pool_size()
-        jitted = cached_jit(run, parallel=True, nogil=True, no_cfunc_wrapper=True)
-        return jitted.compile((types.intp, types.intp, argument_types))
+        # The loop calls the task by address. Linked in, it would be optimised again in each of four wrappers.
+        name = f"{self._task.__name__}_{_SOURCES.hexdigest()[:12]}"
+        as_c_function = partial(numba.cfunc, types.void(types.intp, *argument_types))
+        self._compiled_task = _cached(as_c_function, _renamed(self._task, name), **_NO_ALLOCATION)
+        run = cached_jit(_renamed(_run_tasks, f"run{name}"), parallel=True, nogil=True, no_cfunc_wrapper=True)
+        return run.compile((types.intp, types.intp, types.intp, argument_types))
 
 
-_task: Any = None
-
-
-def _run_tasks(workers: int, tasks: int, arguments: tuple[Any, ...]) -> None:
-    counter, shared = np.zeros(1, np.int64), _pin(arguments)
+def _run_tasks(task: int, workers: int, tasks: int, arguments: tuple[Any, ...]) -> None:
+    counter, shared = np.empty(1, np.int64), _pin(arguments)
+    counter[0] = 0  # np.zeros would become a parallel loop of its own
     for _ in numba.prange(workers):
-        own, index = _unpin(shared), _take_ticket(counter)
+        index = _take_ticket(counter)
         while index < tasks:
-            _task(index, *own)
+            _call(task, index, shared)
             index = _take_ticket(counter)
+
+
+def _renamed(function: Any, name: str) -> Callable[..., None]:
+    """A copy that Numba caches under `name`."""
+    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    copy.__qualname__ = name
+    return copy
 
 
 @cache
