@@ -1,8 +1,6 @@
 # pyright: reportGeneralTypeIssues=false
 """Jagged flash attention in Triton: the forward pass. A program owns a tile of one row's queries."""
 
-from typing import Any
-
 import torch
 import triton.language as tl
 from torch import Tensor
@@ -57,10 +55,10 @@ def forward(q: Tensor, k: Tensor, v: Tensor, spec: AttentionSpec) -> tuple[Tenso
 
 @kernel("tiles")
 def _attend(
-    q: Any,
-    k: Any,
-    v: Any,
-    out: Any,
+    q: tl.tuple,
+    k: tl.tuple,
+    v: tl.tuple,
+    out: tl.tuple,
     log_total: tl.tensor,
     q_offsets: tl.tensor,
     k_offsets: tl.tensor,

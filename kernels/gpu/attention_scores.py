@@ -1,4 +1,4 @@
-# pyright: reportGeneralTypeIssues=false
+# pyright: reportGeneralTypeIssues=false, reportArgumentType=false
 """Which keys a tile of queries sees, and with what bias: the part that both attention passes share.
 
 Scores are in units of log 2. Tensors arrive as (pointer, entry stride, head stride).
@@ -95,7 +95,7 @@ def locate(q_offsets: tl.tensor, k_offsets: tl.tensor, tiles: tl.tensor, heads: 
 
 @triton.jit
 def _addresses(
-    x: Any,
+    x: tl.tuple,
     start: tl.tensor,
     index: tl.tensor,
     count: tl.tensor,
@@ -113,7 +113,7 @@ def _addresses(
 
 @triton.jit
 def load_tile(
-    x: Any,
+    x: tl.tuple,
     start: tl.tensor,
     index: tl.tensor,
     count: tl.tensor,
@@ -128,20 +128,20 @@ def load_tile(
 
 @triton.jit
 def store_tile(
-    x: Any,
+    x: tl.tuple,
     start: tl.tensor,
     index: tl.tensor,
     count: tl.tensor,
     head: tl.tensor,
     D: tl.constexpr,
-    tile: Any,
+    tile: tl.tensor,
 ) -> None:
     pointers, mask = _addresses(x, start, index, count, head, D, tile.shape[1])
     tl.store(pointers, tile.to(x[0].dtype.element_ty), mask)
 
 
 @triton.jit
-def describe_queries(rules: Rules, row: Any, query: tl.tensor) -> Any:
+def describe_queries(rules: Rules, row: tl.tuple, query: tl.tensor) -> Any:
     """Each query's position, the begin and end of the keys it sees, and its time."""
     q_start, queries, _, keys = row
     live = query < queries
@@ -161,7 +161,7 @@ def describe_queries(rules: Rules, row: Any, query: tl.tensor) -> Any:
 
 
 @triton.jit
-def key_bounds(rules: Rules, spans: Any, live: tl.tensor, BLOCK: tl.constexpr) -> Any:
+def key_bounds(rules: Rules, spans: tl.tuple, live: tl.tensor, BLOCK: tl.constexpr) -> Any:
     """Where the keys that a tile sees begin, where its blocks start to need a mask, and where they end."""
     _, begin, end, _ = spans
     first, last = tl.min(begin), tl.max(end)
@@ -177,7 +177,7 @@ def position_bucket(rules: Rules, position: tl.tensor, key: tl.tensor) -> tl.ten
 
 
 @triton.jit
-def time_bucket(rules: Rules, row: Any, time: tl.tensor, key: tl.tensor) -> tl.tensor:
+def time_bucket(rules: Rules, row: tl.tuple, time: tl.tensor, key: tl.tensor) -> tl.tensor:
     gap = tl.abs(time - tl.load(rules.k_times + row[2] + key, key < row[3], other=0))
     gap = tl.maximum(tl.minimum(gap, _MAX_TIME_GAP), 0).to(tl.int32)
     half_octaves = (gap.to(tl.float32).to(tl.int32, bitcast=True) >> 22) - 254
@@ -188,9 +188,9 @@ def time_bucket(rules: Rules, row: Any, time: tl.tensor, key: tl.tensor) -> tl.t
 def finish_scores(
     dots: tl.tensor,
     rules: Rules,
-    row: Any,
+    row: tl.tuple,
     head: tl.tensor,
-    spans: Any,
+    spans: tl.tuple,
     key: tl.tensor,
     MASK: tl.constexpr,
 ) -> tl.tensor:
@@ -212,7 +212,7 @@ def finish_scores(
 
 
 @triton.jit
-def along(spans: Any, axis: tl.constexpr) -> Any:
+def along(spans: tl.tuple, axis: tl.constexpr) -> Any:
     """`spans`, shaped to run along that axis of a block."""
     position, begin, end, time = spans
     other: tl.constexpr = 1 - axis

@@ -10,15 +10,8 @@ from torch import Tensor
 from .launch import kernel, launch, tile_count
 from .matrices import BLOCKS, DENSE, Matrices, matrices, matrix_of, product, read, write
 
-_HALF_TILING = {"BLOCK_M": 64, "BLOCK_N": 64, "BLOCK_K": 32, "num_warps": 4, "num_stages": 3, "maxnreg": 255}
-_FLOAT32_TILING = {
-    "BLOCK_M": 64,
-    "BLOCK_N": 64,
-    "BLOCK_K": 16,
-    "num_warps": 8,
-    "num_stages": 2,
-    "maxnreg": 255,
-}
+_HALF_TILING = {"BLOCK_M": 64, "BLOCK_N": 64, "BLOCK_K": 32, "num_warps": 8, "num_stages": 3}
+_FLOAT32_TILING = {"BLOCK_M": 32, "BLOCK_N": 64, "BLOCK_K": 16, "num_warps": 8, "num_stages": 2}
 
 
 def matmul(
@@ -32,7 +25,8 @@ def matmul(
     shape: Sequence[int],
 ) -> Tensor:
     out = a.new_empty(shape)
-    tiling = _FLOAT32_TILING if a.dtype == torch.float32 else _HALF_TILING
+    # Without maxnreg, ptxas spills a few registers to fit one more program.
+    tiling = (_FLOAT32_TILING if a.dtype == torch.float32 else _HALF_TILING) | {"maxnreg": 255}
     bands = tile_count(shape[1] if out.ndim == DENSE.value else max_length, tiling["BLOCK_M"])
     operands = (matrices(x, block_offsets if x.ndim == BLOCKS.value else offsets) for x in (out, a, b))
     launch(

@@ -57,7 +57,7 @@ def matrix_of(x: Matrices, row: tl.tensor) -> Any:
 
 
 @triton.jit
-def _addresses(matrix: Any, line: tl.tensor, column: tl.tensor, TRANSPOSED: tl.constexpr) -> Any:
+def _addresses(matrix: tl.tuple, line: tl.tensor, column: tl.tensor, TRANSPOSED: tl.constexpr) -> Any:
     pointer, lines, columns, stride = matrix
     if TRANSPOSED:
         down, across = column[None, :], line[:, None]
@@ -68,7 +68,7 @@ def _addresses(matrix: Any, line: tl.tensor, column: tl.tensor, TRANSPOSED: tl.c
 
 @triton.jit
 def read(
-    matrix: Any, line: tl.tensor, column: tl.tensor, TRANSPOSED: tl.constexpr, fill: tl.constexpr
+    matrix: tl.tuple, line: tl.tensor, column: tl.tensor, TRANSPOSED: tl.constexpr, fill: tl.constexpr
 ) -> Any:
     """Those lines and columns of the matrix or of its transpose, with `fill` past its edges."""
     pointers, mask = _addresses(matrix, line, column, TRANSPOSED)
@@ -76,7 +76,9 @@ def read(
 
 
 @triton.jit
-def write(matrix: Any, line: tl.tensor, column: tl.tensor, TRANSPOSED: tl.constexpr, tile: tl.tensor) -> None:
+def write(
+    matrix: tl.tuple, line: tl.tensor, column: tl.tensor, TRANSPOSED: tl.constexpr, tile: tl.tensor
+) -> None:
     pointers, mask = _addresses(matrix, line, column, TRANSPOSED)
     tl.store(pointers, tile.to(pointers.dtype.element_ty), mask)
 

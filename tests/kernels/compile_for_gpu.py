@@ -16,26 +16,31 @@ from triton.backends.compiler import GPUTarget
 
 from jagrank.kernels import dispatch, jagged_attention
 
-from .compare import random_rows, values_of
+from .compare import map_values, random_rows, values_of
+from .operators import NAMES, case
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
-def differentiate(operator, *arguments, **options):
-    for x in arguments:
-        values_of(x).requires_grad_()
-    out = values_of(operator(*arguments, **options))
+def differentiate(operator, dtype, arguments, **options):
+    leaves = {
+        name: map_values(lambda v: v.to(DTYPES[dtype]).requires_grad_(), x) for name, x in arguments.items()
+    }
+    out = values_of(operator(**leaves, **options))
     out.backward(torch.zeros_like(out))
 
 
-def rows(lengths, dtype, *shape):
-    x = random_rows(lengths, *shape)
-    return x.with_values(x.values.to(DTYPES[dtype]))
+def interaction(name, dtype, *widths):
+    def call(lengths):
+        operator, arguments = case(name, lengths, *widths)
+        differentiate(operator, dtype, arguments)
+
+    return f"{name}/{dtype}/{widths[0]}", call
 
 
 def attention(dtype, size, variant):
     def call(lengths):
-        x, numbers, table = rows(lengths, dtype, 2, size), torch.arange(sum(lengths)), torch.zeros(2, 64)
+        x, numbers, table = random_rows(lengths, 2, size), torch.arange(sum(lengths)), torch.zeros(2, 64)
         options = {
             "full": {},
             "causal": {"causal": True},
@@ -48,7 +53,7 @@ def attention(dtype, size, variant):
                 "q_times": numbers,
             },
         }
-        differentiate(jagged_attention, x, x, x, **options[variant])
+        differentiate(jagged_attention, dtype, {"q": x, "k": x, "v": x}, **options[variant])
 
     return f"attention/{dtype}/{size}/{variant}", call
 
@@ -61,6 +66,11 @@ CASES = dict(
         attention("float32", 32, "limited"),
         attention("float16", 64, "full"),
         attention("float16", 25, "limited"),
+        *(interaction(name, "bfloat16", 64, 128) for name in NAMES),
+        *(interaction(name, "float32", 50, 25) for name in NAMES),
+        interaction("jagged_dense_bmm", "float16", 25, 50),
+        interaction("array_jagged_bmm_jagged_out", "float16", 25),
+        interaction("jagged_softmax", "float16", 1),
     ]
 )
 

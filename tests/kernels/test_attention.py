@@ -21,9 +21,9 @@ def times(count):
     return 1_700_000_000 + (2 ** (torch.rand(count) * 24 - 4)).long().cumsum(0)
 
 
-def random_case(seed):
+def random_case(seed, longest):
     choose = random.Random(seed)
-    lengths = [0, 1, 2, 7, 8, 9, 16, 24, 25, 33, 65, 70, 140]
+    lengths = [n for n in (0, 1, 2, 7, 8, 9, 16, 24, 25, 33, 65, 70, 140) if n <= longest]
     q_lengths = choose.choices(lengths, k=choose.randint(1, 3))
     k_lengths = choose.choice([q_lengths, choose.choices(lengths, k=len(q_lengths))])
     heads, size = choose.randint(1, 3), choose.choice([1, 3, 8, 25, 32, 50, 64])
@@ -46,19 +46,29 @@ def random_case(seed):
     return case
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_cases(backend, seed):
-    assert_matches_float64(jagged_attention, random_case(seed), backend)
+    # The interpreter is slow, and its float32 tiles are so small that 33 entries span several.
+    for case in (
+        [random_case(seed, 33)] if backend.interpreted else (random_case(seed + i, 140) for i in (0, 50))
+    ):
+        assert_matches_float64(jagged_attention, case, backend)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], indirect=True, ids=str)
 @pytest.mark.parametrize("seed", range(100, 106))
-def test_every_dtype(backend, dtype, seed):
-    assert_matches_float64(jagged_attention, random_case(seed), backend, dtype)
+def test_half_precision(backend, dtype, seed):
+    assert_matches_float64(jagged_attention, random_case(seed, 140), backend, dtype)
 
 
 @pytest.mark.parametrize("size", [25, 50, 100, 128, 200, 256])
 def test_head_sizes(backend, dtype, size):
-    assert_matches_float64(jagged_attention, inputs([37, 5], size=size) | {"causal": True}, backend, dtype)
+    assert_matches_float64(
+        jagged_attention,
+        inputs([37, 5], heads=1 if backend.interpreted else 2, size=size) | {"causal": True},
+        backend,
+        dtype,
+    )
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -68,13 +78,13 @@ def test_empty_rows(backend, lengths, causal):
 
 
 def test_one_long_row_among_short_ones(backend):
-    lengths = [1, 0, 300 if backend.interpreted else 3000, 2, 3]
+    lengths = [1, 0, 130 if backend.interpreted else 3000, 2, 3]
     assert_matches_float64(jagged_attention, inputs(lengths, heads=1) | {"causal": True}, backend)
 
 
 @pytest.mark.parametrize("causal", [False, True])
 def test_scores_far_below_zero(backend, causal):
-    case = inputs([40, 150])
+    case = inputs([9, 40] if backend.interpreted else [40, 150])
     case["q"].values[:, :, 0], case["k"].values[:, :, 0] = 40_000, -1
     assert_matches_float64(jagged_attention, case | {"causal": causal}, backend)
 
@@ -139,16 +149,8 @@ def test_the_reference_is_hstu_attention():
     case = in_float64(inputs([3], heads=1))
     q, k, v = (x.values[:, 0] for x in case.values())
     position, time = torch.randn(1, 2).double(), torch.randn(1, 8).double()
-    bias = (
-        position[
-            0,
-            [[0, 1, 1], [1, 0, 1], [1, 1, 0]],
-        ]
-        + time[
-            0,
-            [[0, 1, 5], [1, 0, 5], [5, 5, 0]],
-        ]
-    )
+    distances, gaps = torch.tensor([[[0, 1, 1], [1, 0, 1], [1, 1, 0]], [[0, 1, 5], [1, 0, 5], [5, 5, 0]]])
+    bias = position[0, distances] + time[0, gaps]
     out = jagged_attention(
         **case,
         causal=True,

@@ -16,7 +16,7 @@ softmaxes = pytest.mark.parametrize("name", ["jagged_softmax", "jagged2_softmax"
 @every_operator
 def test_random_cases(backend, name):
     choose = random.Random(name)
-    for _ in range(25 if backend.name == "numba" else 3):
+    for _ in range(3 if backend.interpreted else 25):
         lengths = choose.choices([0, 1, 2, 7, 8, 9, 16, 25, 33, 65, 97], k=choose.randint(1, 4))
         widths = choose.choices([1, 3, 8, 25, 32, 50, 64, 70], k=2)
         assert_matches_float64(*case(name, lengths, *widths), backend)

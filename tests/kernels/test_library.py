@@ -106,7 +106,7 @@ def test_a_cuda_graph_replays_on_new_values(function):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_no_operator_reads_device_memory_from_the_host(name, monkeypatch):
+def test_checks_and_gradients_never_read_device_memory(name, monkeypatch):
     """A meta tensor has no data, so reading one fails where a GPU would silently make the host wait."""
     monkeypatch.setattr(kernels.dispatch, "backend_for", lambda device: "triton")
     operator, arguments = case(name, [3, 0, 6])

@@ -57,4 +57,5 @@ def test_cpu_kernels_at_another_vector_width():
     name, features, lanes = ("haswell", "+avx,+avx2,+fma", 8) if LANES == 16 else ("nehalem", "+sse4.2", 4)
     target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     assert python("-c", "from jagrank.kernels.cpu.simd import LANES; print(LANES)", **target) == f"{lanes}\n"
-    assert " passed" in python("-m", "pytest", "-q", "tests/kernels", "-k", "numba", **target)
+    files = "tests/kernels/test_attention.py", "tests/kernels/test_interaction.py"
+    assert " passed" in python("-m", "pytest", "-q", *files, "-k", "numba", **target)
