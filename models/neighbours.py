@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,8 @@ class Neighbours(NamedTuple):
     strengths: np.ndarray  # float32
 
     @staticmethod
-    def count(items: np.ndarray, offsets: np.ndarray, wanted: np.ndarray, size: int, keep: int) -> Neighbours:
-        """From histories laid end to end, in a catalogue of `size`. Only `wanted` events become neighbours."""
+    def of(items: np.ndarray, offsets: np.ndarray, wanted: np.ndarray, size: int, keep: int) -> Neighbours:
+        """From jagged histories, in a catalogue of `size`. Only `wanted` events become neighbours."""
         owners = np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
         by_item, counts = np.argsort(items, kind="stable"), np.bincount(items, minlength=size)
         room = np.minimum(2 * _PAIR_DISTANCE * counts, keep).sum()
@@ -59,7 +59,7 @@ class Neighbours(NamedTuple):
         return _evidence(*self, histories, history_offsets, candidates, offsets)
 
 
-Ints = Floats = np.ndarray
+Ints = Floats = Any  # arrays, in compiled code
 
 
 @_jit

@@ -29,6 +29,7 @@ FIELDS = (
 )
 _EVENT_FIELDS = ("item", "action", "timestamp")
 _LATEST_TIME = 1000 * MILLISECONDS_FROM
+_NUMBERS = (int, float, np.integer, np.floating)
 _ABSENT = type(None)
 
 
@@ -46,9 +47,9 @@ class Request:
     timeout_ms: int
     user: str | None
 
-    def after(self, stored: Sequence[tuple[str, str | None, float | None]]) -> Request:
-        """This request with a user's stored (item, action, time) events in front of its own."""
-        items, actions, times = map(list, zip(*stored, strict=True)) if stored else ([], [], [])
+    def after(self, stored: Sequence[tuple[Any, ...]]) -> Request:
+        """This request with a user's stored (item, action, time, ...) events in front of its own."""
+        items, actions, times, *_ = map(list, zip(*stored, strict=True)) if stored else ([], [], [])
         times = np.concatenate([np.array(times, np.float64), self.times])
         return replace(self, items=items + self.items, actions=actions + self.actions, times=times, user=None)
 
@@ -190,7 +191,8 @@ def _times(values: list[Any]) -> np.ndarray:
 
 def parse_time(field: str, value: Any) -> float:
     """Unix seconds, from seconds, milliseconds or ISO 8601. A time with no zone is UTC."""
-    number = value = value.isoformat() if isinstance(value, datetime) else value
+    value = value.isoformat() if isinstance(value, datetime) else value
+    number: Any = value
     if isinstance(value, str):
         try:
             # fromisoformat reads some long runs of digits as dates; only eight of them are one.
@@ -201,6 +203,6 @@ def parse_time(field: str, value: Any) -> float:
                 return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         except ValueError:
             number = None
-    if isinstance(number, bool) or not isinstance(number, Real) or not abs(number) < _LATEST_TIME:
+    if isinstance(number, bool) or not isinstance(number, _NUMBERS) or not abs(number) < _LATEST_TIME:
         raise _mistake(field, "must be Unix seconds, Unix milliseconds or ISO 8601", value)
     return float(number) / (1000 if abs(number) >= MILLISECONDS_FROM else 1)

@@ -125,6 +125,6 @@ class Scorer:
 
 
 def best_first(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The scores as replies give them, and their order. Those that print alike keep the order they came in."""
+    """The scores as replies give them, and their order. Those that print alike keep their order."""
     rounded = scores.astype(np.float64).round(6)
     return rounded, np.argsort(-rounded, kind="stable")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -81,7 +82,7 @@ def _hash(data: np.ndarray, start: int) -> tuple[int, int]:
 
 
 @subroutine
-def _same(first: np.ndarray, at: int, second: np.ndarray, other: int) -> bool:
+def _same(first: np.ndarray, at: int, second: np.ndarray, other: Any) -> bool:
     while first[at] == second[other] and first[at] != _END:
         at, other = at + 1, other + 1
     return first[at] == second[other]

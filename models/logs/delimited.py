@@ -38,7 +38,7 @@ def copy_as_utf8(path: Path, copy: Path, options: TextOptions) -> None:
     except UnicodeDecodeError as error:
         place = error.object[max(0, error.start - 30) : error.end + 10]
         raise InputError(
-            f"it is not {encoding} text near {place!r}; name its encoding, as in {flag} cp1252 or {flag} utf-16"
+            f"it is not {encoding} text near {place!r}; name its encoding, as in {flag} cp1252 or utf-16"
         ) from error
     except (LookupError, UnicodeError) as error:
         raise InputError(f"{flag} {encoding}: {error}") from error

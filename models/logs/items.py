@@ -25,8 +25,8 @@ def read_items(path: str | os.PathLike[str], options: TextOptions, log_column: s
         ids = next(filter(None, ([c for c in columns if plain(c) in names] for names in choices)), [])
         if len(ids) != 1:
             raise InputError(
-                f"exactly one of the columns {listing(columns)} must be the item's id; call it {log_column!r}, "
-                "or name the columns with --items-columns"
+                f"exactly one of the columns {listing(columns)} must be the item's id; "
+                f"call it {log_column!r}, or name the columns with --items-columns"
             )
         name = next((column for name in _NAMES for column in columns if plain(column) == name), None)
         item = database.cell(ids[0])
@@ -34,7 +34,8 @@ def read_items(path: str | os.PathLike[str], options: TextOptions, log_column: s
         database.check_rows()
         database.run(f"""
             CREATE TABLE items AS SELECT {item} AS id, coalesce({database.cell(name)}, '') AS name, *
-            FROM rows WHERE id NOTNULL QUALIFY row_number() OVER (PARTITION BY id ORDER BY rowid) = 1 ORDER BY id
+            FROM rows WHERE id NOTNULL
+            QUALIFY row_number() OVER (PARTITION BY id ORDER BY rowid) = 1 ORDER BY id
         """)
         database.check_ids("SELECT id FROM items")
         features = [column for column in columns if column not in (ids[0], name)]
@@ -45,11 +46,12 @@ def read_items(path: str | os.PathLike[str], options: TextOptions, log_column: s
 def _tags(database: Database, features: list[str]) -> np.ndarray:
     """A value counts if two items share it. `a|b` is two values, and many numbers become a few ranges."""
     database.run("CREATE TABLE tags (item BIGINT, feature INT, value TEXT)")
-    for feature, cell in enumerate(map(database.cell, sorted(features, key=plain))):
+    for feature, column in enumerate(sorted(features, key=plain)):
+        cell = database.cell(column)
         number = f"try_cast(replace({cell}, ',', '.') AS DOUBLE)"
         measures = f"count({number}) = count({cell}) AND count(DISTINCT {number}) > {_NUMBER_BINS}"
         # Brand and category numbers are labels, however many there are.
-        label = plain(sorted(features, key=plain)[feature]).endswith(("id", "code"))
+        label = plain(column).endswith(("id", "code"))
         if not label and database.values(f"SELECT {measures} FROM items")[0]:
             value = f"ceil({_NUMBER_BINS} * cume_dist() OVER (ORDER BY {number}))"
         else:

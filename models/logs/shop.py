@@ -30,7 +30,7 @@ ITEMS = [
 
 
 def shoppers(count: int, seed: int = 0) -> Iterator[list[tuple[str, str, int]]]:
-    """Each shopper's (item, action, time) events. They keep to a style, and after a tent want a sleeping bag."""
+    """Each shopper's (item, action, time) events. Each has a taste, and a tent leads to a sleeping bag."""
     random = np.random.default_rng(seed)
     appeal = np.random.default_rng(0).lognormal(size=(len(_DEPARTMENTS), _KINDS, len(_STYLES), len(_COLOURS)))
     for _ in range(count):

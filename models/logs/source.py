@@ -104,10 +104,10 @@ class Database:
             r"WHERE NOT regexp_full_match(csv_line, '[\s,;|:]*') ORDER BY line LIMIT 1"
         ).fetchone()
         if broken:
-            line, text, cause = broken
+            (line, text, cause), prefix = broken, self._text.prefix
             raise InputError(
                 f"line {line}, {text.strip()[:80]!r}, is cut off or has other fields than the header "
-                f"({cause.rstrip('.')}); mend it, or check {self._text.prefix}sep and {self._text.prefix}columns"
+                f"({cause.rstrip('.')}); mend it, or check {prefix}sep and {prefix}columns"
             )
 
     def check_ids(self, ids: str) -> None:
@@ -125,8 +125,9 @@ class Database:
         quote = literal('"' if dialect.quoted else "")
         rows = (
             f"FROM read_csv({literal(copy)}, auto_detect = false, header = false, columns = {{{types}}}, "
-            f"skip = {dialect.skipped_lines}, sep = {literal(dialect.sep)}, quote = {quote}, escape = {quote}, "
-            "new_line = '\\n', store_rejects = true) WHERE trim(concat(*COLUMNS(*))) != ''"
+            f"skip = {dialect.skipped_lines}, sep = {literal(dialect.sep)}, quote = {quote}, "
+            f"escape = {quote}, new_line = '\\n', store_rejects = true) "
+            "WHERE trim(concat(*COLUMNS(*))) != ''"
         )
         if query:
             names = ", ".join(_identifier(name or "unnamed") for name in dialect.columns)

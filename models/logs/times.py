@@ -80,7 +80,8 @@ def _from_text(database: Database, blame: Blame) -> np.ndarray:
         CREATE MACRO part(x) AS coalesce(try_cast(replace(x, ',', '.') AS DOUBLE), 0);
         CREATE TABLE spelled AS
         SELECT day, CASE WHEN part(h) < 24 AND part(m) < 60 AND part(s) < 61 THEN
-            3600 * if(half = '', part(h), part(h) % 12 + 12 * (lower(half) = 'p')::INT) + 60 * part(m) + part(s)
+            3600 * if(half = '', part(h), part(h) % 12 + 12 * (lower(half) = 'p')::INT)
+            + 60 * part(m) + part(s)
             - if(sign = '-', -1, 1) * (3600 * part(zone_h) + 60 * part(zone_m)) ELSE 'nan' END AS clock
         FROM (SELECT unnest(regexp_extract(coalesce(time, '?'), {literal(_CLOCK)}, {parts})) FROM events);
         CREATE TYPE days AS ENUM (SELECT DISTINCT day FROM spelled)

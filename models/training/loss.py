@@ -65,24 +65,24 @@ def _term_loss(
 
 
 class _SampledSoftmax(torch.autograd.Function):
-    """Cross-entropy against shared negatives. By hand, it passes over the [P, N] logits once, not five times."""
+    """Cross-entropy against shared negatives. By hand, it needs fewer passes over the [P, N] logits."""
 
     @staticmethod
     def forward(
-        context: Any, dots: Tensor, users: Tensor, negatives: Tensor, twins: Tensor
+        ctx: Any, dots: Tensor, users: Tensor, negatives: Tensor, twins: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Column 0 is the positive's. twins: [P], the column of a negative that is the target itself, or 0."""
+        """Column 0 is the positive's. twins: [P], the column that repeats the target, or 0."""
         logits = users @ functional.pad(negatives, (0, 0, 1, 0)).T
         logits.scatter_(1, twins[:, None], -torch.inf)
         logits[:, 0] = dots
         chances = logits.softmax(1)
-        context.save_for_backward(users, negatives, chances)
-        context.mark_non_differentiable(chances)
-        context.set_materialize_grads(False)
+        ctx.save_for_backward(users, negatives, chances)
+        ctx.mark_non_differentiable(chances)
+        ctx.set_materialize_grads(False)
         return -chances[:, 0].clamp(min=1e-30).log().mean(), chances
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        users, negatives, chances = context.saved_tensors
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        users, negatives, chances = ctx.saved_tensors
         scale, wrong = gradients[0] / len(users), chances[:, 1:]
         return (chances[:, 0] - 1) * scale, wrong @ negatives * scale, wrong.T @ users * scale, None

@@ -44,9 +44,7 @@ class Past:
     def neighbours(self, keep: int) -> Neighbours:
         data, visible = self.data, self._visible
         offsets = offsets_of(self.ends - data.offsets[:-1])
-        return Neighbours.count(
-            data.events.items[visible], offsets, data.wanted[visible], len(self.known), keep
-        )
+        return Neighbours.of(data.events.items[visible], offsets, data.wanted[visible], len(self.known), keep)
 
     def counts(self, blend: Blend) -> Counts:
         outcomes = self.data.outcomes[self._wanted]

@@ -1,5 +1,6 @@
 """A training run: learn until validation stops improving, blend, test, learn the rest, publish."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -95,6 +96,7 @@ def train(
             "options": asdict(options),
             "best_epoch": _best(curve),
             "curve": curve,
+            "trained_at": int(time.time()),
         }
         learner.export(run.vectors, now.frequencies)
         model = Model(

@@ -35,7 +35,7 @@ def split(data: Dataset, kind: SplitKind, random: np.random.Generator) -> tuple[
     else:
         users = np.count_nonzero(np.diff(data.offsets) > 1)
         test = everything if kind == "none" else _last(data, everything.ends, 1, _TEST_TARGETS, random)
-        each = np.clip(_VALIDATION_TARGETS // users, 1, _VALIDATION_PER_USER)
+        each = int(np.clip(_VALIDATION_TARGETS // users, 1, _VALIDATION_PER_USER))
         validation = _last(data, test.ends, each, _VALIDATION_TARGETS // each, random)
     if not len(learnable(data, test.ends)):
         raise InputError(f"--split {kind} leaves no two events of one user to learn from; try --split none")

@@ -1,0 +1,33 @@
+# Each target makes its own environment in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+# Torch's CUDA build demands exactly this Triton; a CPU build would hide a conflict.
+PINS := torch==2.13.0 "triton==3.7.1; sys_platform == 'linux'"
+
+.PHONY: demo test lint gpu-check
+
+demo: .venv/product
+	$(BIN)/jagrank demo
+
+test: lint
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/basedpyright
+	$(BIN)/lint-imports
+
+# For a bare GPU host: it uses the Python that is there, and needs no network.
+gpu-check:
+	$(PYTHON) -m pip install --quiet --no-deps --no-build-isolation -e .
+	$(PYTHON) -m benchmarks.gpu_check
+
+.venv/product: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(PINS) -e .
+	touch $@
+
+.venv/tools: .venv/product
+	$(BIN)/pip install --quiet $(PINS) -e ".[dev]"
+	touch $@

@@ -1,0 +1,40 @@
+"""The command line. A command imports what it needs when it runs, so `--help` does not wait for torch."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from ..models.errors import InputError
+from .commands import demo, histories, logs, offline, serving, training
+from .errors import ServiceError
+
+app = typer.Typer(
+    help="From an event log to a ranking service.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(demo.demo)
+app.command()(logs.inspect)
+app.command()(training.train)
+app.command()(training.report)
+app.command()(offline.rank)
+app.command()(serving.serve)
+app.command("import")(histories.import_)
+app.command()(histories.export)
+
+
+def main() -> None:
+    # Kubernetes sets this for any service that is named jagrank.
+    if "://" in os.environ.get("JAGRANK_PORT", ""):
+        del os.environ["JAGRANK_PORT"]
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    try:
+        app(prog_name="jagrank")
+    except (InputError, ServiceError) as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")

@@ -1,0 +1,42 @@
+"""`jagrank demo`."""
+
+import json
+import tempfile
+from pathlib import Path
+
+from typer import echo
+
+from ...models.logs.options import LogOptions, TextOptions
+from ...models.logs.shop import ITEMS, write_shop
+from ...models.training.options import TrainOptions
+from ..options import ServeOptions
+from ..reports.text import report_as_text
+from .logs import read_aloud
+from .serving import Host, Port
+from .training import progress_bar
+
+_EPOCHS = 4
+_REQUEST = {"history": ["pro-tent-green", {"item": "pro-tent-blue", "action": "purchase"}], "top_k": 3}
+
+
+def demo(host: Host = ServeOptions.host, port: Port = ServeOptions.port) -> None:
+    """Simulate a shop, train on it, and serve the result."""
+    from ...models.devices import respect_cpu_limit
+    from ...models.logs.items import read_items
+    from ...models.training.run import train
+    from .. import server
+
+    def invite(url: str) -> None:
+        echo(f"\nThe shop is simulated, and so is its quality figure. Open {url} or try:\n")
+        echo(f"  curl {url}/v1/rank -d '{json.dumps(_REQUEST)}'\n\nCtrl-C stops the server.")
+
+    server.listen(host, port).close()  # fail now, and not after training
+    respect_cpu_limit()
+    with tempfile.TemporaryDirectory(prefix="jagrank-demo-") as scratch:
+        echo("Simulating a shop, and training on its log. The first run also compiles the kernels.")
+        (log, items), folder = write_shop(Path(scratch)), Path(scratch, "model")
+        events, catalogue = read_aloud(str(log), LogOptions()), read_items(items, TextOptions(), "item")
+        with progress_bar() as progress:
+            trained = train(events, catalogue, folder, TrainOptions(epochs=_EPOCHS), progress=progress)
+        echo(report_as_text(*trained))
+        server.serve(ServeOptions(folder, host=host, port=port, cache_rows=len(ITEMS) // 2), invite)

@@ -1,0 +1,51 @@
+"""`jagrank serve`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ..options import ServeOptions
+from .training import Device
+
+
+def flag(name: str, text: str, **rules: Any) -> Any:
+    return Option(f"--{name}", envvar=f"JAGRANK_{name.upper().replace('-', '_')}", help=text, **rules)
+
+
+Port = Annotated[int, flag("port", "0 takes a free one.", min=0, max=65_535)]
+Host = Annotated[str, flag("host", "The address to listen on.")]
+StoreLocation = Annotated[
+    str | None, flag("store", "A SQLite path or a redis:// URL. By default, DIR/store.db.")
+]
+
+
+def serve(
+    folder: Annotated[Path, Argument(metavar="DIR", envvar="JAGRANK_MODEL", help="The model folder.")],
+    version: Annotated[int | None, flag("version", "By default, the pinned one, or else the newest.")] = None,
+    host: Host = ServeOptions.host,
+    port: Port = ServeOptions.port,
+    device: Annotated[Device, flag("device", "auto takes a GPU if there is one.")] = "auto",
+    max_batch_tokens: Annotated[
+        int | None, flag("max-batch-tokens", "A batch's events and candidates.", min=1)
+    ] = None,
+    max_queue: Annotated[
+        int, flag("max-queue", "Requests that may wait; more get 429.", min=1)
+    ] = ServeOptions.max_queue,
+    cache_rows: Annotated[int | None, flag("cache-rows", "The embedding cache's size.", min=1)] = None,
+    store: StoreLocation = None,
+    api_key: Annotated[str | None, flag("api-key", "Callers must send it as a bearer token.")] = None,
+    access_log: Annotated[bool, flag("access-log", "Log a line for every request.")] = False,
+) -> None:
+    """Serve a model folder over HTTP."""
+    # Typer takes an empty variable for an unset one, which would leave the server open.
+    api_key = os.environ.get("JAGRANK_API_KEY") if api_key is None else api_key
+    limits = max_batch_tokens, max_queue, cache_rows
+    options = ServeOptions(folder, version, host, port, device, *limits, store, api_key, access_log)
+
+    from ...models.devices import respect_cpu_limit
+    from .. import server
+
+    respect_cpu_limit()
+    server.serve(options)

@@ -1,0 +1,35 @@
+"""One HTTP request on its way through the service."""
+
+import time
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import from_json
+
+from ..models.errors import RequestError
+
+MAX_BODY_BYTES = 4 << 20
+request_id: ContextVar[str] = ContextVar("request_id", default="-")
+
+
+@dataclass(slots=True)
+class Exchange:
+    client_left: Callable[[], Awaitable[bool]]
+    refusal: str | None  # why this caller may not touch stored data or swap models
+    body: bytes = b""
+    arrived: float = field(default_factory=time.perf_counter)
+    stages: dict[str, float] = field(default_factory=dict)  # seconds, in order
+
+    def finished(self, stage: str, moment: float | None = None) -> None:
+        """Book the time since the stage before."""
+        elapsed = (moment or time.perf_counter()) - self.arrived - sum(self.stages.values())
+        self.stages[stage] = self.stages.get(stage, 0.0) + elapsed
+
+
+def parse_json(text: bytes) -> Any:
+    try:
+        return from_json(text.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False, cache_strings="keys")
+    except ValueError as error:
+        raise RequestError(f"body: not valid JSON ({error})") from None

@@ -1,0 +1,155 @@
+"""What every request passes: access and admission on the way in, errors and metrics on the way out."""
+
+import asyncio
+import hmac
+import itertools
+import logging
+import re
+import secrets
+from urllib.parse import urlsplit
+
+from pydantic_core import to_json
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ..models.errors import InputError
+from .core import Service
+from .errors import ClientLeft, Overloaded, ServiceError, TooLarge, TooSlow, Unauthorized
+from .exchange import MAX_BODY_BYTES, Exchange, request_id
+from .options import is_loopback
+
+MAX_HELD_BYTES = 64 << 20  # over all the bodies being handled
+_UPLOAD_SECONDS = 30
+_OPEN = re.compile(r"/|/metrics|(/v2)?/health/\w+|/static/[\w-]+\.\w+|/docs|/openapi\.json")
+_RANKING = re.compile(r"/v1/rank|/v2/models/ranker(/versions/\d+)?/infer")
+_GOOD_ID = re.compile(rb"[\w.-]{1,64}")
+_ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+_log = logging.getLogger(__name__)
+
+
+def json_response(content: object, status: int = 200) -> Response:
+    return Response(to_json(content), status, _ADVICE.get(status), "application/json")
+
+
+def exchange_of(request: Request) -> Exchange:
+    return request.scope["exchange"]
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service, self._held_bytes = app, service, 0
+        self._key = None if service.options.api_key is None else service.options.api_key.encode()
+        self._exposed = self._key is None and not service.options.on_loopback
+        self._ids = map(f"{secrets.token_hex(4)}-{{:x}}".format, itertools.count())
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers, status = dict(scope["headers"]), 0
+        given = headers.get(b"x-request-id", b"")
+        request_id.set(identifier := given.decode() if _GOOD_ID.fullmatch(given) else next(self._ids))
+        exchange = scope["exchange"] = Exchange(
+            Request(scope, receive).is_disconnected, self._refusal(headers)
+        )
+        ranking = scope["method"] == "POST" and _RANKING.fullmatch(scope["path"])
+
+        async def stamp_and_send(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                exchange.finished("reply")
+                timing = ", ".join(
+                    [f"{name};dur={1000 * spent:.2f}" for name, spent in exchange.stages.items()]
+                )
+                stamps = (b"x-request-id", identifier.encode()), (b"server-timing", timing.encode())
+                message["headers"] = [*message["headers"], *stamps]
+            await send(message)
+
+        try:
+            self._require_key(scope, headers)
+            if ranking:
+                self._service.scheduler.require_room()
+            await self._read_body(exchange, receive, int(headers.get(b"content-length", 0)))
+            await self._app(scope, receive, stamp_and_send)
+        except Exception as error:
+            if status:
+                raise
+            await _error_response(error)(scope, receive, stamp_and_send)
+        finally:
+            self._held_bytes -= len(exchange.body)
+            self._record(scope, exchange, status, ranking[0] if ranking else None)
+        return None
+
+    def _require_key(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
+        if self._key is not None and not (
+            scope["method"] in ("GET", "HEAD") and _OPEN.fullmatch(scope["path"])
+        ):
+            scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+            if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), self._key):
+                raise Unauthorized("Authorization: send the server's key, as `Bearer KEY`")
+
+    def _refusal(self, headers: dict[bytes, bytes]) -> str | None:
+        if self._exposed:
+            return (
+                "this server listens beyond loopback with no key, so it keeps stored data and model swaps "
+                "closed; start it with --api-key"
+            )
+        # Any page open in a browser can send to loopback, and the browser names that page.
+        if self._key is None and b"origin" in headers and not _is_local_page(headers[b"origin"]):
+            return "with no --api-key, pages from other sites may not touch stored data or swap models"
+        return None
+
+    async def _read_body(self, exchange: Exchange, receive: Receive, announced: int) -> None:
+        """Bytes count as they arrive, so a client that announces much and sends little holds nothing."""
+        body, more = bytearray(), True
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                while more and max(announced, len(body)) <= MAX_BODY_BYTES:
+                    message = await receive()
+                    if message["type"] == "http.disconnect":
+                        raise ClientLeft("the client left")
+                    chunk, more = message.get("body", b""), message.get("more_body", False)
+                    if chunk and self._held_bytes + len(chunk) > MAX_HELD_BYTES:
+                        raise Overloaded("the server holds as many request bytes as it may")
+                    body += chunk
+                    self._held_bytes += len(chunk)
+        except TimeoutError:
+            raise TooSlow(f"body: it did not arrive within {_UPLOAD_SECONDS} s") from None
+        finally:
+            exchange.body = bytes(body)
+        if max(announced, len(body)) > MAX_BODY_BYTES:
+            raise TooLarge(f"body: it may have at most {MAX_BODY_BYTES:,} bytes")
+
+    def _record(self, scope: Scope, exchange: Exchange, status: int, ranking_path: str | None) -> None:
+        if ranking_path:  # it may have been turned away before routing
+            route = "/v1/rank" if ranking_path == "/v1/rank" else "/v2/models/ranker/infer"
+        else:
+            route = getattr(scope.get("route"), "path_format", "other")
+        self._service.metrics.answered(route, status)
+        if ranking_path and status == 200:
+            self._service.metrics.ranked(exchange.stages)
+        if self._service.options.access_log:
+            _log.info(
+                "%s %s %d %.1f ms", scope["method"], route, status, 1000 * sum(exchange.stages.values())
+            )
+
+
+def _is_local_page(origin: bytes) -> bool:
+    try:
+        return is_loopback(urlsplit(origin.decode("latin-1")).hostname or "")
+    except ValueError:
+        return False
+
+
+def _error_response(error: Exception) -> Response:
+    """The one place where errors become statuses."""
+    status = (
+        error.status if isinstance(error, ServiceError) else 422 if isinstance(error, InputError) else 500
+    )
+    if status == 500:
+        _log.error("the request failed", exc_info=error)
+    known = isinstance(error, ServiceError | InputError)
+    return json_response(
+        {"error": str(error) if known else "the server failed; its log has the cause"}, status
+    )

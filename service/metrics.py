@@ -1,0 +1,127 @@
+"""What Prometheus scrapes. No label takes its value from a request."""
+
+import mmap
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import torch
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from ..models.ranker import Job
+from .scheduler import Entry, Scheduler
+from .versions import Versions
+
+_SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_QPS_SECONDS = 5
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"jagrank_{name}", text, labels, registry=registry)
+
+        def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(f"jagrank_{name}", text, labels, buckets=buckets, registry=registry)
+
+        self._requests = cache(counter("requests", "Requests answered", "route", "status").labels)
+        self._seconds = histogram("request_seconds", "Time to answer a ranking", _SECONDS)
+        self._stages = cache(
+            histogram("stage_seconds", "Time in each stage of a ranking", _SECONDS, "stage").labels
+        )
+        self._batch_requests = histogram(
+            "batch_requests", "Requests in a batch", tuple(2**n for n in range(11))
+        )
+        self._batch_tokens = histogram("batch_tokens", "Tokens in a batch", tuple(2**n for n in range(5, 19)))
+        self._padding = counter("padding_avoided_tokens", "Tokens that padding each batch would have added")
+        self._items = counter("items", "History events and candidates sent")
+        self._unknown = counter("unknown_items", "Those of them that the model does not know")
+        self._empty = counter("empty_histories", "Rankings with no known event")
+        self.stored_events = counter("stored_events", "Events added to the store")
+        self._rankings: deque[list[int]] = deque(maxlen=_QPS_SECONDS + 1)  # [second, count]
+
+    def watch(self, versions: Versions, scheduler: Scheduler) -> None:
+        self.registry.register(_Gauges(self, versions, scheduler))
+
+    def answered(self, route: str, status: int) -> None:
+        self._requests(route, str(status)).inc()
+
+    def ranked(self, stages: dict[str, float]) -> None:
+        self._seconds.observe(sum(stages.values()))
+        for stage, seconds in stages.items():
+            self._stages(stage).observe(seconds)
+        second = int(time.monotonic())
+        if not self._rankings or self._rankings[-1][0] != second:
+            self._rankings.append([second, 0])
+        self._rankings[-1][1] += 1
+
+    def resolved(self, job: Job) -> None:
+        self._items.inc(sum(job.history) + len(job.known) + len(job.unknown))
+        self._unknown.inc(job.history.unknown + len(job.unknown))
+        self._empty.inc(not job.history.used)
+
+    def batch_ran(self, entries: list[Entry]) -> None:
+        self._batch_requests.observe(len(entries))
+        self._batch_tokens.observe(sum(entry.tokens for entry in entries))
+        histories = [len(entry.query.history.items) for entry in entries]
+        candidates = [len(entry.query.candidates) for entry in entries if entry.query.candidates is not None]
+        self._padding.inc(
+            sum(len(rows) * max(rows, default=0) - sum(rows) for rows in (histories, candidates))
+        )
+
+    def qps(self) -> float:
+        now = time.monotonic()
+        since = int(now) - _QPS_SECONDS
+        return sum(count for second, count in list(self._rankings) if second >= since) / (now - since)
+
+
+class _Gauges(Collector):
+    """Figures that are read when scraped."""
+
+    def __init__(self, metrics: Metrics, versions: Versions, scheduler: Scheduler) -> None:
+        self._metrics, self._versions, self._scheduler = metrics, versions, scheduler
+
+    def collect(self) -> Iterator[Metric]:
+        ranker, stats = self._versions.live, self._versions.cache_stats()
+        trained_at = ranker.model.report.get("trained_at", float("nan"))
+        for name, text, value in (
+            ("qps", f"Rankings a second, over the last {_QPS_SECONDS} s", self._metrics.qps()),
+            ("queue_requests", "Requests waiting for a batch", len(self._scheduler)),
+            ("device_fault", "1 while the device fails", self._scheduler.fault is not None),
+            ("model_version", "The live version", ranker.version),
+            ("model_age_seconds", "Time since it was trained", time.time() - trained_at),
+        ):
+            yield GaugeMetricFamily(f"jagrank_{name}", text, value)
+        for name, text, value in (
+            ("hits", "A batch's unique ids that were cached", stats.hits),
+            ("misses", "A batch's unique ids that were fetched", stats.misses),
+            ("evictions", "Rows that gave up their slot", stats.evictions),
+            ("copied_bytes", "Bytes fetched from the full table", stats.copied_bytes),
+            ("wait_seconds", "Time that compute waited for rows", stats.waited_seconds),
+        ):
+            yield CounterMetricFamily(f"jagrank_embedding_cache_{name}", text, value)
+
+        sizes = {"embedding_cache": stats.cache_bytes, "embedding_table": stats.table_bytes} | _host_memory()
+        if (device := self._versions.device).type == "cuda":
+            sizes["gpu_allocated"] = torch.cuda.memory_allocated(device)
+            sizes["gpu_reserved"] = torch.cuda.memory_reserved(device)
+        memory = GaugeMetricFamily("jagrank_memory_bytes", "Memory in use", labels=["kind"])
+        for kind, size in sizes.items():
+            memory.add_metric([kind], size)
+        yield memory
+
+
+def _host_memory() -> dict[str, int]:
+    """Private memory leaves out mapped files, whose pages the system can drop."""
+    with suppress(OSError):
+        _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
+        return {"resident": resident * mmap.PAGESIZE, "private": (resident - shared) * mmap.PAGESIZE}
+    return {}

@@ -1,0 +1,38 @@
+"""What an operator can say about a server. Each field is a flag of `jagrank serve`."""
+
+import ipaddress
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..models.errors import InputError
+
+
+@dataclass(frozen=True)
+class ServeOptions:
+    folder: Path
+    version: int | None = None
+    host: str = "127.0.0.1"
+    port: int = 8000
+    device: str = "auto"
+    max_batch_tokens: int | None = None
+    max_queue: int = 256
+    cache_rows: int | None = None
+    store: str | None = field(default=None, repr=False)  # a URL may hold a password
+    api_key: str | None = field(default=None, repr=False)
+    access_log: bool = False
+
+    def __post_init__(self) -> None:
+        if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
+            raise InputError("--api-key (JAGRANK_API_KEY) must not be empty, and takes ASCII with no spaces")
+
+    @property
+    def on_loopback(self) -> bool:
+        return is_loopback(self.host)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

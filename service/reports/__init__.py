@@ -1,0 +1,1 @@
+"""A version's stored evaluation, for people to read."""

@@ -1,0 +1,88 @@
+"""The OpenAPI description. It only documents: bodies are checked by hand, which is several times faster."""
+
+from typing import Any
+
+from ...models.events import MAX_ID_BYTES
+from ...models.request import MAX_LIST, MAX_TIMEOUT_MS
+
+Schema = dict[str, Any]
+
+
+def object_of(*required: str, **properties: Schema) -> Schema:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(required),
+        "additionalProperties": False,
+    }
+
+
+def list_of(items: Schema) -> Schema:
+    return {"type": "array", "items": items, "maxItems": MAX_LIST}
+
+
+def _json(schema: Schema, **more: Any) -> Schema:
+    return {"content": {"application/json": {"schema": schema, **more}}}
+
+
+def described(reply: Schema, body: Schema | None = None, example: Any = None) -> dict[str, Any]:
+    """Arguments for a route's decorator."""
+    request = {"requestBody": {"required": True, **_json(body, example=example)}} if body else None
+    return {"response_model": None, "responses": {200: _json(reply), **ERRORS}, "openapi_extra": request}
+
+
+TEXT, NUMBER, INTEGER = {"type": "string"}, {"type": "number"}, {"type": "integer"}
+_ID = {"type": ["string", "integer"], "minLength": 1, "maxLength": MAX_ID_BYTES}
+_ACTION = {"type": ["string", "number"]}
+_TIME = {"type": ["number", "string"], "description": "Unix seconds, Unix milliseconds or ISO 8601"}
+_ERROR = _json(object_of("error", error=TEXT))
+ERRORS: dict[int | str, Schema] = {
+    "4XX": {"description": "The request is refused", **_ERROR},
+    "5XX": {"description": "The service is not ready, or took too long", **_ERROR},
+}
+
+_RANKED = object_of(
+    "item",
+    "score",
+    item=TEXT,
+    score={"type": ["number", "null"]},
+    name=TEXT,
+    actions={"type": "object", "additionalProperties": NUMBER},
+)
+RANK = described(
+    object_of(
+        model_version=INTEGER,
+        items=list_of(_RANKED),
+        history=object_of(used=INTEGER, unknown=INTEGER, truncated=INTEGER),
+    ),
+    object_of(
+        history=list_of({"anyOf": [_ID, object_of("item", item=_ID, action=_ACTION, timestamp=_TIME)]}),
+        user=_ID,
+        candidates=list_of(_ID),
+        top_k=INTEGER | {"minimum": 1, "maximum": MAX_LIST},
+        exclude=list_of(_ID),
+        exclude_seen={"type": "boolean"},
+        weights={"type": "object", "additionalProperties": NUMBER | {"minimum": 0}},
+        timestamp=_TIME,
+        timeout_ms=INTEGER | {"minimum": 1, "maximum": MAX_TIMEOUT_MS, "default": 10_000},
+    ),
+    {"history": ["1", {"item": "260", "timestamp": 964982703}], "top_k": 5},
+)
+EVENTS = described(
+    object_of(stored=INTEGER, repeated=INTEGER),
+    object_of(
+        "events",
+        events=list_of(
+            object_of("user", "item", user=_ID, item=_ID, action=_ACTION, timestamp=_TIME, id=_ID)
+        ),
+    ),
+    {"events": [{"user": "ada", "item": "260", "id": "click-1"}]},
+)
+HISTORY = described(
+    object_of(events=list_of(object_of("item", item=TEXT, action=TEXT, timestamp=NUMBER, id=TEXT)))
+)
+_VERSIONS = object_of(versions=list_of(INTEGER), model_version=INTEGER, pinned={"type": ["integer", "null"]})
+MODELS = described(_VERSIONS)
+LOAD = described(
+    _VERSIONS, object_of("version", version={"anyOf": [INTEGER, {"const": "latest"}]}), {"version": "latest"}
+)
