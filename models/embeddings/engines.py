@@ -103,4 +103,6 @@ def copy_in_bulk(
 
 
 def indices_on(device: torch.device, indices: np.ndarray) -> Tensor:
-    return torch.from_numpy(indices).to(device, non_blocking=True)
+    """A copy from pageable memory could wait for all the work queued on the stream."""
+    on_host = torch.from_numpy(indices)
+    return on_host.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else on_host

@@ -12,7 +12,7 @@ import numpy as np
 from ...kernels.cpu.launch import cached_jit, subroutine
 
 # Heat halves in the time that this many ids for each slot take to pass.
-HALF_LIFE = 64
+HALF_LIFE = 32
 # Each miss looks at this many slots for a victim.
 SAMPLE = 8
 

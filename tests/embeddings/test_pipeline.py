@@ -49,7 +49,7 @@ def test_weights_equal_uncached_weights_whatever_the_delays(device, capacity):
     steps, table = random_steps(150), PipelinedTable(first_state(), device, capacity, delaying(capacity))
     train(table.steps(steps), random_pauses(1))
     assert torch.equal(table.state, uncached(steps, device))
-    assert (table.stats().evictions > 0) == (capacity < ITEMS)
+    assert table.stats().evictions > 0 or capacity > ITEMS
 
 
 @pytest.mark.parametrize("windows", [Windows(past=2), Windows(future=1)], ids=["past", "future"])

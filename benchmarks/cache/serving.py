@@ -1,0 +1,164 @@
+"""Serving under load, in this process: the queue never empties, and packing overlaps with compute."""
+
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+
+from jagrank.models.architectures import build_network
+from jagrank.models.batch import Query
+from jagrank.models.catalogue import Popularity
+from jagrank.models.embeddings.cache import CachedTable
+from jagrank.models.embeddings.placement import serving_table
+from jagrank.models.embeddings.table import Table
+from jagrank.models.folder import Model, add_version, load_version
+from jagrank.models.network import Settings
+from jagrank.models.scorer import Scorer
+from jagrank.models.vocabulary import Vocabulary
+
+from .. import Row
+from ..timing import require_agreement
+from .link import SlowLink
+from .peers import LruTable
+from .policies import lru_copies
+from .streams import SHARES, DriftingZipf, Sizes, Stream
+from .turns import take_turns
+
+EVENTS, CANDIDATES = 150, 100
+QUEUED_BATCHES = 2
+TOLERANCE = 1e-6
+
+Batches = Sequence[list[Query]]
+
+
+def stored_model(folder: Path, zipf: DriftingZipf) -> Model:
+    """An untrained model, written to `folder` and mapped from there."""
+    settings, vocabulary = Settings(), Vocabulary.of(map(str, range(zipf.items)))
+    vectors, popularity = torch.randn(zipf.items, settings.width), Popularity(zipf.counts, zipf.by_count)
+    add_version(folder, Model(settings, build_network(settings), vectors, vocabulary, None, popularity, {}))
+    return load_version(folder)[1]
+
+
+def query_batches(zipf: DriftingZipf, sizes: Sizes) -> Batches:
+    zipf.restart()
+    return [
+        [Query(zipf.history(EVENTS), zipf.draw(CANDIDATES)) for _ in range(sizes.requests)]
+        for _ in range((sizes.rounds + 1) * sizes.batches)
+    ]
+
+
+def serve(scorer: Scorer, batches: Batches) -> np.ndarray:
+    """Every candidate's score, by the calls that the server's scheduler makes."""
+    table, arriving, scores = scorer.table, iter(batches), []
+    queue: deque[tuple[list[Query], list[int]]] = deque()
+
+    def take_batch() -> list[Query]:
+        while len(queue) <= QUEUED_BATCHES:
+            batch = next(arriving, [])
+            queue.append((batch, [table.expect(*_rows_of(query)) for query in batch]))
+        batch, tickets = queue.popleft()
+        for ticket in tickets:
+            table.forget(ticket)
+        return batch
+
+    with ThreadPoolExecutor(1) as packer:
+        following = packer.submit(scorer.prepare, take_batch())
+        for _ in batches:
+            prepared, following = following.result(), packer.submit(scorer.prepare, take_batch())
+            scores += [found.scores for found in scorer.compute(prepared)]
+            scorer.release(prepared)
+    return np.concatenate(scores)
+
+
+def waiting(model: Model, batches: Batches) -> Iterator[Row]:
+    """The link is set so that the LRU cache's copies take half as long as compute, then just as long."""
+    counts, by_count, cpu = model.popularity.counts, model.popularity.order, torch.device("cpu")
+    plain = _scorer(model, Table(model.vectors))
+    expected, compute = (
+        serve(plain, batches),
+        median(_compute_seconds(plain, batch) for batch in batches[:32]),
+    )
+    stream = Stream("requests", counts, by_count, [_distinct_rows(batch) for batch in batches])
+
+    def waited(table: Table, link: SlowLink, seconds_per_row: float) -> float:
+        link.seconds_per_row = seconds_per_row
+        with closing(table):
+            require_agreement(
+                type(table).__name__, serve(_scorer(model, table), batches), expected, TOLERANCE
+            )
+        link.seconds_per_row = 0.0  # for the next table's warm start
+        return table.stats().waited_seconds / len(batches)
+
+    for share in SHARES:
+        capacity, link = stream.capacity(share), SlowLink()
+        misses = lru_copies(stream, capacity) / len(batches)
+        for load in 0.5, 1.0:
+            pace = load * compute / misses
+            ours = waited(
+                CachedTable(model.vectors, by_count, counts, cpu, capacity, link.engine), link, pace
+            )
+            theirs = waited(LruTable(model.vectors, by_count, capacity, link.engine), link, pace)
+            yield {
+                "case": f"waiting for rows, simulated link at {load:g} of compute, {share:.0%} cache",
+                "peer": "LRU, fetching on a miss",
+                "speedup": theirs / ours,
+                "ours_ms": 1e3 * ours,
+                "peer_ms": 1e3 * theirs,
+                "compute_ms": 1e3 * compute,
+            }
+
+
+def throughput(
+    model: Model, batches: Batches, rounds: int, device: torch.device, share: float
+) -> Iterator[Row]:
+    """Scoring alone, with no HTTP to dilute what the cache costs."""
+    vectors, popularity = model.vectors, model.popularity
+    cached = serving_table(vectors, popularity.order, popularity.counts, device, round(share * len(vectors)))
+    tables = {"ours": cached, "resident table": Table(vectors.to(device, copy=True))}
+    if device.type == "cpu":
+        tables["plain memory-mapping"] = Table(vectors)
+
+    def check(scores: dict[str, Any]) -> None:
+        for name, theirs in scores.items():
+            require_agreement(name, theirs, scores["ours"], TOLERANCE)
+
+    with closing(cached):
+        runners = {name: partial(serve, _scorer(model, table)) for name, table in tables.items()}
+        seconds = take_turns(runners, batches, rounds, check)
+    ours, stats = seconds.pop("ours"), cached.stats()
+    for peer, theirs in seconds.items():
+        yield {
+            "case": f"serving {len(vectors):,} items, {share:.0%} cache",
+            "peer": peer,
+            "speedup": theirs / ours,
+            "ours_qps": len(batches[0]) / ours,
+            "peer_qps": len(batches[0]) / theirs,
+            "hit_rate": stats.hits / (stats.hits + stats.misses),
+        }
+
+
+def _scorer(model: Model, table: Table) -> Scorer:
+    return Scorer(model.network.to(table.device).eval(), table, model.popularity)
+
+
+def _compute_seconds(scorer: Scorer, batch: list[Query]) -> float:
+    prepared, start = scorer.prepare(batch), time.perf_counter()
+    scorer.compute(prepared)
+    scorer.release(prepared)
+    return time.perf_counter() - start
+
+
+def _distinct_rows(batch: list[Query]) -> np.ndarray:
+    return np.unique(np.concatenate([rows for query in batch for rows in _rows_of(query)]))
+
+
+def _rows_of(query: Query) -> list[np.ndarray]:
+    return [query.history.items] if query.candidates is None else [query.history.items, query.candidates]
