@@ -15,11 +15,12 @@ import torch
 
 from jagrank.models.architectures import build_network
 from jagrank.models.batch import Query
-from jagrank.models.catalogue import Popularity
+from jagrank.models.counts import Blend, Counts, Popularity
 from jagrank.models.embeddings.cache import CachedTable
 from jagrank.models.embeddings.placement import serving_table
 from jagrank.models.embeddings.table import Table
 from jagrank.models.folder import Model, add_version, load_version
+from jagrank.models.neighbours import Neighbours
 from jagrank.models.network import Settings
 from jagrank.models.scorer import Scorer
 from jagrank.models.vocabulary import Vocabulary
@@ -40,33 +41,35 @@ Batches = Sequence[list[Query]]
 
 
 def stored_model(folder: Path, zipf: DriftingZipf) -> Model:
-    """An untrained model, written to `folder` and mapped from there."""
+    """An untrained model with no counted neighbours, written to `folder` and mapped from there."""
     settings, vocabulary = Settings(), Vocabulary.of(map(str, range(zipf.items)))
-    vectors, popularity = torch.randn(zipf.items, settings.width), Popularity(zipf.counts, zipf.by_count)
-    add_version(folder, Model(settings, build_network(settings), vectors, vocabulary, None, popularity, {}))
+    popularity, prior = Popularity(zipf.counts, zipf.by_count), np.zeros(zipf.items, np.float32)
+    counts = Counts(popularity, np.empty(0), Neighbours.none(zipf.items), prior, Blend())
+    vectors = torch.randn(zipf.items, settings.width)
+    add_version(folder, Model(settings, build_network(settings), vectors, counts, vocabulary, None, {}))
     return load_version(folder)[1]
 
 
 def query_batches(zipf: DriftingZipf, sizes: Sizes) -> Batches:
     zipf.restart()
     return [
-        [Query(zipf.history(EVENTS), zipf.draw(CANDIDATES)) for _ in range(sizes.requests)]
+        [Query(zipf.history(EVENTS), zipf.distinct(CANDIDATES)) for _ in range(sizes.requests)]
         for _ in range((sizes.rounds + 1) * sizes.batches)
     ]
 
 
 def serve(scorer: Scorer, batches: Batches) -> np.ndarray:
     """Every candidate's score, by the calls that the server's scheduler makes."""
-    table, arriving, scores = scorer.table, iter(batches), []
+    arriving, scores = iter(batches), []
     queue: deque[tuple[list[Query], list[int]]] = deque()
 
     def take_batch() -> list[Query]:
         while len(queue) <= QUEUED_BATCHES:
             batch = next(arriving, [])
-            queue.append((batch, [table.expect(*_rows_of(query)) for query in batch]))
+            queue.append((batch, list(map(scorer.expect, batch))))
         batch, tickets = queue.popleft()
         for ticket in tickets:
-            table.forget(ticket)
+            scorer.forget(ticket)
         return batch
 
     with ThreadPoolExecutor(1) as packer:
@@ -80,7 +83,8 @@ def serve(scorer: Scorer, batches: Batches) -> np.ndarray:
 
 def waiting(model: Model, batches: Batches) -> Iterator[Row]:
     """The link is set so that the LRU cache's copies take half as long as compute, then just as long."""
-    counts, by_count, cpu = model.popularity.counts, model.popularity.order, torch.device("cpu")
+    popularity, cpu = model.counts.popularity, torch.device("cpu")
+    counts, by_count = popularity.counts, popularity.order
     plain = _scorer(model, Table(model.vectors))
     expected, compute = (
         serve(plain, batches),
@@ -120,7 +124,7 @@ def throughput(
     model: Model, batches: Batches, rounds: int, device: torch.device, share: float
 ) -> Iterator[Row]:
     """Scoring alone, with no HTTP to dilute what the cache costs."""
-    vectors, popularity = model.vectors, model.popularity
+    vectors, popularity = model.vectors, model.counts.popularity
     cached = serving_table(vectors, popularity.order, popularity.counts, device, round(share * len(vectors)))
     tables = {"ours": cached, "resident table": Table(vectors.to(device, copy=True))}
     if device.type == "cpu":
@@ -146,7 +150,7 @@ def throughput(
 
 
 def _scorer(model: Model, table: Table) -> Scorer:
-    return Scorer(model.network.to(table.device).eval(), table, model.popularity)
+    return Scorer(model.network.to(table.device).eval(), table, model.counts)
 
 
 def _compute_seconds(scorer: Scorer, batch: list[Query]) -> float:
@@ -157,8 +161,5 @@ def _compute_seconds(scorer: Scorer, batch: list[Query]) -> float:
 
 
 def _distinct_rows(batch: list[Query]) -> np.ndarray:
-    return np.unique(np.concatenate([rows for query in batch for rows in _rows_of(query)]))
-
-
-def _rows_of(query: Query) -> list[np.ndarray]:
-    return [query.history.items] if query.candidates is None else [query.history.items, query.candidates]
+    candidates = [query.candidates for query in batch if query.candidates is not None]
+    return np.unique(np.concatenate([query.history.items for query in batch] + candidates))

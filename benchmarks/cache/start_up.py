@@ -7,10 +7,6 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-import torch
-
-from jagrank.models.embeddings.placement import serving_table
-from jagrank.models.folder import load_version
 from jagrank.models.ranker import Ranker
 
 from .. import Row
@@ -30,10 +26,7 @@ def readiness(folder: Path, batches: Batches, cache_rows: int) -> Iterator[Row]:
 
 def _start_and_serve(folder: Path, batches: Batches, cache_rows: int | None) -> tuple[float, float | None]:
     """The time of the first answer, and on Linux the private megabytes after `batches`."""
-    version, model = load_version(folder)
-    popularity = model.popularity
-    table = serving_table(model.vectors, popularity.order, popularity.counts, torch.device("cpu"), cache_rows)
-    ranker = Ranker(model, version, table)
+    ranker = Ranker.load(folder, device="cpu", cache_rows=cache_rows)
     ranker.rank(["1", "2"], ["3", "4"])
     ready = time.time()
     serve(ranker.scorer, batches)

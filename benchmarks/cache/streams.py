@@ -69,6 +69,12 @@ class DriftingZipf:
         """Go back to the end of training."""
         self._drawn = 0
 
+    def distinct(self, size: int) -> np.ndarray:
+        rows = np.unique(self.draw(size))
+        while len(rows) < size:
+            rows = np.union1d(rows, self.draw(size - len(rows)))
+        return rows
+
     def history(self, size: int) -> Events:
         items = self.draw(size)
         return Events(items, np.zeros_like(items), np.full_like(items, NO_TIME))

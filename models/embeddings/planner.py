@@ -57,7 +57,8 @@ class Planner:
         np.multiply(counts, scale, out=self._items["heat"], casting="unsafe")
         # Shuffled, so that neighbouring slots are a fair sample.
         rows = np.random.default_rng(0).permutation(by_count[: len(self._slots)])
-        self._slots["row"], self._slots["heat"] = rows, self._items["heat"][rows]
+        taken = self._slots[: len(rows)]  # `by_count` may leave out items that were never seen
+        taken["row"], taken["heat"] = rows, self._items["heat"][rows]
         self._items["slot"][rows] = np.arange(len(rows))
 
     def plan(self, rows: np.ndarray, upcoming: np.ndarray, held_from: int) -> Plan:

@@ -7,12 +7,13 @@ import torch
 
 from jagrank.models.architectures import build_network
 from jagrank.models.batch import Query
-from jagrank.models.catalogue import Popularity
+from jagrank.models.counts import Blend, Counts, Popularity
 from jagrank.models.embeddings.cache import CachedTable
 from jagrank.models.embeddings.engines import engine_for
 from jagrank.models.embeddings.table import CacheStats, Table
 from jagrank.models.events import NO_TIME
 from jagrank.models.history import Events
+from jagrank.models.neighbours import Neighbours
 from jagrank.models.network import Settings
 from jagrank.models.scorer import Scorer
 from tests.embeddings.engines import delaying, with_hook
@@ -53,16 +54,19 @@ def misses_of(table, rows):
 def random_query(rng):
     items = rng.zipf(1.2, rng.integers(1, 12)) % ITEMS
     history = Events(items, np.zeros_like(items), np.full_like(items, NO_TIME))
-    return Query(history, None if rng.random() < 0.1 else rng.integers(ITEMS, size=10), shortlist=20)
+    return Query(history, None if rng.random() < 0.1 else rng.permutation(ITEMS)[:10], shortlist=20)
 
 
 @pytest.mark.parametrize("capacity", [1, 7, 60, 150, ITEMS + 1])
 def test_scores_equal_uncached_scores_whatever_the_delays(cached, device, capacity):
     rng = np.random.default_rng(capacity)
     batches = [[random_query(rng) for _ in range(3)] for _ in range(30)]
-    network, popularity = build_network(Settings(width=WIDTH, layers=1)).to(device).eval(), Popularity(COUNTS)
-    plain = Scorer(network, Table(VECTORS.to(device)), popularity)
-    scorer = Scorer(network, cached(capacity, delaying(capacity)), popularity)
+    network = build_network(Settings(width=WIDTH, layers=1)).to(device).eval()
+    counts = Counts(
+        Popularity(COUNTS), np.empty(0), Neighbours.none(ITEMS), np.zeros(ITEMS, np.float32), Blend()
+    )
+    plain = Scorer(network, Table(VECTORS.to(device)), counts)
+    scorer = Scorer(network, cached(capacity, delaying(capacity)), counts)
 
     with ThreadPoolExecutor(1) as packer:
         following = packer.submit(scorer.prepare, batches[0])
@@ -71,7 +75,8 @@ def test_scores_equal_uncached_scores_whatever_the_delays(cached, device, capaci
             found = scorer.compute(prepared)
             scorer.release(prepared)
             for ours, expected in zip(found, plain.score(batch), strict=True):
-                np.testing.assert_array_equal(ours, expected)
+                np.testing.assert_array_equal(ours.rows, expected.rows)
+                np.testing.assert_array_equal(ours.scores, expected.scores)
 
 
 @pytest.mark.parametrize("capacity", [1, 20, 80])

@@ -40,6 +40,12 @@ def test_a_sweep_of_cold_rows_does_not_flush_hot_ones():
     assert misses(planner, range(10)) == []
 
 
+def test_slots_that_the_warm_start_leaves_empty_fill_later():
+    planner = Planner(100, 4)
+    planner.warm(np.array([7, 9]), np.zeros(100))
+    assert [misses(planner, [1, 2, 7, 9]) for _ in range(2)] == [[1, 2], []]
+
+
 def test_old_favourites_fade_however_long_they_ruled():
     planner = Planner(10, 1)
     for _ in range(6000):  # long enough to overflow float32, were heats not rescaled
