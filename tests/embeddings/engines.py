@@ -1,5 +1,6 @@
 """Copy engines that misbehave, on whichever device the store is."""
 
+import itertools
 import random
 import time
 
@@ -32,3 +33,16 @@ def random_pauses(seed):
 
 def delaying(seed):
     return with_hook(random_pauses(seed))
+
+
+def late_write_backs(table, store, workers):
+    """Every third save is so slow that the next two exchanges overtake it."""
+    engine, pauses = engine_for(table, store, workers), itertools.cycle([0.02, 0, 0])
+    save = engine.save
+
+    def late_save(rows, slots):
+        time.sleep(next(pauses))
+        save(rows, slots)
+
+    engine.save = late_save
+    return engine

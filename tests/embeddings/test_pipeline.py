@@ -8,7 +8,7 @@ import torch
 from jagrank.models.embeddings.pipeline import PipelinedTable, Windows, smallest_cache
 from jagrank.models.embeddings.trainable import TrainableTable
 from jagrank.models.errors import InputError
-from tests.embeddings.engines import delaying, random_pauses, with_hook
+from tests.embeddings.engines import delaying, late_write_backs, random_pauses, with_hook
 
 pytestmark = pytest.mark.gpu
 
@@ -52,11 +52,17 @@ def test_weights_equal_uncached_weights_whatever_the_delays(device, capacity):
     assert table.stats().evictions > 0 or capacity > ITEMS
 
 
-@pytest.mark.parametrize("windows", [Windows(past=2), Windows(future=1)], ids=["past", "future"])
-def test_narrowing_a_window_by_one_step_corrupts_the_weights(device, windows):
-    steps, table = random_steps(150), PipelinedTable(first_state(), device, SMALLEST, delaying(0), windows)
-    train(table.steps(steps), random_pauses(1))
-    assert not torch.equal(table.state, uncached(steps, device))
+@pytest.mark.parametrize(
+    ("narrowed", "engine", "pause"),
+    [(Windows(past=2), delaying(0), random_pauses(1)), (Windows(future=1), late_write_backs, lambda: None)],
+    ids=["past", "future"],
+)
+def test_narrowing_a_window_by_one_step_corrupts_the_weights(device, narrowed, engine, pause):
+    steps = random_steps(240)
+    for windows, intact in (Windows(), True), (narrowed, False):
+        table = PipelinedTable(first_state(), device, SMALLEST, engine, windows)
+        train(table.steps(steps), pause)
+        assert torch.equal(table.state, uncached(steps, device)) == intact
 
 
 def test_the_smallest_cache_has_no_slot_to_spare(device):
