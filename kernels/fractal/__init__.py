@@ -1,5 +1,9 @@
-"""Programs over nested lists, run as batched jagged kernels. After FractalTensor (Liu et al., SOSP 2024)."""
+"""Programs over nested lists, run as batched jagged kernels. After FractalTensor (Liu et al., SOSP 2024).
 
+To read the compiler, start at `graph`, then `tracer`, `plan` and its four passes, and last `runtime`.
+"""
+
+from .graph import CompileError
 from .interpreter import interpret
 from .operators import (
     filter,
@@ -16,10 +20,13 @@ from .operators import (
     window,
     zip,
 )
+from .program import compile
 from .tensor import FractalTensor
 
 __all__ = [
+    "CompileError",
     "FractalTensor",
+    "compile",
     "filter",
     "flatten",
     "fold",

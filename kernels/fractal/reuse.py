@@ -1,0 +1,142 @@
+"""Reuse: compute each value at the outermost level that it depends on, and outside any scan it can leave."""
+
+from functools import reduce
+from itertools import accumulate, combinations, pairwise
+
+from torch.fx.node import map_arg
+
+from .graph import (
+    Graph,
+    Node,
+    aten,
+    fans_out,
+    hold,
+    is_kind,
+    is_op,
+    levels,
+    loops,
+    merged,
+    moves,
+    operands,
+    options,
+    repeats_over,
+    spec,
+)
+
+
+def hoist(graph: Graph) -> dict[str, list[str]]:
+    """Free each operator from where it was written, then rearrange so that more of them can leave."""
+    written = {node: (levels(node), loops(node)) for node in graph.nodes if is_op(node)}
+    for node in graph.nodes:
+        if is_op(node) or is_kind(node, "loop"):
+            hold(node, ())
+    graph.settle()
+    notes = {
+        "moved outwards": [op.name for op, (nest, _) in written.items() if len(levels(op)) < len(nest)],
+        "lifted out of a scan": [op.name for op, (_, inside) in written.items() if loops(op) != inside],
+    }
+    rules = {
+        "split by level": _split_linear,
+        "computed before its view": _compute_before_view,
+        "summed outer terms first": _regroup_sum,
+    }
+    changed = True
+    while changed:
+        changed = False
+        for note, rule in rules.items():
+            names = graph.rewrite(rule)
+            notes[note] = notes.get(note, []) + names
+            changed |= bool(names)
+    return notes
+
+
+def keep_products_in_scans(graph: Graph) -> dict[str, list[str]]:
+    """Ahead of a scan, a product of levels would store a leaf for every pair. A step stores only its own."""
+    reader: dict[Node, Node] = {}  # the one scan whose steps use an operator's result
+    kept = []
+    for op in filter(is_op, reversed(graph.nodes)):
+        readers = {reader.get(user) or next(reversed(loops(user)), None) for user in op.users}
+        loop = readers.pop()
+        if readers or loop is None or loop in loops(op) or levels(op) != levels(loop):
+            continue
+        reader[op] = loop
+        is_product = all(repeats_over(x, levels(op)) for x in operands(op))
+        if is_product and spec(op).shape.numel() > 1:
+            hold(op, (loop,))
+            kept.append(op.name)
+    graph.settle()
+    return {"left in a scan, to save memory": kept}
+
+
+def _is_outer(part: Node, whole: Node) -> bool:
+    return loops(part) != loops(whole) or repeats_over(part, levels(whole))
+
+
+def _split_linear(graph: Graph, node: Node) -> Node | None:
+    """cat([a, b]) @ W is a @ W[:k] + b @ W[k:], and (a + b) @ W is a @ W + b @ W."""
+    if not is_kind(node, aten.matmul.default) or len(spec(node.args[1]).shape) > 2:
+        return None
+    x, matrix = node.args
+    if not is_op(x) or options(x) or any(spec(part).dtype != spec(x).dtype for part in operands(x)):
+        return None
+    parts, shape = operands(x), spec(x).shape
+    outer = [part for part in parts if _is_outer(part, x)]
+    if is_kind(x, aten.add.Tensor, aten.sub.Tensor) and [spec(part).shape for part in outer] == [shape] * 2:
+        matrices = [matrix, graph.op(aten.neg.default, matrix) if is_kind(x, aten.sub.Tensor) else matrix]
+    elif is_kind(x, aten.cat.default) and (*x.args, 0)[1] in (-1, len(shape) - 1) and outer:
+        edges = accumulate((spec(part).shape[-1] for part in parts), initial=0)
+        matrices = [graph.op(aten.slice.Tensor, matrix, 0, *span) for span in pairwise(edges)]
+    else:
+        return None
+    return _sum(graph, [graph.op(node.target, *pair) for pair in zip(parts, matrices, strict=True)])
+
+
+def _compute_before_view(graph: Graph, node: Node) -> Node | None:
+    """f(xs[i]) is map(f, xs)[i], which is less work where the view shows each element many times."""
+    if not is_op(node) or (moved := _common_view(operands(node))) is None:
+        return None
+    args, kwargs = map_arg((node.args, node.kwargs), lambda x: x.args[0] if fans_out(x) else x)
+    return graph.at(graph.op(node.target, *args, **kwargs), moved)
+
+
+def _common_view(nodes: list[Node]) -> dict[Node, Node] | None:
+    """The view that some of `nodes` share, if it makes no difference to the others."""
+    views = [node for node in nodes if fans_out(node)]
+    if not views or any(moves(view) != moves(views[0]) for view in views):
+        return None
+    unmoved = set(merged(levels(view.args[0]) for view in views)) - moves(views[0]).keys()
+    return moves(views[0]) if all(x in views or unmoved.issuperset(levels(x)) for x in nodes) else None
+
+
+def _regroup_sum(graph: Graph, node: Node) -> Node | None:
+    """In a sum of three or more terms, first add two whose sum can be computed further out."""
+    if not _is_sum(node) or len(terms := _terms(node)) < 3:
+        return None
+
+    def cost(pair: tuple[Node, ...]) -> tuple[int, int]:
+        nest = merged(map(levels, pair))
+        return len({loop for x in pair for loop in loops(x)}), len(nest) - bool(_common_view(list(pair)))
+
+    best = min(combinations(terms, 2), key=cost)
+    if cost(best) >= cost((node,)):
+        return None
+    for term in best:
+        terms.remove(term)
+    return _sum(graph, [*best, *terms])
+
+
+def _is_sum(node: Node) -> bool:
+    if not is_kind(node, aten.add.Tensor) or options(node):
+        return False
+    return [spec(x).dtype for x in operands(node)] == [spec(node).dtype] * 2
+
+
+def _terms(total: Node) -> list[Node]:
+    def is_partial_sum(x: Node) -> bool:
+        return _is_sum(x) and len(x.users) == 1 and not _is_outer(x, total)
+
+    return [term for x in total.args for term in (_terms(x) if is_partial_sum(x) else [x])]
+
+
+def _sum(graph: Graph, terms: list[Node]) -> Node:
+    return reduce(lambda a, b: graph.op(aten.add.Tensor, a, b), terms)

@@ -1,0 +1,23 @@
+import pytest
+import torch
+
+from jagrank.kernels import fractal
+
+from . import programs
+from .compare import PASSES, assert_matches_interpreter
+
+
+@pytest.mark.parametrize("off", [None, *PASSES])
+@pytest.mark.parametrize("name", programs.NAMES)
+def test_matches_the_interpreter(name, off):
+    function, weights = programs.over_requests(name)
+    program = fractal.compile(function, **{each: each != off for each in PASSES})
+    batches = [programs.uneven] + [programs.even, programs.only_empty_lists, programs.no_requests] * (not off)
+    for batch in batches:
+        assert_matches_interpreter(program, batch(), weights)
+
+
+@pytest.mark.parametrize("name", ["prefix_attention", "suffix_attention", "stacked_scans", "reductions"])
+def test_float32_goes_through_the_kernels(name):
+    function, weights = programs.over_requests(name, torch.float32)
+    assert_matches_interpreter(fractal.compile(function), programs.uneven(torch.float32), weights, 1e-4)

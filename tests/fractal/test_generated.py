@@ -1,0 +1,20 @@
+import random
+
+import pytest
+
+from jagrank.kernels import fractal
+
+from .compare import PASSES, assert_matches_interpreter
+from .generate import random_program, random_requests
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_a_random_program_matches_the_interpreter(seed):
+    source, function, weights = random_program(seed)
+    choose = random.Random(seed)
+    switches = {name: choose.random() < 0.5 for name in PASSES}
+    print(source, switches)
+    program = fractal.compile(function)
+    for batch in range(2):
+        assert_matches_interpreter(program, random_requests(3 * seed + batch), weights)
+    assert_matches_interpreter(fractal.compile(function, **switches), random_requests(3 * seed + 2), weights)
