@@ -1,6 +1,5 @@
 """The command line. A command imports what it needs when it runs, so `--help` does not wait for torch."""
 
-import logging
 import os
 import sys
 
@@ -31,7 +30,6 @@ def main() -> None:
     # Kubernetes sets this for any service that is named jagrank.
     if "://" in os.environ.get("JAGRANK_PORT", ""):
         del os.environ["JAGRANK_PORT"]
-    logging.basicConfig(format="%(levelname)s: %(message)s")
     try:
         app(prog_name="jagrank")
     except (InputError, ServiceError) as error:

@@ -63,5 +63,5 @@ def configure_logging() -> None:
     handler = logging.StreamHandler()
     handler.addFilter(add_request_id)
     layout = "%(asctime)s %(levelname)s [%(request)s] %(message)s"
-    logging.basicConfig(format=layout, handlers=[handler], force=True)
+    logging.basicConfig(format=layout, handlers=[handler])
     logging.getLogger("jagrank").setLevel(logging.INFO)

@@ -13,6 +13,7 @@ import torch
 from ..architectures import ARCHITECTURES
 from ..counts import Blend
 from ..devices import choose_device
+from ..embeddings.pipeline import PipelinedTable
 from ..embeddings.placement import serving_table, training_table
 from ..errors import InputError
 from ..folder import Model, add_version, writing_to
@@ -66,7 +67,7 @@ def train(
         torch.random.fork_rng([device] if device.type == "cuda" else []),
     ):
         # A table that needs a cache may not fit in memory twice.
-        spill = checkpoints.path / "vectors" if options.cache_rows else None
+        spill = checkpoints.path / "vectors" if isinstance(table, PipelinedTable) else None
         shape = size, settings.width
         vectors = np.memmap(spill, np.float32, "w+", shape=shape) if spill else np.empty(shape, np.float32)
         learner = Learner(data, settings, recipe, options, table, device)

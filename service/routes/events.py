@@ -4,6 +4,7 @@ import time
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Request, Response
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from ...models.errors import RequestError
 from ...models.events import MAX_ID_BYTES
@@ -14,6 +15,12 @@ from ..gate import exchange_of, json_response
 from ..stores.store import Event
 from . import schemas
 
+
+class _AnyText(PathConvertor):
+    regex = "(?s:.*)"  # a line break too, so that every id that can be stored can be erased
+
+
+register_url_convertor("text", _AnyText())
 User = Annotated[str, Path(openapi_examples={"a user": {"value": "ada"}})]
 
 
@@ -29,7 +36,7 @@ def router(service: Service) -> APIRouter:
         service.metrics.stored_events.inc(stored)
         return {"stored": stored, "repeated": len(events) - stored}
 
-    @routes.get("/v1/users/{user:path}/events", **schemas.HISTORY)
+    @routes.get("/v1/users/{user:text}/events", **schemas.HISTORY)
     async def history(user: User, request: Request) -> Response:
         """A user's events, oldest first."""
         events = await service.store_for(exchange_of(request)).call(
@@ -37,7 +44,7 @@ def router(service: Service) -> APIRouter:
         )
         return json_response({"events": [_as_json(event) for event in events]})
 
-    @routes.delete("/v1/users/{user:path}/events", responses=schemas.ERRORS)
+    @routes.delete("/v1/users/{user:text}/events", responses=schemas.ERRORS)
     async def erase(user: User, request: Request) -> dict[str, int]:
         """Erase a user's events."""
         store = service.store_for(exchange_of(request))

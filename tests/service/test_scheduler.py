@@ -1,0 +1,133 @@
+import asyncio
+import threading
+
+import pytest
+
+from jagrank.service.errors import Overloaded, ServiceError, Unavailable
+from jagrank.service.scheduler import Scheduler
+
+
+class Engine:
+    """A query is its own token count, and its result is its negative. It computes only while `open`."""
+
+    token_budget = 10
+
+    def __init__(self):
+        self.open, self.busy, self.broken = threading.Event(), threading.Event(), False
+        self.prepared, self.released, self.expected = [], [], set()
+
+    def tokens(self, query):
+        return abs(query)
+
+    def expect(self, query):
+        self.expected.add(query)
+        return query
+
+    def forget(self, ticket):
+        self.expected.discard(ticket)
+
+    def prepare(self, queries):
+        self.prepared.append(queries)
+        return queries
+
+    def compute(self, queries):
+        self.busy.set()
+        self.open.wait()
+        if self.broken or min(queries) < 0:
+            raise RuntimeError("no")
+        return [-query for query in queries]
+
+    def release(self, queries):
+        self.released.append(queries)
+
+
+def run(scenario, max_queue=100):
+    """The scenario starts with the engine held on the query 1."""
+
+    async def main():
+        scheduler = Scheduler(max_queue, lambda: engine.compute([1]), lambda _: None)
+        first = scheduler.submit(engine, 1)
+        engine.busy.wait()
+        try:
+            await scenario(scheduler, engine)
+        finally:
+            engine.open.set()
+            scheduler.close()
+            await asyncio.gather(first.reply, return_exceptions=True)
+
+    engine = Engine()
+    asyncio.run(main())
+    assert sorted(engine.released) == sorted(engine.prepared)
+    assert not engine.expected
+    return engine.released[1:]
+
+
+async def finish(engine, entries):
+    engine.open.set()
+    return await asyncio.gather(*(entry.reply for entry in entries), return_exceptions=True)
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+def test_waiting_requests_are_packed_in_order_by_budget_and_a_large_one_goes_alone():
+    async def scenario(scheduler, engine):
+        entries = [scheduler.submit(engine, size) for size in (2, 3, 4, 5, 99, 6, 1)]
+        await until(lambda: [2, 3, 4] in engine.prepared)  # while the first batch still computes
+        assert await finish(engine, entries) == [-2, -3, -4, -5, -99, -6, -1]
+
+    assert run(scenario) == [[2, 3, 4], [5], [99], [6, 1]]
+
+
+def test_a_batch_holds_one_version():
+    async def scenario(scheduler, engine):
+        (other := Engine()).open.set()
+        await finish(engine, [scheduler.submit(*pair) for pair in ((engine, 2), (other, 3), (engine, 4))])
+        assert other.released == [[3]]
+
+    assert run(scenario) == [[2], [4]]
+
+
+def test_a_full_queue_refuses_until_a_request_is_withdrawn():
+    async def scenario(scheduler, engine):
+        leaving, staying = scheduler.submit(engine, 2), scheduler.submit(engine, 3)
+        with pytest.raises(Overloaded):
+            scheduler.submit(engine, 4)
+        scheduler.withdraw(leaving)
+        await finish(engine, [staying, scheduler.submit(engine, 5)])
+
+    assert run(scenario, max_queue=2) == [[3, 5]]
+
+
+def test_a_request_that_breaks_its_batch_harms_no_other():
+    async def scenario(scheduler, engine):
+        before, failure, after = await finish(
+            engine, [scheduler.submit(engine, query) for query in (2, -3, 4)]
+        )
+        assert (before, type(failure), after, scheduler.fault) == (-2, ServiceError, -4, None)
+
+    run(scenario)
+
+
+def test_a_broken_device_is_reported_until_it_recovers():
+    async def scenario(scheduler, engine):
+        engine.broken = True
+        assert isinstance((await finish(engine, [scheduler.submit(engine, 2)]))[0], Unavailable)
+        with pytest.raises(Unavailable, match="device is failing"):
+            scheduler.submit(engine, 3)
+        engine.broken = False
+        await until(lambda: scheduler.fault is None)
+        assert await scheduler.submit(engine, 4).reply == -4
+
+    run(scenario)
+
+
+def test_closing_finishes_what_was_accepted():
+    async def scenario(scheduler, engine):
+        for size in 7, 8, 9:
+            scheduler.submit(engine, size)
+
+    assert run(scenario) == [[7], [8], [9]]
