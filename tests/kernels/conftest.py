@@ -1,3 +1,4 @@
+import warnings
 from dataclasses import dataclass
 
 import pytest
@@ -25,6 +26,7 @@ def backend(request, monkeypatch):
     if torch.cuda.is_available():
         return Backend("triton", "cuda")
     monkeypatch.setattr(dispatch, "backend_for", lambda device: "triton")
+    warnings.simplefilter("ignore", RuntimeWarning)  # the interpreter's NumPy complains of masked lanes
     return Backend("triton", "cpu")
 
 
@@ -42,3 +44,15 @@ def poisoned_buffers():
     torch.use_deterministic_algorithms(True, warn_only=True)
     yield
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def far_apart(backend, poisoned_buffers):
+    """[3, 16] values whose last entry lies past element 2**31."""
+    stride = 2**30 + 16
+    torch.use_deterministic_algorithms(False)  # on the CPU, pages that are never touched cost nothing
+    try:
+        memory = torch.empty(2 * stride + 16, device=backend.device)
+    except RuntimeError:
+        pytest.skip("needs 8 GiB of address space")
+    return memory.as_strided((3, 16), (stride, 1)).normal_()

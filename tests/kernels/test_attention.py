@@ -110,14 +110,8 @@ def test_nan_stays_in_its_row(backend, options):
         assert result.isnan().flatten(1).any(1).tolist() == [False] * 5 + [True] * 9 + [False] * 30
 
 
-def test_addresses_past_32_bits(backend):
-    stride = 2**30 + 16
-    try:  # on the CPU, pages that are never touched cost nothing
-        torch.use_deterministic_algorithms(False)
-        memory = torch.empty(2 * stride + 16, device=backend.device)
-    except RuntimeError:
-        pytest.skip("needs 8 GiB of address space")
-    x = Jagged(memory.as_strided((3, 1, 16), (stride, 16, 1)).normal_(), [0, 3])
+def test_addresses_past_32_bits(far_apart):
+    x = Jagged(far_apart[:, None], [0, 3])
     packed = x.with_values(x.values.contiguous())
     torch.testing.assert_close(jagged_attention(x, x, x).values, jagged_attention(*[packed] * 3).values)
 

@@ -104,6 +104,16 @@ def test_entries_of_any_shape(backend, name, shape):
     assert_matches_float64(getattr(kernels, name), {"x": random_rows([4, 0, 21], *shape)}, backend)
 
 
+@pytest.mark.parametrize("offsets", [[0, 3], [0, 2, 3]], ids=str)
+def test_addresses_past_32_bits(far_apart, offsets):
+    def results(x):
+        return kernels.jagged_jagged_bmm(x, x), kernels.jagged_softmax(x).values, kernels.segment_sum(x)
+
+    torch.testing.assert_close(
+        results(Jagged(far_apart, offsets)), results(Jagged(far_apart.contiguous(), offsets))
+    )
+
+
 def test_tied_maxima_share_the_gradient(backend):
     values = torch.tensor([-2.0, -5.0, -2.0, -torch.inf], device=backend.device, requires_grad=True)
     out = kernels.segment_max(Jagged(values, [0, 3, 3, 4]))

@@ -96,6 +96,7 @@ def test_one_compiled_graph_serves_every_batch(function):
 @pytest.mark.parametrize("function", [interact, reshape])
 @torch.no_grad()
 def test_a_cuda_graph_replays_on_new_values(function):
+    torch.use_deterministic_algorithms(False)  # torch's deterministic indexing may synchronise
     x, dense, table = inputs([3, 0, 90])
     function(x, dense, table)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
