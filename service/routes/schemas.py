@@ -27,11 +27,20 @@ def _json(schema: Schema, **more: Any) -> Schema:
 
 def described(reply: Schema, body: Schema | None = None, example: Any = None) -> dict[str, Any]:
     """Arguments for a route's decorator."""
-    request = {"requestBody": {"required": True, **_json(body, example=example)}} if body else None
+    request = {"requestBody": {"required": True, **_json(body, example=example)}} if body else {}
     return {"response_model": None, "responses": {200: _json(reply), **ERRORS}, "openapi_extra": request}
 
 
+def parameter(place: str, name: str, schema: Schema, example: Any) -> Schema:
+    return {"in": place, "name": name, "required": place == "path", "schema": schema, "example": example}
+
+
+def taking(parameters: list[Schema], route: dict[str, Any]) -> dict[str, Any]:
+    return route | {"openapi_extra": route["openapi_extra"] | {"parameters": parameters}}
+
+
 TEXT, NUMBER, INTEGER = {"type": "string"}, {"type": "number"}, {"type": "integer"}
+_BOOLEAN = {"type": "boolean"}
 _ID = {"type": ["string", "integer"], "minLength": 1, "maxLength": MAX_ID_BYTES}
 _ACTION = {"type": ["string", "number"]}
 _TIME = {"type": ["number", "string"], "description": "Unix seconds, Unix milliseconds or ISO 8601"}
@@ -61,7 +70,7 @@ RANK = described(
         candidates=list_of(_ID),
         top_k=INTEGER | {"minimum": 1, "maximum": MAX_LIST},
         exclude=list_of(_ID),
-        exclude_seen={"type": "boolean"},
+        exclude_seen=_BOOLEAN,
         weights={"type": "object", "additionalProperties": NUMBER | {"minimum": 0}},
         timestamp=_TIME,
         timeout_ms=INTEGER | {"minimum": 1, "maximum": MAX_TIMEOUT_MS, "default": 10_000},
@@ -85,4 +94,41 @@ _VERSIONS = object_of(versions=list_of(INTEGER), model_version=INTEGER, pinned={
 MODELS = described(_VERSIONS)
 LOAD = described(
     _VERSIONS, object_of("version", version={"anyOf": [INTEGER, {"const": "latest"}]}), {"version": "latest"}
+)
+
+_TENSOR = {"name": TEXT, "datatype": TEXT, "shape": list_of(INTEGER)}
+_TENSORS, _PARAMETERS = list_of(object_of(**_TENSOR)), {"type": "object"}
+_INPUT = object_of(
+    *_TENSOR,
+    name={"enum": ["history", "candidates"]},
+    datatype={"enum": ["BYTES", "INT64"]},
+    shape=list_of(INTEGER | {"minimum": 0, "maximum": MAX_LIST}) | {"minItems": 1, "maxItems": 1},
+    data=list_of(_ID),
+    parameters=_PARAMETERS,
+)
+SERVER_METADATA = described(object_of(name=TEXT, version=TEXT, extensions=list_of(TEXT)))
+MODEL_METADATA = described(
+    object_of(name=TEXT, versions=list_of(TEXT), platform=TEXT, inputs=_TENSORS, outputs=_TENSORS)
+)
+MODEL_READY = described(object_of(name=TEXT, ready=_BOOLEAN))
+INFER = described(
+    object_of(
+        model_name=TEXT,
+        model_version=TEXT,
+        id=TEXT,
+        outputs=list_of(object_of(**_TENSOR, data=list_of(NUMBER))),
+    ),
+    object_of(
+        "inputs",
+        inputs=list_of(_INPUT),
+        outputs=list_of(object_of("name", name={"const": "scores"}, parameters=_PARAMETERS)),
+        parameters=_PARAMETERS,
+        id=TEXT,
+    ),
+    {
+        "inputs": [
+            {"name": "history", "datatype": "BYTES", "shape": [2], "data": ["1", "260"]},
+            {"name": "candidates", "datatype": "BYTES", "shape": [2], "data": ["1196", "2571"]},
+        ]
+    },
 )
