@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 
 from .core import Service
 from .gate import Gate, json_response
-from .routes import events, inference, models, probes, rank
+from .routes import events, inference, items, models, page, probes, rank
 
 
 def create_app(service: Service) -> FastAPI:
@@ -20,7 +20,7 @@ def create_app(service: Service) -> FastAPI:
         redirect_slashes=False,
         exception_handlers={HTTPException: _routing_error},
     )
-    for module in rank, events, models, inference, probes:
+    for module in rank, items, events, models, inference, probes, page:
         app.include_router(module.router(service))
     app.add_middleware(Gate, service=service)
     if service.options.api_key:

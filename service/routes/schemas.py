@@ -6,6 +6,7 @@ from ...models.events import MAX_ID_BYTES
 from ...models.request import MAX_LIST, MAX_TIMEOUT_MS
 
 Schema = dict[str, Any]
+DEFAULT_FOUND, MAX_FOUND = 20, 100
 
 
 def object_of(*required: str, **properties: Schema) -> Schema:
@@ -89,6 +90,13 @@ EVENTS = described(
 )
 HISTORY = described(
     object_of(events=list_of(object_of("item", item=TEXT, action=TEXT, timestamp=NUMBER, id=TEXT)))
+)
+ITEMS = taking(
+    [
+        parameter("query", "q", TEXT | {"maxLength": MAX_ID_BYTES}, "tent"),
+        parameter("query", "limit", INTEGER | {"minimum": 1, "maximum": MAX_FOUND}, DEFAULT_FOUND),
+    ],
+    described(object_of(items=list_of(object_of("item", item=TEXT, name=TEXT)), partial=_BOOLEAN)),
 )
 _VERSIONS = object_of(versions=list_of(INTEGER), model_version=INTEGER, pinned={"type": ["integer", "null"]})
 MODELS = described(_VERSIONS)
