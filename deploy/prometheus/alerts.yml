@@ -1,0 +1,65 @@
+groups:
+  - name: jagrank
+    rules:
+      - alert: JagrankDown
+        expr: up{job="jagrank"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: The server does not answer scrapes. }
+
+      - alert: JagrankDeviceFault
+        expr: jagrank_device_fault == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: The device fails or hangs. Restart the server. }
+
+      - alert: JagrankErrors
+        expr: >
+          sum(rate(jagrank_requests_total{route=~"/v[12]/.*", status=~"5.."}[5m]))
+          / sum(rate(jagrank_requests_total{route=~"/v[12]/.*"}[5m])) > 0.01
+        for: 5m
+        labels: { severity: critical }
+        annotations: { summary: Over 1% of requests fail or time out. Check the store and the log. }
+
+      - alert: JagrankOverloaded
+        expr: >
+          sum(rate(jagrank_requests_total{route=~"/v[12]/.*", status="429"}[5m]))
+          / sum(rate(jagrank_requests_total{route=~"/v[12]/.*"}[5m])) > 0.01
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: Over 1% of requests meet a full queue. Add replicas. }
+
+      - alert: JagrankSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(jagrank_request_seconds_bucket[5m]))) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: The 99th percentile is over 250 ms. See which stage grew. }
+
+      - alert: JagrankCacheStalls
+        expr: rate(jagrank_embedding_cache_wait_seconds_total[5m]) > 0.2
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: Compute waits for rows over 20% of the time. Raise --cache-rows. }
+
+      - alert: JagrankUnknownItems
+        expr: sum(rate(jagrank_unknown_items_total[15m])) / sum(rate(jagrank_items_total[15m])) > 0.2
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: Over 20% of the items sent are unknown. Check the ids or retrain. }
+
+      - alert: JagrankEmptyHistories
+        expr: sum(rate(jagrank_empty_histories_total[15m])) / sum(rate(jagrank_request_seconds_count[15m])) > 0.5
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: Most rankings have no history. Check that events arrive. }
+
+      - alert: JagrankVersionsDiffer
+        expr: max(jagrank_model_version) != min(jagrank_model_version)
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: Replicas serve different versions. Check their model folders. }
+
+      - alert: JagrankModelOld
+        expr: max(jagrank_model_age_seconds) > 30 * 86400
+        labels: { severity: info }
+        annotations: { summary: The model is over 30 days old. Retrain. }
