@@ -60,15 +60,18 @@ def attention(dtype, size, variant):
 
 CASES = dict(
     [
-        *(attention("bfloat16", size, variant) for size in (64, 128, 256) for variant in ("causal", "hstu")),
-        *(attention("float32", size, "causal") for size in (32, 128, 256)),
-        attention("float32", 50, "hstu"),
-        attention("float32", 32, "limited"),
-        attention("float16", 64, "full"),
+        # One for each entry in the tables of tilings.
+        attention("bfloat16", 64, "causal"),
+        attention("float16", 128, "full"),
+        attention("bfloat16", 256, "causal"),
         attention("float16", 25, "limited"),
+        attention("bfloat16", 128, "hstu"),
+        attention("bfloat16", 256, "hstu"),
+        attention("float32", 50, "hstu"),
+        attention("float32", 128, "causal"),
+        attention("float32", 256, "causal"),
         *(interaction(name, "bfloat16", 64, 128) for name in NAMES),
         *(interaction(name, "float32", 50, 25) for name in NAMES),
-        interaction("jagged_dense_bmm", "float16", 25, 50),
         interaction("array_jagged_bmm_jagged_out", "float16", 25),
         interaction("jagged_softmax", "float16", 1),
     ]

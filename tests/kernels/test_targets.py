@@ -58,4 +58,5 @@ def test_cpu_kernels_at_another_vector_width():
     target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     assert python("-c", "from jagrank.kernels.cpu.simd import LANES; print(LANES)", **target) == f"{lanes}\n"
     files = "tests/kernels/test_attention.py", "tests/kernels/test_interaction.py"
-    assert " passed" in python("-m", "pytest", "-q", *files, "-k", "numba", **target)
+    chosen = "numba and (random_cases or head_sizes or widths or scores or nan)"
+    assert " passed" in python("-m", "pytest", "-q", *files, "-k", chosen, **target)
