@@ -4,6 +4,7 @@ from ..attention_spec import MAX_HEAD_SIZE
 from .graph import (
     Graph,
     Node,
+    Notes,
     aten,
     fans_out,
     is_kind,
@@ -18,7 +19,7 @@ from .graph import (
 )
 
 
-def use_kernels(graph: Graph) -> dict[str, list[str]]:
+def use_kernels(graph: Graph) -> Notes:
     return {
         "became a segment sum": graph.rewrite(_segment_sum),
         "became jagged attention": graph.rewrite(_attention),
@@ -35,7 +36,9 @@ def _segment_sum(graph: Graph, node: Node) -> Node | None:
     scan, k = node.args
     carry, update = scan.args[1][k], scan.args[2][k]
     loop, level, initial, list_levels = carry.args
-    if list_levels or not is_kind(update, aten.add.Tensor) or options(update) or carry not in update.args:
+    if list_levels or loop.args[0] != (level,):
+        return None
+    if not is_kind(update, aten.add.Tensor) or options(update) or carry not in update.args:
         return None
     terms = [x for x in operands(update) if loop not in loops(x) and spec(x) == spec(carry)]
     if not terms:
@@ -54,7 +57,7 @@ def _attention(graph: Graph, node: Node) -> Node | None:
     if (dot := _outer_and_inner(logits, level)) is None:
         return None
     query, key = dot
-    if not all(1 <= spec(x).shape[0] <= MAX_HEAD_SIZE for x in (key, value)):
+    if levels(key) != levels(value) or not all(1 <= spec(x).shape[0] <= MAX_HEAD_SIZE for x in (key, value)):
         return None
     limit = length(level)
     if fans_out(key) or fans_out(value):

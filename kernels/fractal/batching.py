@@ -107,7 +107,9 @@ class _Code:
         alike = all(spec(x).dtype == spec(op).dtype for x in operands(op))
         overwrite = self.in_place and alike and self._is_spent(args[0], op) and hasattr(Tensor, name + "_")
         method = name + "_" * overwrite
-        onto_runs = plain and alike and [self.forms[x] for x in args] == [Form.FULL, Form.RUNS]
+        onto_runs = (
+            plain and alike and self.forms[args[0]] is not Form.SHARED and self.forms[args[1]] is Form.RUNS
+        )
         if onto_runs and name in (*_COMMUTATIVE, "sub", "div") and _rank(args[0]) == _rank(args[1]):
             return self.method("combine", (self.values[args[1]], self.values[args[0]], method))
         arguments = map_arg((tuple(args), keywords), lambda x: self._aligned(x, op))
@@ -125,17 +127,25 @@ class _Code:
         return value
 
     def _is_spent(self, x: Node, op: Node) -> bool:
-        """Whether `x` is a fresh batch, of the result's type, that nothing but `op` reads."""
-        if x not in self.temporaries or self.forms[x] is not Form.FULL:
+        """Whether `x` is a fresh batch, of the result's type, that nothing reads after `op`."""
+        if x not in self.temporaries or self.forms[x] is not Form.FULL or spec(x) != spec(op):
             return False
         fresh = _name(x) == "matmul" or (_is_pointwise(x) and not x.target.is_view)
-        return fresh and len(x.users) == 1 and spec(x) == spec(op)
+        # A view reads `x` later on, and so does a product that `_addmm` puts off.
+        done = (
+            y in self.values and not y.target.is_view and _name(y) != "matmul" for y in x.users if y is not op
+        )
+        return fresh and all(done)
 
     def _addmm(self, op: Node) -> Node | None:
         if not is_kind(op, aten.add.Tensor) or options(op) or len(set(operands(op))) != 2 or _rank(op) != 1:
             return None
         for product, other in op.args, op.args[::-1]:
-            if is_kind(product, aten.matmul.default) and self._is_spent(product, op):
+            if (
+                is_kind(product, aten.matmul.default)
+                and self._is_spent(product, op)
+                and len(product.users) == 1
+            ):
                 x, matrix = product.args
                 shared_matrix = self.forms[matrix] is Form.SHARED and _rank(matrix) == 2
                 if shared_matrix and spec(other) == spec(op) and self.forms[other] is not Form.RUNS:

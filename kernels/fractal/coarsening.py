@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from sys import maxsize
 from typing import TypeAlias
 
 from torch import Tensor
 
 from .batching import batch
 from .feeds import Form
-from .graph import Graph, Levels, Node, is_kind, is_op, levels, loops, operands, repeats_over
+from .graph import Graph, Levels, Node, Notes, is_kind, is_op, levels, loops, operands, repeats_over, spec
 
 _NEVER_RUN = ("level", "number", "loop", "carry", "result")
+# On a CPU, a block takes only so many rows at a time that no temporary holds more numbers than this.
+TILE_NUMBERS = 2**20
 
 
 class Block:
@@ -23,6 +26,11 @@ class Block:
         inputs = [x for op in ops for x in operands(op) if x not in ops]
         self.inputs = {x: _form(x, self.levels, steady, lazy_views) for x in inputs}
         self.outputs = [op for op in ops if any(user not in ops for user in op.users)]
+        widest = max(spec(op).shape.numel() for op in ops)
+        narrows = widest > sum(spec(op).shape.numel() for op in self.outputs)  # else tiles only add a copy
+        self.tile = (
+            max(1, TILE_NUMBERS // widest) if narrows and spec(ops[0]).device.type == "cpu" else maxsize
+        )
         self._functions: dict[bool, Callable[..., tuple[Tensor, ...]]] = {}
 
     def function(self, in_place: bool) -> Callable[..., tuple[Tensor, ...]]:
@@ -49,6 +57,11 @@ def schedule(graph: Graph, coarsen: bool, lazy_views: bool) -> Schedule:
         return [Block(group, lazy_views) if is_op(group[0]) else group[0] for group in needed]
 
     return {loop: steps(body) for loop, body in bodies.items()}
+
+
+def list_blocks(steps: Schedule) -> Notes:
+    blocks = [step for body in steps.values() for step in body if isinstance(step, Block) and step.levels]
+    return {"one block on flat values": [f"({' '.join(op.name for op in block.ops)})" for block in blocks]}
 
 
 def _group(body: list[Node]) -> list[list[Node]]:

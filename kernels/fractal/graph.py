@@ -30,6 +30,7 @@ from torch.fx.node import map_arg
 
 Node: TypeAlias = Any  # an fx.Node, whose arguments have a different shape for each kind
 Levels: TypeAlias = tuple[Node, ...]
+Notes: TypeAlias = dict[str, list[str]]  # what a pass did, and to which nodes
 aten: Any = torch.ops.aten
 
 _PURE_STRUCTURE = ("level", "number", "index", "check", "host", "at", "unstack", "total", "origin")

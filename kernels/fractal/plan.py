@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import access, reordering, reuse
-from .coarsening import Block, Schedule, schedule
+from . import access, coarsening, reordering, reuse
 from .elements import Body, Element
-from .graph import Levels, Node
+from .graph import Levels, Node, Notes
 from .tracer import Parameter, trace
 
 
@@ -20,26 +19,29 @@ class Passes(NamedTuple):
 class Plan(NamedTuple):
     passes: Passes
     nodes: list[Node]
-    schedule: Schedule
+    schedule: coarsening.Schedule
     results: Sequence[tuple[Node, Levels]]  # each with the levels of the lists around it
     result_shape: Element  # tuples of places in `results`
-    notes: dict[str, dict[str, list[str]]]  # for each pass, what it did, and to which nodes
+    notes: dict[str, Notes]  # for each pass
+
+
+_REWRITES = (
+    ("reuse", reuse.hoist),
+    ("reordering", reordering.form_wavefronts),
+    ("reuse", reuse.rearrange),
+    ("access", access.use_kernels),
+    ("reuse", reuse.keep_products_in_scans),  # only now is it known which scans remain
+    ("reordering", reordering.list_scans),
+)
 
 
 def make_plan(program: Body, parameters: Sequence[Parameter], names: Sequence[str], passes: Passes) -> Plan:
     graph, result_shape = trace(program, parameters, names)
-    notes: dict[str, dict[str, list[str]]] = {}
-    if passes.reuse:
-        notes["reuse"] = reuse.hoist(graph)
-    if passes.access:
-        notes["access"] = access.use_kernels(graph)
-    if passes.reordering:
-        notes["reordering"] = reordering.form_wavefronts(graph)
-    if passes.reuse:  # only now is it known which scans remain
-        notes["reuse"] |= reuse.keep_products_in_scans(graph)
-    steps = schedule(graph, passes.coarsening, passes.access)
+    notes: dict[str, Notes] = {name: {} for name, is_on in passes._asdict().items() if is_on}
+    for name, rewrite in _REWRITES:
+        if name in notes:
+            notes[name] |= rewrite(graph)
+    steps = coarsening.schedule(graph, passes.coarsening, passes.access)
     if passes.coarsening:
-        blocks = [step for body in steps.values() for step in body if isinstance(step, Block) and step.levels]
-        merged = [f"({' '.join(op.name for op in block.ops)})" for block in blocks]
-        notes["coarsening"] = {"one block on flat values": merged}
+        notes["coarsening"] = coarsening.list_blocks(steps)
     return Plan(passes, graph.nodes, steps, graph.nodes[-1].args, result_shape, notes)

@@ -4,14 +4,14 @@ When the outer scan's state is a list and the inner scan walks that list, cell (
 (i - 1, j) and (i, j - 1). All cells with the same i + j can run at once: I + J steps instead of I * J.
 """
 
-from .graph import Graph, Node, aten, is_kind, is_op, levels, loops, spec
+from .graph import Graph, Node, Notes, aten, is_kind, is_op, levels, loops, spec
 
 # A wave reads the weights of every outer step. Beyond this many numbers each, they no longer stay in the
 # cache, and the plain order is better: it keeps one set there, and does its input products in one piece.
 MAX_WAVEFRONT_WEIGHTS = 2**18
 
 
-def form_wavefronts(graph: Graph) -> dict[str, list[str]]:
+def form_wavefronts(graph: Graph) -> Notes:
     joined, declined = [], []
     for outer in graph.nodes:  # inner scans close first, so a nest of three joins from the inside out
         if not is_kind(outer, "scan"):
@@ -24,11 +24,11 @@ def form_wavefronts(graph: Graph) -> dict[str, list[str]]:
         else:
             joined.append(f"{outer.name} and {inner.name}")
             _join(graph, outer, inner)
-    return {
-        "joined in a wavefront": joined,
-        "left nested, as their weights are large": declined,
-        "all rows advance together": [node.name for node in graph.nodes if is_kind(node, "scan")],
-    }
+    return {"joined in a wavefront": joined, "left nested, as their weights are large": declined}
+
+
+def list_scans(graph: Graph) -> Notes:
+    return {"all rows advance together": [node.name for node in graph.nodes if is_kind(node, "scan")]}
 
 
 def _skewable_inner_scan(outer: Node, body: list[Node]) -> Node | None:

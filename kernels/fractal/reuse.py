@@ -8,6 +8,7 @@ from torch.fx.node import map_arg
 from .graph import (
     Graph,
     Node,
+    Notes,
     aten,
     fans_out,
     hold,
@@ -24,33 +25,34 @@ from .graph import (
 )
 
 
-def hoist(graph: Graph) -> dict[str, list[str]]:
-    """Free each operator from where it was written, then rearrange so that more of them can leave."""
+def hoist(graph: Graph) -> Notes:
+    """Free each operator from where it was written."""
     written = {node: (levels(node), loops(node)) for node in graph.nodes if is_op(node)}
     for node in graph.nodes:
         if is_op(node) or is_kind(node, "loop"):
             hold(node, ())
     graph.settle()
-    notes = {
+    return {
         "moved outwards": [op.name for op, (nest, _) in written.items() if len(levels(op)) < len(nest)],
         "lifted out of a scan": [op.name for op, (_, inside) in written.items() if loops(op) != inside],
     }
+
+
+def rearrange(graph: Graph) -> Notes:
+    """Use algebra to bring together what depends on few levels."""
     rules = {
         "split by level": _split_linear,
+        "multiplied outer matrices first": _join_linears,
         "computed before its view": _compute_before_view,
         "summed outer terms first": _regroup_sum,
     }
-    changed = True
-    while changed:
-        changed = False
-        for note, rule in rules.items():
-            names = graph.rewrite(rule)
-            notes[note] = notes.get(note, []) + names
-            changed |= bool(names)
+    notes: Notes = {note: [] for note in rules}
+    while any((done := {note: graph.rewrite(rule) for note, rule in rules.items()}).values()):
+        notes = {note: notes[note] + done[note] for note in rules}
     return notes
 
 
-def keep_products_in_scans(graph: Graph) -> dict[str, list[str]]:
+def keep_products_in_scans(graph: Graph) -> Notes:
     """Ahead of a scan, a product of levels would store a leaf for every pair. A step stores only its own."""
     reader: dict[Node, Node] = {}  # the one scan whose steps use an operator's result
     kept = []
@@ -89,6 +91,20 @@ def _split_linear(graph: Graph, node: Node) -> Node | None:
     else:
         return None
     return _sum(graph, [graph.op(node.target, *pair) for pair in zip(parts, matrices, strict=True)])
+
+
+def _join_linears(graph: Graph, node: Node) -> Node | None:
+    """(x @ A) @ B is x @ (A @ B), which is less work for each x if A @ B is smaller than its factors."""
+    if not is_kind(node, aten.matmul.default) or not is_kind(inner := node.args[0], aten.matmul.default):
+        return None
+    x, first, second = *inner.args, node.args[1]
+    shapes = [spec(matrix).shape for matrix in (first, second)]
+    if len(inner.users) > 1 or any(len(shape) != 2 for shape in shapes):
+        return None
+    is_smaller = shapes[0][0] * shapes[1][1] < shapes[0].numel() + shapes[1].numel()
+    if not is_smaller or not set(levels(first) + levels(second)) < set(levels(x)):
+        return None
+    return graph.op(node.target, x, graph.op(node.target, first, second))
 
 
 def _compute_before_view(graph: Graph, node: Node) -> Node | None:

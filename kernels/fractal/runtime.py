@@ -12,7 +12,7 @@ from torch import Tensor
 from . import segments
 from .coarsening import Block, Step
 from .elements import each
-from .feeds import feed
+from .feeds import Pieces, cut_into_tiles
 from .graph import Levels, Node, length, levels, moves, spec
 from .plan import Plan
 from .scans import run_scan
@@ -42,6 +42,7 @@ class Frame:
         self, plan: Plan, inputs: Sequence[Any], values: dict[Node, Value], base: Space, outer: Any = None
     ) -> None:
         self.plan, self.inputs, self.values, self.base = plan, inputs, values, base
+        self.views: dict[tuple[Any, ...], np.ndarray] = {}  # values seen through one view share its rows
         self._outer = outer
         self._spaces = {base.levels: base}
 
@@ -82,11 +83,13 @@ class Frame:
             specs = map(spec, block.outputs)
             results = [torch.empty((0, *x.shape), dtype=x.dtype, device=x.device) for x in specs]
         else:
-            list_by_list = not self.plan.passes.coarsening and isinstance(space, Lists)
-            bounds = np.unique(space.offsets) if list_by_list else np.array((0, space.size))
-            feeds = [feed(self.values[x], form, space, bounds) for x, form in block.inputs.items()]
-            pieces = list(map(self.function(block), (bounds[1:] - bounds[:-1]).tolist(), *feeds))
-            results = pieces[0] if len(pieces) == 1 else map(torch.cat, zip(*pieces, strict=True))
+            if self.plan.passes.coarsening or not isinstance(space, Lists):
+                pieces = cut_into_tiles(space, block.tile)
+            else:
+                pieces = Pieces(space, np.unique(space.offsets))
+            feeds = [pieces.feed(self.values[x], form) for x, form in block.inputs.items()]
+            parts = list(map(self.function(block), pieces.sizes, *feeds))
+            results = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
         for node, data in zip(block.outputs, results, strict=True):
             self.values[node] = Value(space, data)
 
@@ -112,7 +115,10 @@ def _host(frame: Frame, node: Node) -> Value:
 
 def _at(frame: Frame, node: Node) -> Value:
     source, space = frame.values[node.args[0]], frame.space(levels(node))
-    rows = space.locate(source.space, {level: frame.read(x, space) for level, x in moves(node).items()})
+    if (key := (source.space, *node.args[1:])) not in frame.views:
+        moved = {level: frame.read(index, space) for level, index in moves(node).items()}
+        frame.views[key] = space.locate(source.space, moved)
+    rows = frame.views[key]
     view = Value(space, source.data, rows if source.places is None else source.places[rows])
     return view if frame.plan.passes.access else Value(space, view.over(space))
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
+from sys import maxsize
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from .coarsening import Block
-from .feeds import feed
+from .feeds import Pieces
 from .graph import Node, length, levels, without
 from .spaces import Lists, Space, Subset, Value, beside, inverse, offsets_of
 
@@ -30,8 +31,9 @@ def run_scan(frame: Frame, scan: Node) -> None:
         frame.values.update(_wavefront(frame, scan, cells))
         return
     longest_first = (-cells.lengths).argsort(kind="stable")
-    together = frame.plan.passes.reordering or len(longest_first) == 0
-    groups = [longest_first] if together else longest_first[:, None]
+    tiles = [step.tile for step in frame.plan.schedule[scan.args[0]] if isinstance(step, Block)]
+    together = min(tiles, default=maxsize) if frame.plan.passes.reordering else 1
+    groups = [longest_first[k : k + together] for k in range(0, len(longest_first) or 1, together)]
     runs = [_advance(frame, scan, cells, rows) for rows in groups]
     for result in scan.users:
         leaves = torch.cat([piece for run in runs for piece in run[result][0]])
@@ -107,22 +109,23 @@ def _router(
     frame: Frame, carry: Node, timeline: Subset, bounds: ndarray, places: ndarray
 ) -> Callable[[int, Tensor], Tensor]:
     """Gives each cell of a wave its state: that of its neighbour in the wave before, or the initial one."""
+    if len(carry.users) == 1 or not timeline.size:  # no cell reads it
+        return lambda _, before: before
     _, level, initial, _ = carry.args
     index, sizes = timeline.coordinate(level), np.diff(bounds)
-    at_edge = index == 0
     neighbours = places[timeline.locate(timeline.whole, {level: np.maximum(index - 1, 0)})]
-    edges = offsets_of(at_edge)
-    # The sources of a wave are the previous wave's states, followed by this wave's initial ones.
-    fresh = (bounds[:-1] - edges[bounds[:-1]]).repeat(sizes) + edges[:-1]
-    sources = np.where(at_edge, fresh, neighbours) - np.append(0, bounds)[:-2].repeat(sizes)
-    leaves = frame.read(initial, Subset(timeline, at_edge.nonzero()[0]))
-    initials = leaves.split(np.diff(edges[bounds]).tolist())
-    routes = beside(leaves, sources).split(sizes.tolist())
+    sources = np.where(index == 0, 0, neighbours - np.append(0, bounds)[:-2].repeat(sizes))
+    edges = (index == 0).nonzero()[0]
+    edge_counts = np.diff(edges.searchsorted(bounds))
+    leaves = frame.read(initial, Subset(timeline, edges))
+    routes, initials = beside(leaves, sources).split(sizes.tolist()), leaves.split(edge_counts.tolist())
+    slots = beside(leaves, edges - bounds[:-1].repeat(edge_counts)).split(edge_counts.tolist())
 
     def route(wave: int, before: Tensor) -> Tensor:
-        if initials[wave].shape[0]:
-            before = torch.cat((before, initials[wave]))
-        return before.index_select(0, routes[wave])
+        if wave == 0:
+            return initials[0]
+        state = before.index_select(0, routes[wave])
+        return state.index_copy_(0, slots[wave], initials[wave]) if edge_counts[wave] else state
 
     return route
 
@@ -156,12 +159,12 @@ def _stepper(frame: Frame, scan: Node, timeline: Subset, bounds: ndarray) -> Ste
     # The usual case: the body is one block, and all that it reads is cut into steps beforehand.
     function, results = frame.function(block), list(map(block.outputs.index, updates))
     slots = [(slot, carries.index(x)) for slot, x in enumerate(block.inputs, 1) if x in carries]
-    counts = np.diff(bounds).tolist()
+    steps = Pieces(timeline, bounds)
     feeds = [
-        counts if x in carries else feed(frame.values[x], form, timeline, bounds)
+        repeat(None) if x in carries else steps.feed(frame.values[x], form)
         for x, form in block.inputs.items()
     ]
-    columns = zip(counts, *feeds, strict=True)
+    columns = zip(steps.sizes, *feeds, strict=False)
 
     def flat_step(states: Sequence[Any]) -> list[Tensor]:
         arguments = list(next(columns))

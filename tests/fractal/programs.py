@@ -66,6 +66,17 @@ class Programs(nn.Module):
     def of_scan_over_pairs(self, events, candidates, visits):
         return fr.map(lambda c: fr.fold(lambda s, e: self.cell(s, e * c), events, self.zeros()), candidates)
 
+    def of_two_linear_layers(self, events, candidates, visits):
+        return fr.map(lambda e: e @ self.wide.weight @ self.wide.weight.T, events)
+
+    def of_values_read_twice(self, events, candidates, visits):
+        def body(e):
+            x, y, z = e.sin(), e.cos(), e.exp()
+            product, view, total = x @ self.square.weight, y[1:], z.sum()
+            return x.tanh() + product, y.tanh()[1:] * view, z - total
+
+        return fr.map(body, events)
+
     def of_torch_cells(self, events, candidates, visits):
         states = fr.scan(lambda h, e: self.gru(e, h), events, self.zeros())
         return states, fr.fold(lambda state, h: self.lstm(h, state), states, (self.zeros(), self.zeros()))

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from jagrank.kernels import fractal
+from jagrank.kernels.fractal import coarsening
 
 from . import programs
 from .compare import PASSES, assert_matches_interpreter
@@ -21,3 +22,11 @@ def test_matches_the_interpreter(name, off):
 def test_float32_goes_through_the_kernels(name):
     function, weights = programs.over_requests(name, torch.float32)
     assert_matches_interpreter(fractal.compile(function), programs.uneven(torch.float32), weights, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["pairwise_network", "torch_cells", "values_read_twice"])
+@pytest.mark.parametrize("numbers", [6, 24])
+def test_tiles_change_nothing(name, numbers, monkeypatch):
+    monkeypatch.setattr(coarsening, "TILE_NUMBERS", numbers)
+    function, weights = programs.over_requests(name)
+    assert_matches_interpreter(fractal.compile(function), programs.uneven(), weights)

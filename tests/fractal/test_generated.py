@@ -3,13 +3,16 @@ import random
 import pytest
 
 from jagrank.kernels import fractal
+from jagrank.kernels.fractal import coarsening
 
 from .compare import PASSES, assert_matches_interpreter
 from .generate import random_program, random_requests
 
 
 @pytest.mark.parametrize("seed", range(80))
-def test_a_random_program_matches_the_interpreter(seed):
+def test_a_random_program_matches_the_interpreter(seed, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(coarsening, "TILE_NUMBERS", 12)
     source, function, weights = random_program(seed)
     choose = random.Random(seed)
     switches = {name: choose.random() < 0.5 for name in PASSES}

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from jagrank.kernels import fractal as fr
-from jagrank.kernels.fractal import reordering
+from jagrank.kernels.fractal import coarsening, reordering
 
 from . import programs
 from .compare import nested, weight
@@ -55,6 +55,11 @@ def test_reuse_computes_each_part_of_a_linear_layer_at_its_own_level():
     assert square_products("pairwise_network", reuse=False) == 4 * PAIRS
 
 
+def test_reuse_multiplies_two_weights_once():
+    assert square_products("two_linear_layers") == 12 + sum(EVENTS)
+    assert square_products("two_linear_layers", reuse=False) == 8 * sum(EVENTS)
+
+
 def test_reuse_takes_a_whole_scan_out_of_a_map():
     assert square_products("scan_for_each_candidate") == 2 * sum(EVENTS)
     assert square_products("scan_for_each_candidate", reuse=False) == 2 * PAIRS
@@ -72,6 +77,12 @@ def test_reuse_does_not_store_a_product_ahead_of_a_scan():
 def test_coarsening_runs_an_operator_once():
     assert measure(Work(), "pairwise_network").calls["relu"] == 1
     assert measure(Work(), "pairwise_network", coarsening=False).calls["relu"] == sum(CANDIDATES)
+
+
+def test_coarsening_broadcasts_large_products_a_tile_at_a_time(monkeypatch):
+    monkeypatch.setattr(coarsening, "TILE_NUMBERS", 3 * PAIRS // 2)
+    work = measure(Work(), "pairwise_network")
+    assert (work.calls["relu"], work.calls["index_select"]) == (len(EVENTS), 0)
 
 
 def test_reordering_advances_rows_together():
