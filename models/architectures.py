@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from .dien import Dien
 from .hstu import Hstu
 from .network import ActionHead, Network, Settings
 from .transformer import Transformer
@@ -9,6 +10,7 @@ from .transformer import Transformer
 ARCHITECTURES: dict[str, Callable[[Settings, float], Network]] = {
     "transformer": Transformer,
     "hstu": Hstu,
+    "dien": Dien,
 }
 
 
