@@ -233,6 +233,6 @@ def _gates(from_input: Tensor, from_state: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _gru_step(gru: nn.GRU, state: Tensor, x: Tensor) -> Tensor:
-    from_input = functional.linear(x, gru.weight_ih_l0, gru.bias_ih_l0)
-    keep, proposal = _gates(from_input, functional.linear(state, gru.weight_hh_l0, gru.bias_hh_l0))
+    w_x, w_h, b_x, b_h = gru.all_weights[0]
+    keep, proposal = _gates(functional.linear(x, w_x, b_x), functional.linear(state, w_h, b_h))
     return proposal.lerp(state, keep)

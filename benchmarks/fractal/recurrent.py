@@ -11,7 +11,7 @@ from ..timing import Peer
 from .workload import Size, Workload
 
 WIDTH = 128
-Pair = tuple[Tensor, Tensor]
+Pair = tuple[Tensor, ...]
 
 
 def stacked_lstm(size: Size) -> Workload:
@@ -102,7 +102,9 @@ def grid_rnn(size: Size) -> Workload:
     def grid(source: List, target: List) -> List:
         def layer(below: List, weights: Pair) -> List:
             def row(above: List, inputs: List) -> List:
-                return fr.scan(lambda left, pair: cell(weights, *pair, left), fr.zip(inputs, above), zeros)
+                return fr.scan(
+                    lambda left, pair: cell(weights, pair[0], pair[1], left), fr.zip(inputs, above), zeros
+                )
 
             return fr.scan(row, below, fr.map(lambda _: zeros, target))
 
@@ -121,7 +123,7 @@ def grid_rnn(size: Size) -> Workload:
 
     recurrent = [torch.cat(list(matrix[:, WIDTH:]), 1) for matrix in matrices]
 
-    def hand_tuned() -> Tensor:
+    def hand_tuned() -> Pair:
         """Input products are lifted, and each layer goes by diagonals. For that, columns are reversed."""
         below = source_words[:, None], target_words.flip(0)[None]
         for matrix, bias, joint in zip(matrices, biases, recurrent, strict=True):
@@ -134,9 +136,9 @@ def grid_rnn(size: Size) -> Workload:
                 wave.copy_((torch.cat([down, along], 2) @ joint).add_(wave).tanh_())
                 down[:], along[:] = wave.chunk(2, 2)
             below = cells.chunk(2, 3)
-        return cells
+        return below
 
-    tuned = Peer(hand_tuned, lambda cells: _by_row(cells.flip(1).flatten(0, 1)))
+    tuned = Peer(hand_tuned, lambda pair: _by_row(torch.cat(pair, 3).flip(1).flatten(0, 1)))
     return Workload(lambda *pair: fr.map(grid, *pair), (sources, targets), Peer(pytorch, _by_row), tuned)
 
 

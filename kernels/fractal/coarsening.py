@@ -82,7 +82,7 @@ def _group(body: list[Node]) -> list[list[Node]]:
     groups: dict[tuple[int, object], list[Node]] = defaultdict(list)
     for node in body:
         groups[rounds[node], _nest(node)].append(node)
-    return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+    return sorted(groups.values(), key=lambda group: (rounds[group[0]], len(levels(group[0]))))
 
 
 def _nest(node: Node) -> object:

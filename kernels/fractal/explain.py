@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from torch import fx
-
 from .coarsening import Block
 from .graph import Levels, Node, is_kind, is_op, length, levels, moves, options, spec
 from .plan import Passes, Plan
+
+_UNSHOWN = ("dtype", "layout", "device", "pin_memory")
 
 
 def explain(plan: Plan) -> str:
@@ -64,12 +64,12 @@ def _definition(node: Node) -> str:
     return f"{node.name} = {function}({', '.join(args)})" + (f": {spec(node)}" if spec(node) else "")
 
 
-_UNSHOWN = ("dtype", "layout", "device", "pin_memory")
-
-
 def _show(argument: Any) -> str:
     if isinstance(argument, list | tuple):
         return f"[{', '.join(map(_show, argument))}]"
-    if isinstance(argument, fx.Node):
-        return str(argument.args[0]) if is_kind(argument, "number") else argument.name
+    if is_kind(argument, "number"):
+        return str(argument.args[0])
+    if is_kind(argument, "argument") and spec(argument) is None:
+        _, outer, name = argument.args
+        return f"len({name}{''.join(f'[{level}]' for level in outer)})"
     return str(argument)

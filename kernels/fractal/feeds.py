@@ -112,9 +112,8 @@ class Products(Pieces):
         self._counts = space.parent.lengths[starts[1:] > starts[:-1]]
         lengths = np.diff(self.bounds) // self._counts
         self._lengths = lengths.tolist()
-        self._first_lines = np.arange(lengths.sum()) + (self.bounds - offsets_of(lengths))[:-1].repeat(
-            lengths
-        )
+        shifts = (self.bounds - offsets_of(lengths))[:-1].repeat(lengths)
+        self._first_lines = np.arange(len(shifts)) + shifts  # the rows that walk each inner list once
 
     def _feed_runs(self, value: Value) -> Iterable[Runs]:
         nest = value.space.levels

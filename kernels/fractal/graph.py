@@ -5,7 +5,7 @@ varies over and the scans whose state it depends on. The nesting follows from th
 value to another loop never moves a node. Besides torch operators on leaves, there are these kinds of node:
 
     level(length, depth)            0, 1, ... length - 1; loops of one length and depth share a level
-    argument(slot, levels)          an argument's leaves, or the lengths of its lists
+    argument(slot, levels, name)    an argument's leaves, or the lengths of its lists
     constant(tensor), number(n)     a captured tensor; an integer
     index(function, *integers)      arithmetic on the host;  check(function, *integers) may only raise
     host(leaf, operator)            an integer leaf, brought to the host

@@ -54,9 +54,8 @@ def _advance(frame: Frame, scan: Node, cells: Lists, order: ndarray) -> dict[Nod
     states = [frame.read(carry.args[2], space) for carry, space in zip(carries, spaces, strict=True)]
     sizes = zip(*(_rows_under(space, start.base, running).tolist() for space in spaces), strict=True)
     finished: list[list[Tensor]] = [[] for _ in carries]
-    history = {
-        result.args[1]: [states[result.args[1]][:0]] for result in scan.users if result.target == "states"
-    }
+    wanted = [result.args[1] for result in scan.users if result.target == "states"]
+    history = {k: [states[k][:0]] for k in wanted}
     step = _stepper(frame, scan, timeline, bounds)
     for needed in sizes:
         for k, size in enumerate(needed):
@@ -82,6 +81,7 @@ def _rows_under(space: Any, base: Space, counts: ndarray) -> ndarray:
 
 
 def _wavefront(frame: Frame, scan: Node, cells: Space) -> dict[Node, Value]:
+    """A wave is all cells, of all rows, whose indices along the scanned levels have the same sum."""
     loop, carries, _ = scan.args
     indices = [cells.coordinate(level) for level in loop.args[0]]
     waves = np.add.reduce(indices)
@@ -131,6 +131,7 @@ def _router(
 
 
 def _last(frame: Frame, result: Node, carry: Node, every: Value) -> Value:
+    """The states at the end of a carry's level, or the initial ones where that level is empty."""
     _, level, initial, _ = carry.args
     cells, space = every.space, frame.space(levels(result))
     final = Subset(cells, (cells.coordinate(level) == frame.read(length(level), cells) - 1).nonzero()[0])

@@ -77,8 +77,8 @@ class Tracer:
         """Takes a slot for each level's lengths, then one for the leaves."""
         slot, self._slots = self._slots, self._slots + 1
         if len(outer) == parameter.depth:
-            return self.graph.add("argument", slot, outer, leaf=parameter.leaf, name=name)
-        with self._over(self.graph.add("argument", slot, outer, name=f"{name}_length")) as level:
+            return self.graph.add("argument", slot, outer, name, leaf=parameter.leaf, name=name)
+        with self._over(self.graph.add("argument", slot, outer, name)) as level:
             return Traced(level, self.argument(name, parameter, (*outer, level)))
 
     def map(self, body: Body, xs: List) -> Traced:

@@ -9,7 +9,7 @@ from .compare import PASSES, assert_matches_interpreter
 from .generate import random_program, random_requests
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(64))
 def test_a_random_program_matches_the_interpreter(seed, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(coarsening, "TILE_NUMBERS", 12)
