@@ -17,9 +17,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the hardware and the rows here")
     parser.add_argument("--quick", action="store_true", help="toy sizes, only to check that it works")
+    parser.add_argument("--only", metavar="PATTERN", help="quality and serving: run just the cases that match")
     options = parser.parse_args(argv)
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and torch finds none")
+    if options.only and options.name not in ("quality", "serving"):
+        parser.error("--only is for quality and serving")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
 
@@ -27,7 +30,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     report = {"hardware": hardware.describe(device), "quick": options.quick, "rows": rows}
     print(_line(report["hardware"]))
     torch.manual_seed(0)
-    for row in import_module(f".{options.name}", __package__).run(device, options.quick):
+    choice = {"only": options.only} if options.only else {}
+    for row in import_module(f".{options.name}", __package__).run(device, options.quick, **choice):
         if not rows or rows[-1]["case"] != row["case"]:
             print(f"\n{row['case']}")
         print(f"  {_line(row)}", flush=True)

@@ -5,10 +5,18 @@ import gzip
 import os
 import random
 import sys
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-# In each, the first column is the user and the second is the item.
+import numpy as np
+
+from jagrank.models.events import action_name
+from jagrank.models.logs.event_log import EventLog
+
+Event = tuple[str, str | None, int | None]  # item, action, time
+
+# In each, the columns are user and item, and then any action and time.
 _LOGS = {"movielens-small": "ratings.csv", "beauty": "events.csv.gz", "lastfm": "events.csv.gz"}
 MAX_LENGTH = 1024
 
@@ -19,7 +27,24 @@ def data_dir() -> Path:
 
 def histories(name: str) -> list[list[str]] | None:
     """Each user's items, in the file's order. None, with a note on standard error, if the log is absent."""
+    users = events(name)
+    return None if users is None else [[item for item, _, _ in own] for own in users]
+
+
+def events(name: str) -> list[list[Event]] | None:
     return _read(data_dir() / name / _LOGS[name])
+
+
+def log_of(users: Sequence[Sequence[Event]]) -> EventLog:
+    """What the log reader would give for these ordered histories. A bare GPU host has no DuckDB."""
+    items, actions, times = zip(*(event for own in users for event in own), strict=True)
+    ids, rows = np.unique(items, return_inverse=True)
+    names, numbers = np.unique(["", *(action_name(action or "") for action in actions)], return_inverse=True)
+    timed, offsets = times[0] is not None, np.cumsum([0, *map(len, users)])
+    moments = np.array(times if timed else range(len(times)), np.float64)
+    columns = {"item": "item", "time": "time" if timed else None}
+    user_ids = list(map(str, range(len(users))))
+    return EventLog(user_ids, ids.tolist(), names[1:].tolist(), offsets, rows, numbers[1:], moments, columns, 0)
 
 
 def lengths(name: str, rows: int, longest: int = MAX_LENGTH) -> list[int] | None:
@@ -32,14 +57,14 @@ def lengths(name: str, rows: int, longest: int = MAX_LENGTH) -> list[int] | None
 
 
 @cache
-def _read(path: Path) -> list[list[str]] | None:
+def _read(path: Path) -> list[list[Event]] | None:
     if not path.is_file():
         print(f"Skipping the cases that need {path}: it is absent. See JAGRANK_DATA_DIR.", file=sys.stderr)
         return None
-    items: dict[str, list[str]] = {}
+    users: dict[str, list[Event]] = {}
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", newline="", encoding="utf-8") as file:
-        events = csv.reader(file)
-        next(events)
-        for user, item, *_ in events:
-            items.setdefault(user, []).append(item)
-    return list(items.values())
+        rows = csv.reader(file)
+        next(rows)
+        for user, item, *rest in rows:
+            users.setdefault(user, []).append((item, rest[0], int(rest[1])) if rest else (item, None, None))
+    return list(users.values())

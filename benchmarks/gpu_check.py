@@ -13,7 +13,7 @@ import torch
 from . import hardware
 
 ROOT = Path(__file__).parents[1]
-BENCHMARKS = ("interaction", "cache", "fractal", "attention")  # the last waits long for flex_attention
+BENCHMARKS = ("interaction", "cache", "fractal", "serving", "attention")  # the last is slow to compile
 SECONDS = 460
 TEST_SECONDS = 200
 TEST_PROCESSES = 8  # the tests spend their time compiling, on one core each

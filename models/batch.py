@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from ..kernels.cpu.launch import cached_jit
 from .embeddings.table import Lease, Table
 from .events import NO_TIME
-from .history import Events, Histories, gap_buckets, pack_histories
+from .history import Events, gap_buckets, history_columns, offsets_of
 
 SHORTLIST = 500
 NO_ROWS = np.empty(0, np.int64)
@@ -32,22 +31,37 @@ class JaggedBatch:
 
     queries: list[Query]
     lease: Lease  # on the U distinct rows that they name, in rising order
-    histories: Histories
-    candidates: Tensor  # [C], indices into those rows
-    waits: Tensor  # [B]
+    events: Events  # [L], in table rows
+    offsets: np.ndarray  # [B + 1]
+    columns: np.ndarray  # [5, L], see history_columns; items index the leased rows
+    candidates: np.ndarray  # [C], indices into the leased rows
+    waits: np.ndarray  # [B]
 
 
 def pack(queries: list[Query], table: Table) -> JaggedBatch:
     events = Events(*map(np.concatenate, zip(*(query.history for query in queries), strict=True)))
     named = [query.candidates for query in queries if query.candidates is not None]
-    rows, inverse = np.unique(np.concatenate([events.items, *named]), return_inverse=True)
-    lengths, total = lengths_of([query.history.items for query in queries]), len(events.items)
-    histories = pack_histories(events._replace(items=inverse[:total]), lengths, table.device)
-    waits = gap_buckets(events.times[lengths.cumsum() - 1], np.array([query.timestamp for query in queries]))
-    candidates, waits = (
-        torch.from_numpy(x).to(table.device, non_blocking=True) for x in (inverse[total:], waits)
-    )
-    return JaggedBatch(queries, table.lease(rows), histories, candidates, waits)
+    rows, inverse = _unique(np.concatenate([events.items, *named]))
+    offsets, total = offsets_of(lengths_of([query.history.items for query in queries])), len(events.items)
+    columns = history_columns(Events(inverse[:total], events.actions, events.times), offsets)
+    waits = gap_buckets(events.times[offsets[1:] - 1], np.array([query.timestamp for query in queries]))
+    return JaggedBatch(queries, table.lease(rows), events, offsets, columns, inverse[total:], waits)
+
+
+def _unique(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """np.unique with its inverse. Sorting each row with its place attached is far faster than an argsort."""
+    keyed = rows << 32 | np.arange(len(rows))
+    keyed.sort()
+    return _split_keys(keyed)
+
+
+@cached_jit
+def _split_keys(keyed: Any) -> tuple[Any, Any]:
+    distinct, inverse, last = np.empty(len(keyed), np.int64), np.empty(len(keyed), np.int64), -1
+    for index in range(len(keyed)):
+        last += index == 0 or keyed[index] >> 32 != keyed[index - 1] >> 32
+        distinct[last], inverse[keyed[index] & 0xFFFFFFFF] = keyed[index] >> 32, last
+    return distinct[: last + 1], inverse
 
 
 def lengths_of(arrays: Sequence[np.ndarray]) -> np.ndarray:

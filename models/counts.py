@@ -20,6 +20,10 @@ class Blend:
     popularity: float = 0.0  # the prior's weights on the logs of an item's counts: of all events,
     trend: float = 0.0  # and of the newest ones
 
+    def scores(self, parts: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+        """[C] without the prior, from the network's parts [C, 2 or more] and the evidence [C, CHANNELS]."""
+        return self.dot * parts[:, 0] + self.term * parts[:, 1] + self.boost(evidence)
+
     def boost(self, evidence: np.ndarray) -> np.ndarray:
         """[C] from [C, CHANNELS]; zero where there is no evidence."""
         return np.log1p(evidence / np.array(self.floors, np.float32)) @ np.array(self.weights, np.float32)

@@ -4,6 +4,7 @@ import math
 from typing import SupportsFloat
 
 MAX_ID_BYTES = 256
+MAX_ACTIONS = 64  # rarer ones count as not given
 NO_ACTION = 0
 NO_TIME = -(2**62)
 MILLISECONDS_FROM = 1e11

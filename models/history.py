@@ -42,7 +42,9 @@ def gap_buckets(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, out=offsets[1:])
+    return offsets
 
 
 def positions_in(lengths: np.ndarray) -> np.ndarray:
@@ -53,8 +55,18 @@ def positions_in(lengths: np.ndarray) -> np.ndarray:
 
 def pack_histories(events: Events, lengths: np.ndarray, device: torch.device) -> Histories:
     """`events` holds the histories end to end, with items already numbered within the batch."""
-    positions = positions_in(lengths)
-    gaps = gap_buckets(np.roll(events.times, 1), events.times) * (positions > 0)
-    columns = torch.from_numpy(np.stack([events.items, events.actions, gaps, positions, events.times]))
-    items, *features = columns.to(device, non_blocking=True)
-    return Histories(Jagged(items, offsets_of(lengths)), *features)
+    offsets = offsets_of(lengths)
+    return histories_on(device, history_columns(events, offsets), offsets)
+
+
+def history_columns(events: Events, offsets: np.ndarray) -> np.ndarray:
+    """[5, L] on the host: the fields of Histories."""
+    positions = np.arange(offsets[-1]) - offsets[:-1].repeat(offsets[1:] - offsets[:-1])
+    columns = np.array([events.items, events.actions, positions, positions, events.times])
+    columns[2, 1:] = gap_buckets(events.times[:-1], events.times[1:]) * (positions[1:] > 0)
+    return columns
+
+
+def histories_on(device: torch.device, columns: np.ndarray, offsets: np.ndarray) -> Histories:
+    items, *features = torch.from_numpy(columns).to(device, non_blocking=True)
+    return Histories(Jagged(items, offsets), *features)

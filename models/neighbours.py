@@ -32,6 +32,8 @@ class Neighbours(NamedTuple):
         room = np.minimum(2 * _PAIR_DISTANCE * counts, keep).sum()
         table = Neighbours(np.zeros(size + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
         _count_pairs(*table, items.astype(np.int32), owners, wanted, by_item, counts, keep)
+        for array in table:  # as when mapped, so that the same compiled code serves
+            array.flags.writeable = False
         return Neighbours(
             table.offsets, table.rows[: table.offsets[-1]], table.strengths[: table.offsets[-1]]
         )

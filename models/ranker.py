@@ -2,51 +2,41 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import tee
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
-from .batch import SHORTLIST, Query
 from .devices import choose_device
 from .embeddings.placement import serving_table
 from .embeddings.table import Table
-from .errors import RequestError
-from .events import NO_ACTION, NO_TIME, action_name, events_to_drop
 from .folder import Model, load_version
-from .history import Events
-from .ranking import HistoryUse, RankedItem, Ranking
+from .ranking import RankedItem, Ranking
+from .reply import items_json
 from .request import Request, parse_request
+from .resolve import Job, Resolver
 from .scorer import Scorer, Scores, best_first
-from .vocabulary import UNKNOWN
+from .vocabulary import Strings
 
-DEFAULT_TOP_K = 10
-
-
-class Job(NamedTuple):
-    """A request, resolved against one version: what to score, and what the reply needs beside the scores."""
-
-    query: Query
-    known: list[str]  # the ids of query.candidates
-    unknown: list[str]
-    top_k: int | None
-    weights: np.ndarray | None  # [predicted actions]
-    history: HistoryUse
+_REPLY = b'{"model_version":%d,"items":[%s],"history":{"used":%d,"unknown":%d,"truncated":%d}}'
 
 
 class Ranker:
     """Ranks items for a user's history, in this process."""
 
-    def __init__(self, model: Model, version: int, table: Table) -> None:
+    def __init__(self, model: Model, version: int, table: Table, history_bytes: int = 0) -> None:
         self.version, self.model = version, model
         self.settings = model.settings
-        self.scorer = Scorer(model.network.to(table.device).eval(), table, model.counts)
-        self._action_numbers = {name: number for number, name in enumerate(model.settings.actions, 1)}
+        self.scorer = Scorer(model.network.to(table.device).eval(), table, model.counts, history_bytes)
+        self.resolve = Resolver(model.vocabulary, model.settings).resolve
+        self._names = model.names or Strings.of([])
+        self._actions = Strings.of(model.settings.predicted if model.network.action_head else [])
 
     @staticmethod
     def load(
@@ -55,13 +45,14 @@ class Ranker:
         version: int | None = None,
         device: str | torch.device = "auto",
         cache_rows: int | None = None,
+        history_cache_mb: int = 0,
     ) -> Ranker:
-        """Open `version`, or else the newest version that loads. `cache_rows` sizes the embedding cache."""
+        """Open `version`, or else the newest version that loads. The rest are flags of `jagrank serve`."""
         device = choose_device(device)
         version, model = load_version(Path(folder), version)
         popularity = model.counts.popularity
         table = serving_table(model.vectors, popularity.order, popularity.counts, device, cache_rows)
-        return Ranker(model, version, table)
+        return Ranker(model, version, table, history_cache_mb << 20)
 
     def rank(
         self,
@@ -85,71 +76,34 @@ class Ranker:
         jobs, ahead = tee(map(self.resolve, requests))
         return map(self.answer, jobs, self.scorer.score_all(job.query for job in ahead))
 
-    def resolve(self, request: Request) -> Job:
-        whole_catalogue = request.candidates is None
-        exclude_seen = request.exclude_seen
-        if exclude_seen is None:
-            exclude_seen = whole_catalogue and self.settings.exclude_seen
-        excluded = request.exclude + request.items if exclude_seen else request.exclude
-        history, use = self._history(request)
-        timestamp = NO_TIME if request.timestamp is None else int(request.timestamp // 1)
-        vocabulary, weights = self.model.vocabulary, self._weights(request)
-
-        if request.candidates is None:
-            top_k, rows = request.top_k or DEFAULT_TOP_K, vocabulary.rows(excluded)
-            query = Query(history, None, timestamp, rows[rows != UNKNOWN], max(SHORTLIST, top_k))
-            return Job(query, [], [], top_k, weights, use)
-
-        wanted = dict.fromkeys(request.candidates)
-        for item in excluded:
-            wanted.pop(item, None)
-        known, unknown = list(wanted), []
-        rows = vocabulary.rows(known)
-        if (missing := rows == UNKNOWN).any():
-            ids = np.array(known, object)
-            known, unknown, rows = ids[~missing].tolist(), ids[missing].tolist(), rows[~missing]
-        return Job(Query(history, rows, timestamp), known, unknown, request.top_k, weights, use)
-
     def answer(self, job: Job, found: Scores) -> Ranking:
-        value = 0 if job.weights is None else np.log((found.actions @ job.weights).clip(1e-300))
-        scores, order = best_first(found.scores + value)
-        order, model = order[: job.top_k], self.model
-        rows, nothing = found.rows[order], [None] * len(order)
-        ids = (
-            model.vocabulary.ids.take(rows) if job.query.candidates is None else [job.known[i] for i in order]
+        scores, order, unknown = _choose(job, found)
+        rows, nothing, predicted = found.rows[order], [None] * len(order), self._actions.tolist()
+        names = [name or None for name in self._names.take(rows)] if self._names else nothing
+        chances = found.actions[order].astype(np.float64).round(6).tolist()
+        actions = [dict(zip(predicted, row, strict=True)) for row in chances] if predicted else nothing
+        items = list(
+            map(RankedItem, self.model.vocabulary.ids.take(rows), scores[order].tolist(), names, actions)
         )
-        names = [name or None for name in model.names.take(rows)] if model.names else nothing
-        chances, predicted = (
-            found.actions[order].astype(np.float64).round(6).tolist(),
-            self.settings.predicted,
+        return Ranking(self.version, items + [RankedItem(item, None) for item in unknown], job.history)
+
+    def answer_as_json(self, job: Job, found: Scores) -> bytes:
+        """`answer(...).to_dict()`, encoded, with no object made for an item."""
+        scores, order, unknown = _choose(job, found)
+        chances, ids = np.ascontiguousarray(found.actions, np.float32), self.model.vocabulary.ids
+        known = (
+            [items_json(order, found.rows, scores, chances, ids, self._names, self._actions)]
+            if len(order)
+            else []
         )
-        actions = [dict(zip(predicted, row, strict=True)) for row in chances] if predicted[1:] else nothing
-        items = list(map(RankedItem, ids, scores[order].tolist(), names, actions))
-        items += [RankedItem(item, None) for item in job.unknown]
-        return Ranking(self.version, items[: job.top_k], job.history)
+        others = [b'{"item":%s,"score":null}' % json.dumps(item).encode() for item in unknown]
+        return _REPLY % (self.version, b",".join(known + others), *job.history)
 
-    def _weights(self, request: Request) -> np.ndarray | None:
-        if request.weights is None:
-            return None
-        predicted = self.settings.predicted
-        if strange := [action for action in request.weights if action not in predicted]:
-            known = ", ".join(predicted) or "no actions"
-            raise RequestError(f"weights: {strange[0][:60]!r} is not predicted; this model predicts {known}")
-        return np.array([request.weights.get(action, 0.0) for action in predicted])
 
-    def _history(self, request: Request) -> tuple[Events, HistoryUse]:
-        numbers = {
-            action: NO_ACTION if action is None else self._action_numbers.get(action_name(action), NO_ACTION)
-            for action in set(request.actions)
-        }
-        actions = np.fromiter(map(numbers.__getitem__, request.actions), np.int64, len(request.actions))
-        untimed = np.isnan(request.times)
-        times = np.where(untimed, NO_TIME, np.floor(request.times)).astype(np.int64)
-        events = Events(self.model.vocabulary.rows(request.items), actions, times)
-
-        order = np.arange(len(times)) if untimed.any() else np.argsort(request.times, kind="stable")
-        known = order[events.items[order] != UNKNOWN]
-        dropped = events_to_drop(len(known), self.settings.max_history)
-        return events.take(known[dropped:]), HistoryUse(
-            len(known) - dropped, len(order) - len(known), dropped
-        )
+def _choose(job: Job, found: Scores) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The final scores, the indices of those to give, and the unknown candidates that still fit."""
+    scores = found.scores
+    if job.weights is not None:
+        scores = scores + np.log((found.actions @ job.weights).clip(1e-300))
+    scores, order = best_first(scores)
+    return scores, order[: job.top_k], job.unknown[: job.top_k and max(0, job.top_k - len(order))]

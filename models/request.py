@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .errors import RequestError
 from .events import MAX_ID_BYTES, MILLISECONDS_FROM, action_name
+from .vocabulary import Strings
 
 MAX_LIST = 10_000
 MAX_TIMEOUT_MS = 600_000
@@ -31,14 +31,14 @@ _EVENT_FIELDS = ("item", "action", "timestamp")
 _LATEST_TIME = 1000 * MILLISECONDS_FROM
 _NUMBERS = (int, float, np.integer, np.floating)
 _ABSENT = type(None)
+_NOTHING = Strings.of([])
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
-    items: list[str]  # the history, as sent
-    actions: list[str | float | None]
+class Request(NamedTuple):
+    items: Strings  # the history, as sent
+    actions: Strings  # empty where not given
     times: np.ndarray  # Unix seconds, or NaN
-    candidates: list[str] | None
+    candidates: Strings | None
     exclude: list[str]
     exclude_seen: bool | None
     top_k: int | None
@@ -51,7 +51,10 @@ class Request:
         """This request with a user's stored (item, action, time, ...) events in front of its own."""
         items, actions, times, *_ = map(list, zip(*stored, strict=True)) if stored else ([], [], [])
         times = np.concatenate([np.array(times, np.float64), self.times])
-        return replace(self, items=items + self.items, actions=actions + self.actions, times=times, user=None)
+        actions = Strings.of([action or "" for action in actions] + self.actions.tolist())
+        return self._replace(
+            items=Strings.of(items + self.items.tolist()), actions=actions, times=times, user=None
+        )
 
 
 def parse_request(body: Any) -> Request:
@@ -62,13 +65,12 @@ def parse_request(body: Any) -> Request:
     if not isinstance(exclude_seen, bool | _ABSENT):
         raise _mistake("exclude_seen", "must be true or false", exclude_seen)
     candidates, timestamp = body.get("candidates"), body.get("timestamp")
+    listed = _ids(parse_list("candidates", candidates), "candidates[{}]".format)
     return Request(
         items,
         actions,
         times,
-        candidates=None
-        if candidates is None
-        else _ids(parse_list("candidates", candidates), "candidates[{}]".format),
+        candidates=None if candidates is None else Strings.of(listed) if listed else _NOTHING,
         exclude=_ids(parse_list("exclude", body.get("exclude")), "exclude[{}]".format),
         exclude_seen=exclude_seen,
         top_k=_count("top_k", body.get("top_k"), MAX_LIST),
@@ -133,6 +135,8 @@ def parse_list(field: str, value: Any) -> list[Any]:
 
 
 def _ids(values: list[Any], field: Callable[[int], str]) -> list[str]:
+    if not values:
+        return []
     kinds = set(map(type, values))
     texts = list(map(str, values)) if kinds == {int} else values
     plain = kinds in ({str}, {int}) and all(texts) and "".join(texts).isascii()
@@ -153,10 +157,13 @@ def parse_id(field: str, value: Any) -> str:
     return str(value)
 
 
-def _history(entries: list[Any]) -> tuple[list[str], list[Any], np.ndarray]:
+def _history(entries: list[Any]) -> tuple[Strings, Strings, np.ndarray]:
+    if not entries:
+        return _NOTHING, _NOTHING, np.empty(0)
     kinds = set(map(type, entries))
     if kinds <= {str, int}:
-        return _ids(entries, "history[{}]".format), [None] * len(entries), np.full(len(entries), np.nan)
+        items = Strings.of(_ids(entries, "history[{}]".format))
+        return items, Strings.of([""] * len(entries)), np.full(len(entries), np.nan)
     events = entries if kinds == {dict} else [e if isinstance(e, Mapping) else {"item": e} for e in entries]
     if set().union(*events).difference(_EVENT_FIELDS):
         for index, event in enumerate(events):
@@ -169,7 +176,9 @@ def _history(entries: list[Any]) -> tuple[list[str], list[Any], np.ndarray]:
     if not set(map(type, actions)) <= {str, int, float, _ABSENT}:
         for index, action in enumerate(actions):
             parse_action(f"history[{index}].action", action)
-    return items, actions, _times([event.get("timestamp") for event in events])
+    spelled = {action: str(action).encode(errors="replace").decode() for action in set(actions)} | {None: ""}
+    times = _times([event.get("timestamp") for event in events])
+    return Strings.of(items), Strings.of(map(spelled.__getitem__, actions)), times
 
 
 def parse_action(field: str, value: Any) -> str | None:

@@ -6,22 +6,25 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..kernels import Jagged
 from .batch import NO_ROWS, JaggedBatch, Query, pack
 from .catalogue import end_to_end, shortlists
 from .counts import Counts
 from .embeddings.table import Table
-from .network import Network, Prefixes
+from .forward import Forward
+from .fused.forward import FusedForward
+from .network import Network
+from .transformer import Transformer
 
 # Scanning this many items costs about as much as encoding one event.
 _ITEMS_PER_TOKEN = 128
+_SANE_SCORE = 1e9
 
 
 class Scores(NamedTuple):
     rows: np.ndarray  # a query's candidates in their order, or its shortlist
     scores: np.ndarray
     actions: np.ndarray  # [C, predicted actions], the probability of each
-    signals: np.ndarray | None = None  # [C, 2 + CHANNELS], what the blend made the scores from
+    signals: tuple[np.ndarray, np.ndarray] | None = None  # what the blend made the scores from
 
 
 class Prepared(NamedTuple):
@@ -31,9 +34,14 @@ class Prepared(NamedTuple):
 
 
 class Scorer:
-    def __init__(self, network: Network, table: Table, counts: Counts) -> None:
+    def __init__(self, network: Network, table: Table, counts: Counts, history_bytes: int = 0) -> None:
+        """Later changes to the network may not be seen. `history_bytes` bounds the history cache."""
         self.network, self.table, self.counts = network, table, counts
         self.token_budget = 8_192 if table.device.type == "cpu" else 131_072
+        if table.device.type == "cpu" and isinstance(network, Transformer) and FusedForward.suits(network):
+            self.forward: Forward = FusedForward(network, history_bytes)
+        else:
+            self.forward = Forward(network)
 
     def tokens(self, query: Query) -> int:
         """A query's share of a batch: its events and candidates, and any scan of the catalogue."""
@@ -89,31 +97,27 @@ class Scorer:
     @torch.inference_mode()
     def _run_network(self, batch: JaggedBatch) -> list[Scores]:
         rows = batch.lease.gather()
-        users, memory = self.network.encode(rows, batch.histories)
+        users, encoded = self.forward.encode(rows, batch)
 
         candidates = [query.candidates for query in batch.queries if query.candidates is not None]
-        vectors, named = rows.index_select(0, batch.candidates), len(candidates)
+        indices, named = batch.candidates, len(candidates)
         if named < len(batch.queries):
             candidates += shortlists(users[named:], batch.queries[named:], self.table, self.counts)
-            vectors = torch.cat([vectors, self.table.read(np.concatenate(candidates[named:]))])
-
+            shortlisted = self.table.read(np.concatenate(candidates[named:]))
+            indices = np.concatenate([indices, len(rows) + np.arange(len(shortlisted))])
+            rows = torch.cat([rows, shortlisted])
         listed, offsets = end_to_end(candidates)
-        owners = np.repeat(np.arange(len(candidates)), np.diff(offsets))
-        prefixes = Prefixes(users, batch.waits, memory.lengths, torch.from_numpy(owners).to(users.device))
-        parts = self.network.score(memory, Jagged(vectors, offsets), prefixes)
-        if head := self.network.action_head:
-            actions = head(users.index_select(0, prefixes.owners), vectors).softmax(1).cpu().numpy()
-        else:
-            actions = self._usual_actions(listed)
+        parts = self.forward.score(encoded, batch.waits, rows, indices, offsets)
 
-        histories = end_to_end([query.history.items for query in batch.queries])
-        evidence, blend = self.counts.neighbours.evidence(*histories, listed, offsets), self.counts.blend
-        signals = np.concatenate([parts.cpu().numpy(), evidence], 1)
-        scores = signals[:, :2] @ [blend.dot, blend.term] + blend.boost(evidence) + self.counts.prior[listed]
-        if not np.isfinite(scores).all():
-            raise FloatingPointError("the model gave a score that is not a number")
+        evidence = self.counts.neighbours.evidence(batch.events.items, batch.offsets, listed, offsets)
+        scores = self.counts.blend.scores(parts, evidence) + self.counts.prior[listed]
+        actions = parts[:, 2:] if self.network.action_head else self._usual_actions(listed)
+        if not abs(scores).max(initial=0) + abs(parts).max(initial=0) < _SANE_SCORE:
+            raise FloatingPointError("the model gave a score that is huge or not a number")
         spans = map(slice, offsets[:-1].tolist(), offsets[1:].tolist())
-        return [Scores(listed[span], scores[span], actions[span], signals[span]) for span in spans]
+        return [
+            Scores(listed[span], scores[span], actions[span], (parts[span], evidence[span])) for span in spans
+        ]
 
     def _by_popularity(self, query: Query) -> Scores:
         popularity = self.counts.popularity
@@ -126,5 +130,5 @@ class Scorer:
 
 def best_first(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The scores as replies give them, and their order. Those that print alike keep their order."""
-    rounded = scores.astype(np.float64).round(6)
-    return rounded, np.argsort(-rounded, kind="stable")
+    rounded = np.rint(np.multiply(scores, 1e6, dtype=np.float64)) / 1e6
+    return rounded, (-rounded).argsort(kind="stable")

@@ -7,8 +7,11 @@ from ..kernels import Jagged, jagged_attention
 from .batch import Query
 from .embeddings.table import Table
 from .errors import InputError
+from .forward import Forward
 from .history import Events
 from .ranker import Ranker
+from .request import parse_request
+from .scan import scan
 from .scorer import Scorer
 
 _TOLERANCE = 1e-4
@@ -29,18 +32,27 @@ def check_kernels(device: torch.device) -> None:
 
 
 def check_scores(ranker: Ranker) -> None:
-    """Runs every kind of query, with the cache and past it."""
+    """Runs every kind of query, as it will be served, and then with no cache and no fused kernel."""
     scorer = ranker.scorer
     rows = scorer.counts.popularity.order[: ranker.settings.max_history].astype(np.int64)
     history = Events(rows, np.zeros_like(rows), 60 * np.arange(len(rows)))
-    queries = [Query(history, rows), Query(history.take(slice(1)), None), Query(history.take(slice(0)), rows)]
+    queries = [Query(history, rows), Query(history.take(slice(0)), rows), Query(history.take(slice(1)), None)]
     uncached = Table(scorer.table.vectors)
     uncached.device = scorer.table.device
+    plain = Scorer(scorer.network, uncached, scorer.counts)
+    plain.forward = Forward(scorer.network)
     try:
-        results = scorer.score(queries), Scorer(scorer.network, uncached, scorer.counts).score(queries)
+        served = scorer.score(queries)
+        again = plain.score(
+            [q._replace(candidates=found.rows) for q, found in zip(queries, served, strict=True)]
+        )
     except FloatingPointError as error:
         raise InputError(f"version {ranker.version} will not serve: {error}") from error
-    for found, expected in zip(*results, strict=True):
-        if not np.allclose(found.scores, expected.scores, rtol=0, atol=_TOLERANCE):
-            raise InputError(f"version {ranker.version} scores differently through the embedding cache")
-    ranker.rank(ranker.model.vocabulary.ids.take(rows[:2]))
+    for found, expected in zip(served, again, strict=True):
+        if not np.allclose(found.scores, expected.scores, rtol=_TOLERANCE, atol=_TOLERANCE):
+            raise InputError(
+                f"version {ranker.version} scores differently through its caches or fused kernels"
+            )
+    job = ranker.resolve(parse_request({"history": [{"item": "?", "action": "?"}], "candidates": ["?"]}))
+    ranker.answer_as_json(job, served[0])
+    scan(b"{}")

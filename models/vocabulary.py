@@ -11,22 +11,22 @@ import numpy as np
 from ..kernels.cpu.launch import cached_jit, subroutine
 
 UNKNOWN = -1
-_END = 0xFF  # never occurs in UTF-8
-
-
-def _encode(texts: Iterable[str]) -> np.ndarray:
-    return np.frombuffer(b"\xff".join([*map(str.encode, texts), b""]), np.uint8)
+END = 0xFF  # never occurs in UTF-8
 
 
 @dataclass(frozen=True)
 class Strings:
-    data: np.ndarray  # UTF-8, with _END after each string
+    data: np.ndarray  # UTF-8, with END after each string
     starts: np.ndarray  # [count + 1]
+
+    def __post_init__(self) -> None:
+        # Mapped arrays are read-only. If all are, each compiled function is needed for one type alone.
+        self.data.flags.writeable = self.starts.flags.writeable = False
 
     @staticmethod
     def of(texts: Iterable[str]) -> Strings:
-        data = _encode(texts)
-        return Strings(data, np.concatenate([[0], np.flatnonzero(data == _END) + 1]))
+        data = np.frombuffer(bytearray(b"\xff").join([*map(str.encode, texts), b""]), np.uint8)
+        return Strings(data, np.concatenate([[0], np.flatnonzero(data == END) + 1]))
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -34,12 +34,18 @@ class Strings:
     def check(self) -> None:
         """Compiled code trusts these arrays, so a damaged file must not get that far."""
         rising = self.starts[0] == 0 and (self.starts[1:] > self.starts[:-1]).all()
-        if not rising or self.starts[-1] != len(self.data) or (self.data[self.starts[1:] - 1] != _END).any():
+        if not rising or self.starts[-1] != len(self.data) or (self.data[self.starts[1:] - 1] != END).any():
             raise ValueError("the vocabulary's strings are damaged")
 
     def take(self, rows: np.ndarray) -> list[str]:
-        joined = _concatenate(self.data, self.starts, rows).tobytes()
-        return joined.decode(errors="surrogateescape").split("\udcff")[:-1]
+        return _decode(_concatenate(self.data, self.starts, rows))
+
+    def tolist(self) -> list[str]:
+        return _decode(self.data[: self.starts[-1]])
+
+
+def _decode(data: np.ndarray) -> list[str]:
+    return data.tobytes().decode(errors="surrogateescape").split("\udcff")[:-1]
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,7 @@ class Vocabulary:
         ids = Strings.of(distinct_ids)
         slots = np.full(2 << len(ids).bit_length(), UNKNOWN, np.int32)
         _insert_all(slots, ids.data, ids.starts)
+        slots.flags.writeable = False
         return Vocabulary(ids, slots)
 
     def __len__(self) -> int:
@@ -66,8 +73,11 @@ class Vocabulary:
 
     def rows(self, ids: Sequence[str]) -> np.ndarray:
         """Each id's row, or UNKNOWN."""
+        return self.find(Strings.of(ids))
+
+    def find(self, ids: Strings) -> np.ndarray:
         rows = np.empty(len(ids), np.int64)
-        _find_all(rows, _encode(ids), self.slots, self.ids.data, self.ids.starts)
+        _find_all(rows, ids.data, self.slots, self.ids.data, self.ids.starts)
         return rows
 
 
@@ -75,7 +85,7 @@ class Vocabulary:
 def _hash(data: np.ndarray, start: int) -> tuple[int, int]:
     """FNV-1a of the string at `start`, folded to 32 bits, and where the next string starts."""
     state, at = np.uint64(0xCBF29CE484222325), start
-    while data[at] != _END:
+    while data[at] != END:
         state = (state ^ np.uint64(data[at])) * np.uint64(0x100000001B3)
         at += 1
     return int((state ^ (state >> np.uint64(32))) & np.uint64(0xFFFFFFFF)), at + 1
@@ -83,7 +93,7 @@ def _hash(data: np.ndarray, start: int) -> tuple[int, int]:
 
 @subroutine
 def _same(first: np.ndarray, at: int, second: np.ndarray, other: Any) -> bool:
-    while first[at] == second[other] and first[at] != _END:
+    while first[at] == second[other] and first[at] != END:
         at, other = at + 1, other + 1
     return first[at] == second[other]
 

@@ -5,9 +5,12 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
-from ..models.ranking import Ranking
+from ..models.ranker import Ranker
 from ..models.request import Request
+from ..models.resolve import Job
+from ..models.scorer import Scores
 from ..models.selfcheck import check_scores
 from .errors import ClientLeft, Forbidden, TimedOut, Unavailable
 from .exchange import Exchange
@@ -18,6 +21,7 @@ from .stores import open_store
 from .stores.threaded import ThreadedStore
 from .versions import Versions
 
+Reply = TypeVar("Reply")
 _GLANCE_SECONDS = 0.1  # how often a waiting request looks whether its client is still there
 _log = logging.getLogger(__name__)
 
@@ -63,7 +67,9 @@ class Service:
             raise Forbidden(exchange.refusal)
         return self._store
 
-    async def rank(self, request: Request, exchange: Exchange) -> Ranking:
+    async def rank(
+        self, request: Request, exchange: Exchange, render: Callable[[Ranker, Job, Scores], Reply]
+    ) -> Reply:
         deadline = exchange.arrived + request.timeout_ms / 1000
         if request.user is not None:
             request = await self._with_stored_history(request, request.user, exchange, deadline)
@@ -84,7 +90,7 @@ class Service:
         exchange.finished("queue", entry.started)
         exchange.finished("compute")
         self.metrics.resolved(job)
-        return ranker.answer(job, entry.reply.result())
+        return render(ranker, job, entry.reply.result())
 
     async def _with_stored_history(
         self, request: Request, user: str, exchange: Exchange, deadline: float

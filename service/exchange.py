@@ -4,11 +4,6 @@ import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
-
-from pydantic_core import from_json
-
-from ..models.errors import RequestError
 
 MAX_BODY_BYTES = 4 << 20
 request_id: ContextVar[str] = ContextVar("request_id", default="-")
@@ -26,10 +21,3 @@ class Exchange:
         """Book the time since the stage before."""
         elapsed = (moment or time.perf_counter()) - self.arrived - sum(self.stages.values())
         self.stages[stage] = self.stages.get(stage, 0.0) + elapsed
-
-
-def parse_json(text: bytes) -> Any:
-    try:
-        return from_json(text.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False, cache_strings="keys")
-    except ValueError as error:
-        raise RequestError(f"body: not valid JSON ({error})") from None

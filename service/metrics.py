@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ..models.ranker import Job
+from ..models.resolve import Job
 from .scheduler import Entry, Scheduler
 from .versions import Versions
 
@@ -64,7 +64,8 @@ class Metrics:
         self._rankings[-1][1] += 1
 
     def resolved(self, job: Job) -> None:
-        self._items.inc(sum(job.history) + len(job.known) + len(job.unknown))
+        named = 0 if job.query.candidates is None else len(job.query.candidates)
+        self._items.inc(sum(job.history) + named + len(job.unknown))
         self._unknown.inc(job.history.unknown + len(job.unknown))
         self._empty.inc(not job.history.used)
 
@@ -90,7 +91,7 @@ class _Gauges(Collector):
         self._metrics, self._versions, self._scheduler = metrics, versions, scheduler
 
     def collect(self) -> Iterator[Metric]:
-        ranker, stats = self._versions.live, self._versions.cache_stats()
+        ranker, (stats, histories) = self._versions.live, self._versions.cache_stats()
         trained_at = ranker.model.report.get("trained_at", float("nan"))
         for name, text, value in (
             ("qps", f"Rankings a second, over the last {_QPS_SECONDS} s", self._metrics.qps()),
@@ -108,8 +109,15 @@ class _Gauges(Collector):
             ("wait_seconds", "Time that compute waited for rows", stats.waited_seconds),
         ):
             yield CounterMetricFamily(f"jagrank_embedding_cache_{name}", text, value)
+        yield CounterMetricFamily(
+            "jagrank_history_cache_hits", "Events that were already encoded", histories.hits
+        )
+        yield CounterMetricFamily(
+            "jagrank_history_cache_misses", "Events that had to be encoded", histories.misses
+        )
 
-        sizes = {"embedding_cache": stats.cache_bytes, "embedding_table": stats.table_bytes} | _host_memory()
+        sizes = {"embedding_cache": stats.cache_bytes, "embedding_table": stats.table_bytes}
+        sizes |= {"history_cache": histories.size_bytes} | _host_memory()
         if (device := self._versions.device).type == "cuda":
             sizes["gpu_allocated"] = torch.cuda.memory_allocated(device)
             sizes["gpu_reserved"] = torch.cuda.memory_reserved(device)

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from operator import add
 from typing import TypeVar
 
 from ..kernels.dispatch import backend_for
@@ -15,6 +16,7 @@ from ..models.devices import choose_device, describe_device
 from ..models.embeddings.table import CacheStats
 from ..models.errors import InputError
 from ..models.folder import versions_in
+from ..models.fused.history_cache import HistoryStats
 from ..models.ranker import Ranker
 from ..models.selfcheck import check_kernels, check_scores
 from .errors import Conflict, NotFound, ServiceError, Unavailable
@@ -32,7 +34,7 @@ class Versions:
     def __init__(self, options: ServeOptions, store: ThreadedStore) -> None:
         self._options, self._store, self.device = options, store, choose_device(options.device)
         self._swapping = asyncio.Lock()
-        self._retired = CacheStats()
+        self._retired = CacheStats(), HistoryStats()
         self._pin: str | None = None
         try:
             self._pin = store.store.pin()
@@ -47,9 +49,11 @@ class Versions:
     def available(self) -> list[int]:
         return versions_in(self._options.folder)
 
-    def cache_stats(self) -> CacheStats:
+    def cache_stats(self) -> tuple[CacheStats, HistoryStats]:
         """The counts run on across swaps."""
-        return CacheStats(*map(sum, zip(self._retired, self.live.scorer.table.stats(), strict=True)))  # pyright: ignore
+        (rows, histories), scorer = self._retired, self.live.scorer
+        rows = CacheStats._make(map(add, rows, scorer.table.stats()))
+        return rows, HistoryStats._make(map(add, histories, scorer.forward.history_stats()))
 
     async def warm_up(self) -> None:
         _log.info("Warming up on %s, with %s kernels", describe_device(self.device), backend_for(self.device))
@@ -104,7 +108,11 @@ class Versions:
     def _load(self, version: int | None) -> Ranker:
         options = self._options
         ranker = Ranker.load(
-            options.folder, version=version, device=self.device, cache_rows=options.cache_rows
+            options.folder,
+            version=version,
+            device=self.device,
+            cache_rows=options.cache_rows,
+            history_cache_mb=options.history_cache_mb,
         )
         ranker.scorer.token_budget = options.max_batch_tokens or ranker.scorer.token_budget
         return ranker
@@ -123,7 +131,8 @@ class Versions:
         return await asyncio.wrap_future(_aside(load_and_check))
 
     def _switch(self, ranker: Ranker) -> None:
-        self._retired = self.cache_stats()._replace(cache_bytes=0, table_bytes=0)
+        rows, histories = self.cache_stats()
+        self._retired = rows._replace(cache_bytes=0, table_bytes=0), histories._replace(size_bytes=0)
         retiring, self.live = self.live, ranker
         _aside(retiring.scorer.table.close)
         _log.info("Serving version %d", ranker.version)

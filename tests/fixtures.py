@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from filelock import FileLock
 
@@ -11,10 +12,9 @@ from filelock import FileLock
 @pytest.fixture(scope="session")
 def shop(tmp_path_factory):
     """A folder with events.csv, items.csv and model/, whose versions 1 and 2 score differently. Read only."""
-    from jagrank.models.logs.items import read_items
-    from jagrank.models.logs.options import TextOptions
-    from jagrank.models.logs.reader import read_log
-    from jagrank.models.logs.shop import write_shop
+    from benchmarks.datasets import log_of
+    from jagrank.models.logs.event_log import ItemFile
+    from jagrank.models.logs.shop import ITEMS, shoppers, write_shop
     from jagrank.models.training.options import TrainOptions
     from jagrank.models.training.run import train
 
@@ -24,8 +24,11 @@ def shop(tmp_path_factory):
         if not (folder / "model" / "2").exists():
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
-            log, items = write_shop(folder, users=300)
-            events, catalogue = read_log(log), read_items(items, TextOptions(), "item")
+            write_shop(folder, users=300)
+            # Not through the log reader: a bare GPU host has no DuckDB.
+            events, (ids, names, *features) = log_of(list(shoppers(300))), map(list, zip(*ITEMS, strict=True))
+            tags = np.unique(features, return_inverse=True)[1].ravel()
+            catalogue = ItemFile(ids, names, np.stack([np.arange(len(tags)) % len(ids), tags], 1))
             for seed in 1, 2:
                 train(events, catalogue, folder / "model", TrainOptions(epochs=2, seed=seed, max_history=32))
     return folder

@@ -59,7 +59,7 @@ def _attend(task: int, q: Array, k: Array, v: Array, rules: Rules, out: Array, l
             if rules.silu_divisor:
                 _apply_silu(scores, rules.silu_divisor)
             else:
-                _advance_softmax(scores, peak, total, factors)
+                advance_softmax(scores, peak, total, factors)
                 if first > tile.begin:
                     scale_rows(result, factors)
             matmul(result, scores[:, : stop - start].T, values[first:last], first > tile.begin)
@@ -72,7 +72,7 @@ def _attend(task: int, q: Array, k: Array, v: Array, rules: Rules, out: Array, l
 
 
 @subroutine
-def _advance_softmax(scores: Array, peak: Array, total: Array, decay: Array) -> None:
+def advance_softmax(scores: Array, peak: Array, total: Array, decay: Array) -> None:
     """Turn scores into weights under the running `peak`; `decay` gets the factor for what came before."""
     count, lanes = scores.shape
     for lane in range(0, lanes, LANES):

@@ -20,8 +20,6 @@ from .simd import Array, Code, intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Numba dates its cache by one file, but a kernel takes code from all of these.
-_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 # Numba's fallback thread pool aborts the process when two threads enter it at once.
 _POOL = threading.Lock()
 _NO_ALLOCATION: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
@@ -86,20 +84,21 @@ class Kernel:
     """
 
     def __init__(self, task: Callable[..., None]) -> None:
-        self._task = task
+        self._task, self._compiling = task, threading.Lock()
         self._run: Callable[..., None] | None = None
 
     def __call__(self, tasks: int, *arguments: Any) -> None:
-        with _POOL:
-            workers = max(1, min(tasks, torch.get_num_threads(), _pool_size()))
+        workers = max(1, min(tasks, torch.get_num_threads(), _pool_size()))
+        with self._compiling:  # not under the pool's lock, so other kernels run meanwhile
             if self._run is None:
                 self._run = self._compile(_numba_type(arguments))
+        with _POOL:
             numba.set_num_threads(workers)
             self._run(self._compiled_task.address, workers, tasks, arguments)
 
     def _compile(self, argument_types: Code) -> Callable[..., None]:
         # The loop calls the task by address. Linked in, it would be optimised again in each of four wrappers.
-        name = f"{self._task.__name__}_{_SOURCES.hexdigest()[:12]}"
+        name = f"{self._task.__name__}_{_fingerprint(Path(self._task.__code__.co_filename).parent)}"
         as_c_function = partial(numba.cfunc, types.void(types.intp, *argument_types))
         self._compiled_task = _cached(as_c_function, _renamed(self._task, name), **_NO_ALLOCATION)
         run = cached_jit(_renamed(_run_tasks, f"run{name}"), parallel=True, nogil=True, no_cfunc_wrapper=True)
@@ -114,6 +113,13 @@ def _run_tasks(task: int, workers: int, tasks: int, arguments: tuple[Any, ...]) 
         while index < tasks:
             _call(task, index, shared)
             index = _take_ticket(counter)
+
+
+@cache
+def _fingerprint(folder: Path) -> str:
+    """Numba dates its cache by one file, but a kernel takes code from its whole folder and from this one."""
+    files = [file for place in (folder, Path(__file__).parent) for file in sorted(place.glob("*.py"))]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:12]
 
 
 def _renamed(function: Any, name: str) -> Callable[..., None]:

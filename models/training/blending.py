@@ -19,8 +19,9 @@ def fit_blend(scorer: Scorer, past: Past) -> Blend:
     signals, chosen, lengths = [], [], []
     for found, answer in zip(scorer.score_all(past.queries(FIT_SHORTLIST)), past.answers, strict=True):
         if found.signals is not None and answer in found.rows:
+            parts, evidence = found.signals
             signals.append(
-                torch.from_numpy(np.concatenate([found.signals, past.item_signals[found.rows]], 1))
+                torch.from_numpy(np.hstack([parts[:, :2], evidence, past.item_signals[found.rows]]))
             )
             chosen.append(int((found.rows == answer).argmax()))
             lengths.append(len(found.rows))

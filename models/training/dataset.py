@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InputError
-from ..events import NO_ACTION, NO_TIME, action_name
+from ..events import MAX_ACTIONS, NO_ACTION, NO_TIME, action_name
 from ..history import Events, offsets_of, positions_in
 from ..logs.event_log import EventLog, ItemFile
 from ..network import Settings
 from ..vocabulary import UNKNOWN, Strings, Vocabulary
 from .options import TrainOptions
 
-MAX_ACTIONS = 64
 MAX_TAGS = 20_000
 _RARE_REPEATS = 0.01
 

@@ -1,5 +1,6 @@
 """`jagrank rank`."""
 
+import json
 import sys
 from itertools import islice
 from typing import Annotated
@@ -22,18 +23,16 @@ def rank(
     store: Annotated[str | None, Option(help="Where to find a request's `user`.")] = None,
 ) -> None:
     """Rank offline: one request a line in, one reply a line out. A bad line gets an error in its place."""
-    from pydantic_core import to_json
-
-    from ...models.ranker import Job, Ranker
-    from ...models.request import parse_request
-    from ..exchange import parse_json
+    from ...models.ranker import Ranker
+    from ...models.resolve import Job
+    from ..bodies import read_request
     from ..stores import open_store
 
     ranker, histories = Ranker.load(folder, version=version, device=device), open_store(store, folder)
 
     def resolve(line: bytes) -> Job | RequestError:
         try:
-            request = parse_request(parse_json(line))
+            request = read_request(line)
             return ranker.resolve(request.after(histories.history(request.user)) if request.user else request)
         except RequestError as error:
             return error
@@ -43,11 +42,11 @@ def rank(
         scores = ranker.scorer.score_all([job.query for _, job in jobs if isinstance(job, Job)])
         for number, job in jobs:
             if isinstance(job, Job):
-                reply = ranker.answer(job, next(scores)).to_dict()
+                reply = ranker.answer_as_json(job, next(scores))
             else:
                 echo(f"Error: line {number}: {job}", err=True)
-                reply, failed = {"error": str(job)}, True
-            sys.stdout.buffer.write(to_json(reply) + b"\n")
+                reply, failed = json.dumps({"error": str(job)}).encode(), True
+            sys.stdout.buffer.write(reply + b"\n")
         sys.stdout.flush()
     histories.close()
     raise Exit(int(failed))

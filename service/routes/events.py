@@ -9,8 +9,8 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from ...models.errors import RequestError
 from ...models.events import MAX_ID_BYTES
 from ...models.request import parse_action, parse_id, parse_list, parse_time, require_object
+from ..bodies import parse_json
 from ..core import Service
-from ..exchange import parse_json
 from ..gate import exchange_of, json_response
 from ..stores.store import Event
 from . import schemas

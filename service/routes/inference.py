@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from fastapi import APIRouter, Request, Response
 
+from ...models.ranker import Ranker
 from ...models.ranking import Ranking
 from ...models.request import parse_request
 from ..core import Service
@@ -66,8 +67,9 @@ def router(service: Service) -> APIRouter:
         live_version(request)  # nothing is awaited before `rank` takes this version
         exchange = exchange_of(request)
         inference = tensors.decode(exchange.body, request.headers)
-        ranking = await service.rank(wanted := parse_request(inference.fields), exchange)
-        return tensors.encode(inference, ranking.model_version, _scores(ranking, wanted.candidates or []))
+        ranking = await service.rank(wanted := parse_request(inference.fields), exchange, Ranker.answer)
+        candidates = wanted.candidates.tolist() if wanted.candidates else []
+        return tensors.encode(inference, ranking.model_version, _scores(ranking, candidates))
 
     model = schemas.parameter("path", "model", schemas.TEXT, tensors.MODEL)
     version = schemas.parameter("path", "version", schemas.TEXT, str(service.versions.live.version))

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Request
 
 from ...models.errors import RequestError
 from ...models.request import require_object
+from ..bodies import parse_json
 from ..core import Service
-from ..exchange import parse_json
 from ..gate import exchange_of
 from . import schemas
 

@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Request, Response
 
-from ...models.request import parse_request
+from ...models.ranker import Ranker
+from ..bodies import read_request
 from ..core import Service
-from ..exchange import parse_json
-from ..gate import exchange_of, json_response
+from ..gate import exchange_of
 from . import schemas
 
 
@@ -16,7 +16,7 @@ def router(service: Service) -> APIRouter:
     async def rank(request: Request) -> Response:
         """Rank `candidates`, or the whole catalogue, for a history."""
         exchange = exchange_of(request)
-        ranking = await service.rank(parse_request(parse_json(exchange.body)), exchange)
-        return json_response(ranking.to_dict())
+        reply = await service.rank(read_request(exchange.body), exchange, Ranker.answer_as_json)
+        return Response(reply, media_type="application/json")
 
     return routes

@@ -12,8 +12,9 @@ from starlette.responses import Response
 
 from ...models.errors import RequestError
 from ...models.request import MAX_LIST, MAX_TIMEOUT_MS, parse_list, require_object
+from ..bodies import parse_json
 from ..errors import TooLarge
-from ..exchange import MAX_BODY_BYTES, parse_json
+from ..exchange import MAX_BODY_BYTES
 
 MODEL, INPUTS, OUTPUT = "ranker", ("history", "candidates"), "scores"
 _JSON_LENGTH = "Inference-Header-Content-Length"

@@ -1,0 +1,1 @@
+"""The transformer ranker for serving on a CPU: two fused kernels, and a cache of encoded histories."""

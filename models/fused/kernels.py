@@ -1,0 +1,199 @@
+"""The forward pass in two kernels. A tile of tokens goes through every layer while it is in cache."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...kernels.cpu.attention_scores import sigmoid
+from ...kernels.cpu.launch import Kernel, find_chunk, subroutine
+from ...kernels.cpu.simd import LANES, Array, load, maximum, scratch, splat, store
+from ...kernels.cpu.tiles import LOG2_E, PANEL, dot, exp2, transpose, whole_vectors
+from ..events import MAX_ACTIONS
+from .history_cache import PAGE, Pages
+from .steps import attend, copy, linear, normalise, rotate
+from .weights import Encoder, Head
+
+MAX_WIDTH = 128
+TASK_CANDIDATES = 8 * PANEL
+_BIASED, _TALL, _READOUTS = MAX_WIDTH + 1, 2 * MAX_WIDTH + 1, MAX_ACTIONS + 1
+
+
+class Encoded(NamedTuple):
+    """History b's keys and values start at `starts[b]`, with a vector's worth of room after them."""
+
+    users: Array  # [B, W]
+    memory: Array  # [layers, 2 * heads, room, D]
+    starts: Array  # [B]
+    offsets: Array  # [B + 1], of the events
+
+
+@Kernel
+def encode(
+    task: int, order: Array, weights: Encoder, rows: Array, events: Array, pages: Pages, out: Encoded
+) -> None:
+    """events: [3, L], each one's index into `rows`, its action and its gap."""
+    gathered, tiles = scratch((PANEL, MAX_WIDTH), np.float32), scratch((4, _TALL, PANEL), np.float32)
+    history, width = order[task], rows.shape[1]
+    first, length = out.offsets[history], out.offsets[history + 1] - out.offsets[history]
+    memory, final = out.memory[:, :, out.starts[history] :], len(out.memory) - 1
+    slots, found = pages.slots[pages.offsets[history] : pages.offsets[history + 1]], pages.found[history]
+
+    restored = min(found, (length - 1) // PAGE)  # the last event's output is needed, and is not kept
+    for page in range(restored):
+        _copy_page(memory[:, :, page * PAGE :], pages.store[slots[page]])
+    for start in range(restored * PAGE, length, PANEL):
+        count = min(PANEL, length - start)
+        for token in range(count):
+            item, action, gap = (
+                events[0, first + start + token],
+                events[1, first + start + token],
+                events[2, first + start + token],
+            )
+            for at in range(0, width, LANES):
+                features = load(weights.actions, (action, at)) + load(weights.gaps, (gap, at))
+                store(gathered, (token, at), load(rows, (item, at)) + features)
+        tile = tiles[:, :, : whole_vectors(count)]
+        transpose(tile[0], gathered[:count, :width], 1.0)
+        for layer in range(final + 1):
+            _remember(tile, weights, layer, memory[layer], start)
+            if layer < final:
+                _advance(tile, weights, layer, memory[layer, :, : start + count], start)
+        if start + count == length:
+            lane = (count - 1) & -LANES
+            tile = tiles[:, :, lane : lane + LANES]
+            _advance(tile, weights, final, memory[final, :, :length], start + lane)
+            normalise(tile[1], tile[0], width)
+            for at in range(width):
+                out.users[history, at] = (
+                    tile[1, at, count - 1 - lane] * weights.user[0, at] + weights.user[1, at]
+                )
+    for page in range(found, len(slots)):
+        if slots[page] >= 0:
+            _copy_page(pages.store[slots[page]], memory[:, :, page * PAGE :])
+
+
+@subroutine
+def _remember(tile: Array, weights: Encoder, layer: int, memory: Array, position: int) -> None:
+    """Write a layer's keys and values. tile[0] is its input, and tile[1] is left holding that, normalised."""
+    x, normed, key_value = tile[0], tile[1], tile[2]
+    width, size = weights.gaps.shape[1], memory.shape[2]
+    normalise(normed, x, width)
+    linear(key_value, weights.key_value[layer], normed, False)
+    rotate(key_value, width, weights.turns, position, True)
+    for plane in range(len(memory)):
+        transpose(memory[plane, position:], key_value[plane * size : (plane + 1) * size], 1.0)
+
+
+@subroutine
+def _advance(tile: Array, weights: Encoder, layer: int, memory: Array, position: int) -> None:
+    """The rest of the layer, after `_remember`: tile[0] becomes its output."""
+    x, normed, inner, attended = tile[0], tile[1], tile[2], tile[3]
+    width = weights.gaps.shape[1]
+    linear(inner, weights.query[layer], normed, False)
+    rotate(inner, width, weights.turns, position, True)
+    attend(attended, inner, memory, position)
+    linear(x, weights.project[layer], attended, True)
+    normalise(normed, x, width)
+    linear(inner, weights.expand[layer], normed, False)
+    for feature in range(2 * width):
+        for lane in range(0, x.shape[1], LANES):
+            store(inner, (feature, lane), maximum(load(inner, (feature, lane)), splat(0)))
+    linear(x, weights.shrink[layer], inner, True)
+
+
+@subroutine
+def _copy_page(out: Array, source: Array) -> None:
+    for layer in range(source.shape[0]):
+        for plane in range(source.shape[1]):
+            copy(out[layer, plane], source[layer, plane, :PAGE])
+
+
+@Kernel
+def score(
+    task: int,
+    weights: Head,
+    encoded: Encoded,
+    waits: Array,
+    rows: Array,
+    listed: Array,
+    offsets: Array,
+    out: Array,
+) -> None:
+    """listed: [C], indices into `rows`. out: [C, 2 + actions], as from Forward.score."""
+    gathered, tiles = scratch((PANEL, MAX_WIDTH), np.float32), scratch((3, _BIASED, PANEL), np.float32)
+    context, readout = (
+        scratch((MAX_WIDTH,), np.float32),
+        scratch((_READOUTS, _BIASED), np.float32),
+    )
+    history, begin, end = find_chunk(offsets, TASK_CANDIDATES, task)
+    if begin == end:
+        return
+    user, width, actions = encoded.users[history], rows.shape[1], len(weights.action_user)
+    length = encoded.offsets[history + 1] - encoded.offsets[history]
+    memory = encoded.memory[
+        len(encoded.memory) - 1, :, encoded.starts[history] : encoded.starts[history] + length
+    ]
+
+    # Given the user, the dot product and the action logits are linear in the item: one small matrix.
+    readout[0, width] = 0
+    for at in range(width):
+        readout[0, at] = user[at]
+        context[at] = (
+            dot(user, weights.context[at]) + weights.context[at, width] + weights.waits[waits[history], at]
+        )
+    for action in range(actions):
+        readout[1 + action, width] = (
+            dot(user, weights.action_user[action]) + weights.action_user[action, width]
+        )
+        for at in range(width):
+            readout[1 + action, at] = (
+                weights.action_item[action, at] + weights.action_pair[action, at] * user[at]
+            )
+
+    for start in range(offsets[history] + begin, offsets[history] + end, PANEL):
+        count = min(PANEL, offsets[history] + end - start)
+        for token in range(count):
+            for at in range(0, width, LANES):
+                store(gathered, (token, at), load(rows, (listed[start + token], at)))
+        tile = tiles[:, :, : whole_vectors(count)]
+        items, inner, recalled = tile[0], tile[1], tile[2]
+        transpose(items, gathered[:count, :width], 1.0)
+        linear(inner, weights.query, items, False)
+        rotate(inner, width, weights.turns, length - 1, False)
+        attend(recalled, inner, memory, length)
+        _interact(inner, recalled, items, context, weights)
+        linear(inner, readout[: 1 + actions, : width + 1], items, False)
+        _softmax(inner[1 : 1 + actions])
+        for token in range(count):
+            out[start + token, 0], out[start + token, 1] = inner[0, token], recalled[0, token]
+            for action in range(actions):
+                out[start + token, 2 + action] = inner[1 + action, token]
+
+
+@subroutine
+def _interact(inner: Array, recalled: Array, items: Array, context: Array, weights: Head) -> None:
+    """Leaves the candidate-aware term in recalled[0]."""
+    width, lanes = len(weights.mix), items.shape[1]
+    for feature in range(width):
+        for lane in range(0, lanes, LANES):
+            store(recalled, (feature, lane), load(recalled, (feature, lane)) * load(items, (feature, lane)))
+    linear(inner, weights.mix, recalled, False)
+    for feature in range(width):
+        for lane in range(0, lanes, LANES):
+            mixed = load(inner, (feature, lane)) + context[feature]
+            store(inner, (feature, lane), mixed * sigmoid(mixed * LOG2_E))
+    linear(recalled, weights.term, inner, False)
+
+
+@subroutine
+def _softmax(logits: Array) -> None:
+    for lane in range(0, logits.shape[1], LANES):
+        peak, total = splat(-np.inf), splat(0)
+        for row in range(len(logits)):
+            peak = maximum(peak, load(logits, (row, lane)))
+        for row in range(len(logits)):
+            weight = exp2((load(logits, (row, lane)) - peak) * LOG2_E)
+            store(logits, (row, lane), weight)
+            total = total + weight
+        for row in range(len(logits)):
+            store(logits, (row, lane), load(logits, (row, lane)) / total)

@@ -1,0 +1,199 @@
+"""A shortcut for the usual request: its long lists go from JSON to arrays, with no object for an entry.
+
+It accepts only plain ASCII ids and whole-number times. For anything else, a mistake too, it gives up, and
+`parse_request` reads the whole body; so that alone defines what a request means.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..kernels.cpu.launch import cached_jit, subroutine
+from .errors import RequestError
+from .events import MAX_ID_BYTES, MILLISECONDS_FROM
+from .request import MAX_LIST, Request, parse_request
+from .vocabulary import END, Strings
+
+Bytes = Any  # an array, in compiled code
+_UNUSUAL = -1  # in place of a position; reading there gives 0, which nothing accepts
+_QUOTE, _BACKSLASH, _COMMA, _COLON, _POINT, _ZERO, _OPEN_LIST, _CLOSE_LIST, _OPEN, _CLOSE = b'"\\,:.0[]{}'
+_HISTORY, _CANDIDATES, _ITEM, _ACTION, _TIMESTAMP = (
+    np.frombuffer(b'"%s"' % key, np.uint8)
+    for key in (b"history", b"candidates", b"item", b"action", b"timestamp")
+)
+
+
+class Scanned(NamedTuple):
+    rest: bytes  # the body with both lists emptied
+    items: Strings
+    actions: Strings
+    times: np.ndarray
+    candidates: Strings
+
+
+def read_with_shortcut(body: bytes, parse_json: Callable[[bytes], Any]) -> Request:
+    if scanned := scan(body):
+        with suppress(RequestError):  # a message about the shortened body would name the wrong place
+            request = parse_request(parse_json(scanned.rest))
+            candidates = None if request.candidates is None else scanned.candidates
+            return Request(scanned.items, scanned.actions, scanned.times, candidates, *request[4:])
+    return parse_request(parse_json(body))
+
+
+def scan(body: bytes) -> Scanned | None:
+    # No entry takes more room than its JSON did, nor less than two bytes of that.
+    texts, most = np.empty((4, len(body) + 1), np.uint8), min(len(body) // 2, MAX_LIST) + 2
+    starts, times = np.zeros((3, most), np.int64), np.empty(most)
+    size, events, candidates = _scan(np.frombuffer(body, np.uint8), texts, starts, times)
+    if size == _UNUSUAL:
+        return None
+    items, actions = Strings(texts[0], starts[0, : events + 1]), Strings(texts[1], starts[1, : events + 1])
+    listed = Strings(texts[2], starts[2, : candidates + 1])
+    return Scanned(texts[3, :size].tobytes(), items, actions, times[:events], listed)
+
+
+@partial(cached_jit, _nrt=False)
+def _scan(body: Bytes, texts: Bytes, starts: Any, times: Any) -> tuple[int, int, int]:
+    """Copies the body to texts[3], but for the entries of the two lists at its top level."""
+    at, size, depth, in_string, events, candidates, keys_met = 0, 0, 0, False, 0, 0, 0
+    while at < len(body):
+        byte, stop, resume = body[at], at + 1, at + 1
+        if byte == _BACKSLASH:
+            return _UNUSUAL, 0, 0
+        key = 0
+        if byte == _QUOTE and depth == 1 and not in_string:
+            key = (_after_key(body, at, _HISTORY) >= 0) + 2 * (_after_key(body, at, _CANDIDATES) >= 0)
+        if key:
+            stop = 1 + _after_key(body, at, _HISTORY if key == 1 else _CANDIDATES)
+            if keys_met & key or _byte(body, stop - 1) != _OPEN_LIST:
+                return _UNUSUAL, 0, 0
+            resume, count = _entries(body, stop, texts, starts, times, key == 1)
+            if resume == _UNUSUAL:
+                return _UNUSUAL, 0, 0
+            events, candidates = (count, candidates) if key == 1 else (events, count)
+            keys_met, depth = keys_met | key, depth + 1
+        elif byte == _QUOTE:
+            in_string = not in_string
+        elif not in_string:
+            depth += (byte in (_OPEN, _OPEN_LIST)) - (byte in (_CLOSE, _CLOSE_LIST))
+        for kept in range(at, stop):
+            texts[3, size], size = body[kept], size + 1
+        at = resume
+    return size, events, candidates
+
+
+@subroutine
+def _entries(
+    body: Bytes, at: int, texts: Bytes, starts: Any, times: Any, are_events: bool
+) -> tuple[int, int]:
+    """From just inside a list to its closing bracket. Also gives the number of entries."""
+    at = _skip_space(body, at)
+    if _byte(body, at) == _CLOSE_LIST:
+        return at, 0
+    for index in range(MAX_LIST):
+        if not are_events:
+            at = _take(body, at, texts[2], starts[2], index, False)
+        else:
+            times[index], texts[1, starts[1, index]], starts[1, index + 1] = np.nan, END, starts[1, index] + 1
+            if _byte(body, at) == _OPEN:
+                at = _event(body, at, texts, starts, times, index)
+            else:
+                at = _take(body, at, texts[0], starts[0], index, False)
+        if _byte(body, at) != _COMMA:
+            return (at if _byte(body, at) == _CLOSE_LIST else _UNUSUAL), index + 1
+        at = _skip_space(body, at + 1)
+    return _UNUSUAL, 0
+
+
+@subroutine
+def _event(body: Bytes, at: int, texts: Bytes, starts: Any, times: Any, index: int) -> int:
+    """A repeated field overwrites the earlier one, as in any JSON reader."""
+    has_item, more = False, True
+    while more:
+        at = _skip_space(body, at + 1)
+        item, action = _after_key(body, at, _ITEM), _after_key(body, at, _ACTION)
+        if item >= 0:
+            at, has_item = _take(body, item, texts[0], starts[0], index, False), True
+        elif action >= 0:
+            at = _take(body, action, texts[1], starts[1], index, True)
+        else:
+            at = _after_key(body, at, _TIMESTAMP)
+            stop, time = _after_integer(body, at), 0
+            if stop == _UNUSUAL or stop - at > 13:
+                return _UNUSUAL
+            for digit in range(at, stop):
+                time = 10 * time + body[digit] - _ZERO
+            times[index], at = time / (1000 if time >= MILLISECONDS_FROM else 1), _skip_space(body, stop)
+        more = _byte(body, at) == _COMMA
+    return _skip_space(body, at + 1) if has_item and _byte(body, at) == _CLOSE else _UNUSUAL
+
+
+@subroutine
+def _take(body: Bytes, at: int, text: Bytes, starts: Any, index: int, may_have_point: bool) -> int:
+    """Copy a string's or a number's characters to entry `index`. Returns where the next token is."""
+    quoted = _byte(body, at) == _QUOTE
+    first = stop = at + quoted
+    if quoted:
+        while 0x20 <= _byte(body, stop) < 0x80 and body[stop] != _QUOTE and body[stop] != _BACKSLASH:
+            stop += 1
+        if _byte(body, stop) != _QUOTE:
+            return _UNUSUAL
+    else:
+        stop = _after_integer(body, at)
+        if may_have_point and _byte(body, stop) == _POINT and _is_digit(body, stop + 1):
+            stop = _after_digits(body, stop + 1)
+    if not 0 < stop - first <= MAX_ID_BYTES:
+        return _UNUSUAL
+    end = starts[index] + stop - first
+    for offset in range(stop - first):
+        text[starts[index] + offset] = body[first + offset]
+    text[end], starts[index + 1] = END, end + 1
+    return _skip_space(body, stop + quoted)
+
+
+@subroutine
+def _after_key(body: Bytes, at: int, key: Bytes) -> int:
+    """Where the value starts, if this key and a colon are at `at`."""
+    for offset in range(len(key)):
+        if _byte(body, at + offset) != key[offset]:
+            return _UNUSUAL
+    at = _skip_space(body, at + len(key))
+    return _skip_space(body, at + 1) if _byte(body, at) == _COLON else _UNUSUAL
+
+
+@subroutine
+def _after_integer(body: Bytes, at: int) -> int:
+    if not _is_digit(body, at):
+        return _UNUSUAL
+    return at + 1 if body[at] == _ZERO else _after_digits(body, at)
+
+
+@subroutine
+def _after_digits(body: Bytes, at: int) -> int:
+    while _is_digit(body, at):
+        at += 1
+    return at
+
+
+@subroutine
+def _is_digit(body: Bytes, at: int) -> bool:
+    return _ZERO <= _byte(body, at) <= _ZERO + 9
+
+
+@subroutine
+def _skip_space(body: Bytes, at: int) -> int:
+    byte = _byte(body, at)
+    while byte == 0x20 or byte == 0x0A or byte == 0x0D or byte == 0x09:
+        at += 1
+        byte = _byte(body, at)
+    return at
+
+
+@subroutine
+def _byte(body: Bytes, at: int) -> Any:
+    return np.int64(body[at]) if 0 <= at < len(body) else 0

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import torch
+
+from jagrank.models.architectures import build_network
+from jagrank.models.batch import Query
+from jagrank.models.counts import Blend, Counts, Popularity
+from jagrank.models.embeddings.table import Table
+from jagrank.models.events import NO_TIME
+from jagrank.models.forward import Forward
+from jagrank.models.fused.forward import FusedForward
+from jagrank.models.history import Events
+from jagrank.models.neighbours import Neighbours
+from jagrank.models.network import Settings
+from jagrank.models.scorer import Scorer
+
+ITEMS = 400
+
+
+def scorers(history_bytes=0, **shape):
+    """The fused one and PyTorch's, on weights that are all far from their first values."""
+    torch.manual_seed(0)
+    network = build_network(Settings(actions=tuple("abc"), predicted=tuple("abc"), **shape)).eval()
+    for parameter in network.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    table, nothing = Table(0.3 * torch.randn(ITEMS, shape.get("width", 64))), np.zeros(ITEMS, np.float32)
+    counts = Counts(Popularity(nothing), np.ones(3), Neighbours.none(ITEMS), nothing, Blend())
+    fused, plain = Scorer(network, table, counts, history_bytes), Scorer(network, table, counts)
+    plain.forward = Forward(network)
+    assert isinstance(fused.forward, FusedForward)
+    return fused, plain
+
+
+def history(random, length):
+    times = np.where(random.random(length) < 0.1, NO_TIME, (4 ** random.integers(9, size=length)).cumsum())
+    return Events(random.integers(ITEMS, size=length), random.integers(4, size=length), times)
+
+
+def assert_agree(fused, plain, queries):
+    for found, expected in zip(fused.score(queries), plain.score(queries), strict=True):
+        np.testing.assert_allclose(found.scores, expected.scores, atol=1e-4, rtol=0)
+        np.testing.assert_allclose(found.actions, expected.actions, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [{}, {"width": 128, "heads": 8, "layers": 3}, {"heads": 1, "layers": 1}])
+def test_the_fused_kernels_give_pytorch_s_scores(shape):
+    random, lengths = np.random.default_rng(0), [*range(1, 27), 63, 64, 65, 127, 128, 129, 300, 512]
+    sizes = [0, 1, 7, 8, 9, 24, 25, 100, ITEMS]
+    queries = [
+        Query(
+            history(random, n),
+            random.permutation(ITEMS)[: sizes[n % len(sizes)]],
+            10**n if n < 10 else NO_TIME,
+        )
+        for n in lengths
+    ]
+    assert_agree(*scorers(**shape), queries)
+
+
+def test_a_returning_user_is_encoded_from_their_last_whole_page():
+    (fused, plain), events = scorers(history_bytes=1 << 20), history(np.random.default_rng(0), 100)
+    for length, reused in (30, 0), (31, 24), (32, 24), (33, 32), (100, 32), (96, 88), (5, 0):
+        before = fused.forward.history_stats()
+        assert_agree(fused, plain, [Query(events.take(slice(length)), np.arange(20))])
+        after = fused.forward.history_stats()
+        assert (after.hits - before.hits, after.misses - before.misses) == (reused, length - reused)
+
+
+@pytest.mark.parametrize("history_bytes", [70_000, 400_000, 1 << 24])
+def test_the_cache_is_never_stale_and_keeps_its_bound(history_bytes):
+    """Users grow, lose old events, repeat within a batch, and fork from each other by one changed field."""
+    (fused, plain), random = scorers(history_bytes), np.random.default_rng(1)
+    users = [history(random, length) for length in (3, 16, 40, 90)]
+    for _ in range(60):
+        user, change = random.integers(len(users)), random.integers(5)
+        events = Events(*map(np.copy, users[user]))
+        if change < 3:
+            events[change][random.integers(len(events.items))] = random.integers(4)
+            users.append(events)
+        elif change == 3:
+            users[user] = Events(*map(np.concatenate, zip(events, history(random, 5), strict=True)))
+        elif len(events.items) > 8:
+            users[user] = events.take(slice(8, None))
+        chosen = [user, -1, *random.integers(len(users), size=3)]
+        assert_agree(fused, plain, [Query(users[index], np.arange(9)) for index in chosen])
+    stats = fused.forward.history_stats()
+    assert stats.hits > 0 and 0 < stats.size_bytes <= history_bytes
