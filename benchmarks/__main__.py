@@ -17,7 +17,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the hardware and the rows here")
     parser.add_argument("--quick", action="store_true", help="toy sizes, only to check that it works")
-    parser.add_argument("--only", metavar="PATTERN", help="quality and serving: run just the cases that match")
+    parser.add_argument(
+        "--only", metavar="PATTERN", help="quality and serving: run just the cases that match"
+    )
     options = parser.parse_args(argv)
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and torch finds none")

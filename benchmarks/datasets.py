@@ -44,7 +44,9 @@ def log_of(users: Sequence[Sequence[Event]]) -> EventLog:
     moments = np.array(times if timed else range(len(times)), np.float64)
     columns = {"item": "item", "time": "time" if timed else None}
     user_ids = list(map(str, range(len(users))))
-    return EventLog(user_ids, ids.tolist(), names[1:].tolist(), offsets, rows, numbers[1:], moments, columns, 0)
+    return EventLog(
+        user_ids, ids.tolist(), names[1:].tolist(), offsets, rows, numbers[1:], moments, columns, 0
+    )
 
 
 def lengths(name: str, rows: int, longest: int = MAX_LENGTH) -> list[int] | None:

@@ -1,0 +1,131 @@
+"""Ranking quality with default settings, what each part is worth, and reading a large log."""
+
+import multiprocessing
+import re
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+import duckdb
+import numpy as np
+import torch
+
+from jagrank.models.logs.items import read_items
+from jagrank.models.logs.options import LogOptions, TextOptions
+from jagrank.models.logs.reader import read_log
+from jagrank.models.training.options import Part, TrainOptions
+from jagrank.models.training.run import train
+
+from . import Row
+from .datasets import data_dir
+
+
+class Source(NamedTuple):
+    log: str
+    options: LogOptions = LogOptions()
+    items: str | None = None
+    item_text: TextOptions = TextOptions()
+    training: TrainOptions = TrainOptions()
+
+
+_BY_TIME = TrainOptions(split="time")
+SOURCES = {
+    "movielens-small": Source("ratings.csv", items="movies.csv"),
+    "beauty": Source("events.csv.gz"),
+    "lastfm": Source("events.csv.gz"),
+    "movietweetings": Source(
+        "ratings.dat",
+        LogOptions(text=TextOptions("user,item,rating,time")),
+        "movies.dat",
+        TextOptions("item,title,genres"),
+        _BY_TIME,
+    ),
+    "online-retail": Source(
+        "online_retail.csv.gz", LogOptions(item_col="StockCode", time_col="InvoiceDate"), training=_BY_TIME
+    ),
+}
+_SEEDS = (0, 1, 2)
+
+
+def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[Row]:
+    cases: dict[str, tuple[str, dict[str, Any]]] = {f"default/{name}": (name, {}) for name in SOURCES}
+    # This log has times and item features, so every part is at work.
+    cases |= {
+        f"without-{part}/movielens-small": ("movielens-small", {"without": (part,)})
+        for part in get_args(Part)
+    }
+    cases |= {
+        f"{arch}/{name}": (name, {"arch": arch})
+        for arch in ("hstu", "dien")
+        for name in ("movielens-small", "lastfm")
+    }
+    for case, (name, changes) in cases.items():
+        if not re.search(only, case):
+            continue
+        if not (data_dir() / name).is_dir():
+            print(f"Skipping {case}: its log is absent. See JAGRANK_DATA_DIR.", file=sys.stderr)
+            continue
+        options = replace(SOURCES[name].training, device=str(device), epochs=1 if quick else None, **changes)
+        runs = [_train(name, replace(options, seed=seed)) for seed in _SEEDS[: 1 if quick else None]]
+        yield {"case": case} | {
+            key: np.mean([one[key] for one in runs], 0).round(4).tolist() for key in runs[0]
+        }
+    if re.search(only, "reading"):
+        small, large = (
+            _read_simulated(events // (1_000 if quick else 1)) for events in (1_000_000, 10_000_000)
+        )
+        yield {"case": "reading"} | small
+        yield (
+            {"case": "reading"}
+            | large
+            | {f"{key}_ratio": large[key] / small[key] for key in ("seconds", "peak_mb")}
+        )
+
+
+def _train(name: str, options: TrainOptions) -> dict[str, Any]:
+    source, started = SOURCES[name], time.perf_counter()
+    log = read_log(data_dir() / name / source.log, source.options)
+    items = read_items(data_dir() / name / source.items, source.item_text, "item") if source.items else None
+    with tempfile.TemporaryDirectory() as folder:
+        _, report = train(log, items, Path(folder), options)
+    figures = {"seconds": time.perf_counter() - started, "best_epoch": report["best_epoch"]}
+    for metric in "hr@10", "ndcg@10":
+        figures |= {
+            metric: report["model"][metric],
+            f"{metric}_interval": report["model"]["intervals"][metric],
+        }
+        figures |= {
+            f"{baseline}_{metric}": report[baseline][metric] for baseline in ("cooccurrence", "popularity")
+        }
+    # Paired: the interval of the difference on the same targets.
+    return figures | {
+        f"lead_on_{b}": report[b]["model_lead"]["ndcg@10"] for b in ("cooccurrence", "popularity")
+    }
+
+
+def _read_simulated(events: int) -> Row:
+    """Users and items grow with the log, and both are long-tailed. Times are ISO text, in no order."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "log.csv")
+        duckdb.sql(f"""
+            COPY (SELECT 'user-' || floor({events // 20} * random() ^ 2)::INT AS user_id,
+                'item-' || floor({events // 50} * random() ^ 4)::INT AS item_id,
+                ['view', 'cart', 'purchase'][1 + floor(3 * random() ^ 4)::INT] AS action,
+                make_timestamp((1.7e9 + 3e7 * random())::BIGINT * 1000000) AS timestamp
+            FROM range({events})) TO '{path}'
+        """)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as fresh:
+            return fresh.submit(_read, path).result()
+
+
+def _read(path: Path) -> Row:
+    started = time.perf_counter()
+    events = len(read_log(path).items)
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"events": events, "seconds": time.perf_counter() - started, "peak_mb": peak_mb}

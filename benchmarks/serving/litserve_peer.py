@@ -1,0 +1,49 @@
+"""The LitServe peer: `python -m benchmarks.serving.litserve_peer FOLDER PORT WORKERS BATCH`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import litserve
+import torch
+from fastapi import Response
+
+from jagrank.models.request import parse_request
+from jagrank.models.resolve import Job
+
+from .peers import Recipe, answer_in_batches, plain_ranker
+
+
+class Api(litserve.LitAPI):
+    def __init__(self, folder: Path, workers: int, batch: int) -> None:
+        # It refuses to batch without waiting; this is the shortest wait that is worth having.
+        super().__init__(max_batch_size=batch, batch_timeout=0.001 * (batch > 1), api_path="/v1/rank")
+        self._folder, self._threads = folder, max(1, len(os.sched_getaffinity(0)) // workers)
+        self._recipe = Recipe("flat" if batch > 1 else "padded", batch)
+
+    def setup(self, device: str) -> None:
+        torch.set_num_threads(self._threads)
+        self._ranker = plain_ranker(self._folder, self._recipe.layout, "cpu")
+
+    def decode_request(self, request: Any) -> Job:
+        return self._ranker.resolve(parse_request(request))
+
+    def batch(self, inputs: list[Job]) -> list[Job]:
+        return inputs
+
+    def predict(self, x: Job | list[Job]) -> bytes | list[bytes]:
+        replies = answer_in_batches(self._ranker, x if isinstance(x, list) else [x], self._recipe)
+        return replies if isinstance(x, list) else replies[0]
+
+    def encode_response(self, output: bytes) -> Response:
+        return Response(output, media_type="application/json")
+
+
+if __name__ == "__main__":
+    port, workers, batch = map(int, sys.argv[2:])
+    api = Api(Path(sys.argv[1]), workers, batch)
+    server = litserve.LitServer(
+        api, accelerator="cpu", devices=1, workers_per_device=workers, fast_queue=True
+    )
+    server.run(host="127.0.0.1", port=port, log_level="error", generate_client_file=False)

@@ -1,0 +1,128 @@
+"""Servers on loopback, driven by wrk, which shares their cores."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from .. import Row
+from .peers import require_same_replies
+from .workloads import Workload
+
+P99_LIMIT_MS = 50
+_CONNECTIONS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
+_BATCHES = (1, 4, 16)
+_SECONDS = 3
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def _post(url: str, body: bytes) -> bytes:
+    request = urllib.request.Request(f"{url}/v1/rank", body, {"Content-Type": "application/json"})
+    with _DIRECT.open(request, timeout=120) as reply:
+        return reply.read()
+
+
+@contextmanager
+def _server(arguments: Sequence[object], first_body: bytes) -> Iterator[str]:
+    """The argument PORT is replaced by a free one."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command, url = [str(port if part == "PORT" else part) for part in arguments], f"http://127.0.0.1:{port}"
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", *command], stdout=log, stderr=log, start_new_session=True
+        )
+        try:
+            deadline = time.monotonic() + 180
+            while True:
+                try:
+                    _post(url, first_body)
+                    break
+                except OSError as error:
+                    if process.poll() is not None or time.monotonic() > deadline:
+                        log.seek(0)
+                        raise RuntimeError(f"{command[0]} did not start:\n{log.read()}") from error
+                    time.sleep(0.2)
+            yield url
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)  # LitServe has worker processes
+            process.wait()
+
+
+def _load(url: str, bodies: Path, connections: int, seconds: int) -> Row:
+    script = Path(__file__).with_name("cycle.lua")
+    command = [
+        "wrk",
+        "-t1",
+        f"-c{connections}",
+        f"-d{seconds}s",
+        "--timeout=10s",
+        "-s",
+        script,
+        url,
+        "--",
+        bodies,
+    ]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return {"connections": connections} | json.loads(output.splitlines()[-1])
+
+
+def _sweep(url: str, bodies: Path, quick: bool) -> list[Row]:
+    """More and more connections, until p99 has twice passed the limit."""
+    points = [_load(url, bodies, 8, 1 if quick else _SECONDS)]  # a warm-up, or all that a quick run does
+    for connections in () if quick else _CONNECTIONS:
+        points.append(_load(url, bodies, connections, _SECONDS))
+        if sum(point["p99_ms"] > P99_LIMIT_MS for point in points[1:]) == 2:
+            break
+    return points[1:] or points
+
+
+def _goodput(points: Sequence[Row]) -> float:
+    return max((p["qps"] for p in points if p["p99_ms"] < P99_LIMIT_MS and not p["errors"]), default=0.0)
+
+
+def race(case: str, work: Workload, quick: bool) -> Iterator[Row]:
+    bodies, cores = work.bodies(), len(os.sched_getaffinity(0))
+    setups = [(1, 2)] if quick else [(workers, batch) for workers in sorted({1, cores}) for batch in _BATCHES]
+    with tempfile.TemporaryDirectory() as scratch:
+        (file := Path(scratch, "bodies")).write_bytes(b"\n".join(bodies))
+        with _server(
+            ["jagrank.service", "serve", work.folder, "--port", "PORT", "--history-cache-mb", 0], bodies[0]
+        ) as url:
+            expected, own = [_post(url, body) for body in bodies[:20]], _sweep(url, file, quick)
+        curves = {}
+        for workers, batch in setups:
+            with _server(
+                [f"{__package__}.litserve_peer", work.folder, "PORT", workers, batch], bodies[0]
+            ) as url:
+                require_same_replies("litserve", [_post(url, body) for body in bodies[:20]], expected)
+                curves[f"{workers} workers, batches of {batch}"] = _sweep(url, file, quick)
+    best = max(curves, key=lambda setup: _goodput(curves[setup]))
+    qps, peer_qps = _goodput(own), _goodput(curves[best])
+    yield {
+        "case": case,
+        "peer": "litserve",
+        "speedup": qps / peer_qps if peer_qps else None,
+        "ours_qps": qps,
+        "peer_qps": peer_qps,
+        "setup": best,
+    }
+    alone, peer_alone = own[0]["p50_ms"], min(curve[0]["p50_ms"] for curve in curves.values())
+    yield {
+        "case": f"lone-{case}",
+        "peer": "litserve",
+        "speedup": peer_alone / alone,
+        "ours_ms": alone,
+        "peer_ms": peer_alone,
+    }
+    for server, curve in ("jagrank", own), ("litserve", curves[best]):
+        yield from ({"case": f"curve-{case}", "server": server} | point for point in curve)
