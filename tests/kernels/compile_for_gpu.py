@@ -71,7 +71,9 @@ CASES = dict(
         attention("float32", 128, "causal"),
         attention("float32", 256, "causal"),
         *(interaction(name, "bfloat16", 64, 128) for name in NAMES),
-        *(interaction(name, "float32", 50, 25) for name in NAMES),
+        *(interaction(name, "float32", 50, 25) for name in NAMES if "bmm" in name),
+        interaction("jagged_softmax", "float32", 50),
+        interaction("segment_max", "float32", 50),
         interaction("array_jagged_bmm_jagged_out", "float16", 25),
         interaction("jagged_softmax", "float16", 1),
     ]
@@ -103,6 +105,7 @@ def main(arch, pattern=""):
         get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target
     )
     triton.runtime.driver.set_active(absent_card)
+    triton.knobs.compilation.disable_line_info = True  # it takes time, and only profilers read it
     dispatch.backend_for = lambda _: "triton"
     run, used = triton.JITFunction.run, {}
 
