@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from ...models.errors import InputError
 from ..options import ServeOptions
 from .training import Device
 
@@ -37,12 +38,29 @@ def serve(
     store: StoreLocation = None,
     api_key: Annotated[str | None, flag("api-key", "Callers must send it as a bearer token.")] = None,
     access_log: Annotated[bool, flag("access-log", "Log a line for every request.")] = False,
+    replicas: Annotated[
+        int | None, flag("replicas", "Run this many on Ray Serve. They need a Redis store.", min=1)
+    ] = None,
+    metrics_port: Annotated[
+        int | None,
+        flag(
+            "metrics-port", "The first of the replicas' own ports. By default, --port + 1.", min=1, max=65_000
+        ),
+    ] = None,
 ) -> None:
     """Serve a model folder over HTTP."""
     # Typer takes an empty variable for an unset one, which would leave the server open.
     api_key = os.environ.get("JAGRANK_API_KEY") if api_key is None else api_key
     limits = max_batch_tokens, max_queue, cache_rows
     options = ServeOptions(folder, version, host, port, device, *limits, store, api_key, access_log)
+
+    if replicas:
+        from ..replicas import serve as serve_replicas
+
+        serve_replicas(options, replicas, metrics_port)
+        return
+    if metrics_port:
+        raise InputError("--metrics-port goes with --replicas; a single server has /metrics on --port")
 
     from ...models.devices import respect_cpu_limit
     from .. import server
