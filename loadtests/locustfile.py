@@ -21,7 +21,7 @@ from jagrank.models import InputError
 from jagrank.models.logs.options import LogOptions
 
 _COLUMN_FLAGS = ("user_col", "item_col", "time_col", "action_col", "time_format")
-_requests: list[tuple[Body, bytes]] = []
+_requests: list[tuple[Body, str]] = []
 
 
 @events.init_command_line_parser.add_listener
@@ -46,7 +46,7 @@ def encode_requests(environment: Environment, **_: Any) -> None:
         bodies = rank_requests(flags.log, flags.candidates, options)
     except InputError as error:
         sys.exit(f"Error: {error}")
-    _requests.extend((body, json.dumps(body).encode()) for body in bodies)
+    _requests.extend((body, json.dumps(body)) for body in bodies)
     gevent.get_hub().loop.update_now()  # or the time spent reading would count as run time
 
 

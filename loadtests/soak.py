@@ -161,7 +161,7 @@ def server_on(folder: Path, store: Path, flags: list[str]) -> Iterator[tuple[sub
             yield process, int(ready[1])
         finally:
             process.kill()
-            complaints = [line for line in log.read_text().splitlines() if " INFO " not in line]
+            complaints = [line for line in log.read_text().splitlines() if "INFO" not in line]
             sys.stderr.writelines(f"server: {line}\n" for line in complaints[-40:])
 
 
