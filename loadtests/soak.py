@@ -85,6 +85,8 @@ class Load:
                     if self._chance.random() < _VANISHING_SHARE:
                         tasks.create_task(self._vanish())
                 await asyncio.sleep(_TICK_SECONDS)
+            await asyncio.gather(*in_flight)
+            self.record.overtime = time.monotonic() - start - seconds
         self._connections.close()
         return self.record
 

@@ -16,7 +16,8 @@ _MOST_GROWTH = 0.05
 class Record:
     """Of one phase. Status 0 stands for no reply."""
 
-    seconds: float = 0.0
+    seconds: float = 0.0  # of sending
+    overtime: float = 0.0  # from then until the last reply
     statuses: Counter[int] = field(default_factory=Counter)
     wrong_replies: Counter[str] = field(default_factory=Counter)
     vanished: int = 0
@@ -27,7 +28,7 @@ class Record:
 
     @property
     def goodput(self) -> float:
-        return self.statuses[200] / self.seconds
+        return self.statuses[200] / (self.seconds + self.overtime)
 
 
 class Check(NamedTuple):

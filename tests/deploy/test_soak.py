@@ -30,6 +30,7 @@ def failures(record, exit_code=None):
         ({"statuses": GOOD.statuses + Counter([500])}, "200, 429 or 504"),
         ({"statuses": GOOD.statuses + Counter([0])}, "200, 429 or 504"),
         ({"statuses": Counter({200: 690, 429: 1310})}, "goodput"),
+        ({"overtime": 10}, "goodput"),
         ({"wrong_replies": Counter(["an item comes twice"])}, "well formed"),
         ({"probes": [0.01, 1.1]}, "probes"),
         ({"swaps": Counter({200: 3, 422: 1})}, "swaps"),
