@@ -16,6 +16,7 @@ def start_ray() -> Any:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if address == "local":
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on Linux too, this binds Ray to loopback
+        os.environ.setdefault("RAY_worker_niceness", "0")  # or replicas would yield to every other process
     try:
         import ray.serve
         from ray._private.node import Node
