@@ -1,5 +1,6 @@
-"""Reading JSON bodies."""
+"""Reading bodies."""
 
+import zlib
 from typing import Any
 
 from pydantic_core import from_json
@@ -7,6 +8,25 @@ from pydantic_core import from_json
 from ..models.errors import RequestError
 from ..models.request import Request
 from ..models.scan import read_with_shortcut
+from .errors import TooLarge
+from .exchange import MAX_BODY_BYTES
+
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+
+
+def inflate(body: bytes, encoding: str) -> bytes:
+    if encoding not in ("gzip", "deflate"):
+        raise RequestError(f"Content-Encoding: must be gzip or deflate, not {encoding[:20]!r}")
+    stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+    try:
+        inflated = stream.decompress(body, MAX_BODY_BYTES + 1)
+    except zlib.error as error:
+        raise RequestError(f"body: not valid {encoding} ({error})") from None
+    if len(inflated) > MAX_BODY_BYTES:
+        raise TooLarge(f"body: it may inflate to at most {MAX_BODY_BYTES:,} bytes")
+    if not stream.eof or stream.unused_data:
+        raise RequestError(f"body: must be exactly one whole {encoding} stream")
+    return inflated
 
 
 def read_request(body: bytes) -> Request:

@@ -14,6 +14,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..models.errors import InputError
+from .bodies import inflate
 from .core import Service
 from .errors import ClientLeft, Overloaded, ServiceError, TooLarge, TooSlow, Unauthorized
 from .exchange import MAX_BODY_BYTES, Exchange, request_id
@@ -71,6 +72,10 @@ class Gate:
             if ranking:
                 self._service.scheduler.require_room()
             await self._read_body(exchange, receive, int(headers.get(b"content-length", 0)))
+            if (encoding := headers.get(b"content-encoding", b"identity").lower()) != b"identity":
+                inflated = inflate(exchange.body, encoding.decode("latin-1"))
+                self._hold(len(inflated) - len(exchange.body))
+                exchange.body = inflated
             await self._app(scope, receive, stamp_and_send)
         except Exception as error:
             if status:
@@ -110,16 +115,19 @@ class Gate:
                     if message["type"] == "http.disconnect":
                         raise ClientLeft("the client left")
                     chunk, more = message.get("body", b""), message.get("more_body", False)
-                    if chunk and self._held_bytes + len(chunk) > MAX_HELD_BYTES:
-                        raise Overloaded("the server holds as many request bytes as it may")
+                    self._hold(len(chunk))
                     body += chunk
-                    self._held_bytes += len(chunk)
         except TimeoutError:
             raise TooSlow(f"body: it did not arrive within {_UPLOAD_SECONDS} s") from None
         finally:
             exchange.body = bytes(body)
         if max(announced, len(body)) > MAX_BODY_BYTES:
             raise TooLarge(f"body: it may have at most {MAX_BODY_BYTES:,} bytes")
+
+    def _hold(self, size: int) -> None:
+        if size > 0 and self._held_bytes + size > MAX_HELD_BYTES:
+            raise Overloaded("the server holds as many request bytes as it may")
+        self._held_bytes += size
 
     def _record(self, scope: Scope, exchange: Exchange, status: int, ranking_path: str | None) -> None:
         if ranking_path:  # it may have been turned away before routing

@@ -2,8 +2,9 @@
 
 import os
 import re
+import unicodedata
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import closing
 from pathlib import Path
 
@@ -123,12 +124,15 @@ def _number(database: Database, column: str) -> tuple[list[str], np.ndarray]:
 def _actions(database: Database) -> tuple[list[str], np.ndarray]:
     spellings, codes = _number(database, "action")
     names = [action_name(re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", spelling)) for spelling in spellings]
-    counts: Counter[str] = Counter()
-    for name, count in zip(names, np.bincount(codes).tolist(), strict=True):
-        counts[name] += count
-    ranked = sorted(filter(None, counts), key=lambda name: (-counts[name], name))
-    numbers = {name: number for number, name in enumerate(ranked, 1)}
-    return ranked, np.array([numbers.get(name, NO_ACTION) for name in names], np.int32)[codes]
+    # "Cart" and "cart." are one action, under its most frequent spelling.
+    keys = [unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names]
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for key, name, count in zip(keys, names, np.bincount(codes).tolist(), strict=True):
+        counts[key][name] += count
+    ranked = sorted(filter(None, counts), key=lambda key: (-counts[key].total(), key))
+    numbers = {key: number for number, key in enumerate(ranked, 1)}
+    actions = np.array([numbers.get(key, NO_ACTION) for key in keys], np.int32)[codes]
+    return [counts[key].most_common(1)[0][0] for key in ranked], actions
 
 
 def _tie_ranks(database: Database) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
@@ -36,6 +37,7 @@ def blaming(place: object) -> Iterator[None]:
         yield
     except (InputError, OSError, duckdb.Error) as error:
         cause = getattr(error, "strerror", None) or str(error).split("\n\n")[0]
+        cause = re.sub(r' in file "[^"]*"', "", cause)  # DuckDB would name our scratch copy
         raise InputError(f"{place}: {cause}") from error
 
 

@@ -1,7 +1,6 @@
 """The Open Inference Protocol's wire format: JSON, and then the bytes of any binary tensors, in order."""
 
 import reprlib
-import zlib
 from collections.abc import Mapping
 from io import BytesIO
 from typing import Any, NamedTuple
@@ -13,13 +12,11 @@ from starlette.responses import Response
 from ...models.errors import RequestError
 from ...models.request import MAX_LIST, MAX_TIMEOUT_MS, parse_list, require_object
 from ..bodies import parse_json
-from ..errors import TooLarge
 from ..exchange import MAX_BODY_BYTES
 
 MODEL, INPUTS, OUTPUT = "ranker", ("history", "candidates"), "scores"
 _JSON_LENGTH = "Inference-Header-Content-Length"
 _ELEMENTS = {"BYTES": str, "INT64": int}
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 class Inference(NamedTuple):
@@ -29,7 +26,6 @@ class Inference(NamedTuple):
 
 
 def decode(body: bytes, headers: Mapping[str, str]) -> Inference:
-    body = _inflate(body, headers.get("Content-Encoding", "identity").lower())
     length = headers.get(_JSON_LENGTH, str(len(body)))
     if not (length.isdecimal() and len(length) < 20 and int(length) <= len(body)):
         raise _mistake(_JSON_LENGTH, f"must be a number from 0 to the body's {len(body):,} bytes", length)
@@ -53,23 +49,6 @@ def encode(inference: Inference, version: int, scores: np.ndarray) -> Response:
     output["parameters"] = {"binary_data_size": scores.nbytes}
     text = to_json(message)
     return Response(text + scores.tobytes(), 200, {_JSON_LENGTH: str(len(text))}, "application/octet-stream")
-
-
-def _inflate(body: bytes, encoding: str) -> bytes:
-    if encoding == "identity":
-        return body
-    if encoding not in ("gzip", "deflate"):
-        raise _mistake("Content-Encoding", "must be gzip or deflate", encoding)
-    stream = zlib.decompressobj(_GZIP_OR_ZLIB)
-    try:
-        inflated = stream.decompress(body, MAX_BODY_BYTES + 1)
-    except zlib.error as error:
-        raise RequestError(f"body: not valid {encoding} ({error})") from None
-    if len(inflated) > MAX_BODY_BYTES:
-        raise TooLarge(f"body: it may inflate to at most {MAX_BODY_BYTES:,} bytes")
-    if not stream.eof or stream.unused_data:
-        raise RequestError(f"body: must be exactly one whole {encoding} stream")
-    return inflated
 
 
 def _inputs(tensors: list[Any], binary: BytesIO) -> dict[str, Any]:

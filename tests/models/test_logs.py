@@ -67,6 +67,7 @@ SAME = {
     ),
     "extra columns": (text(end=',"x, y",\n'), {}),
     "repeated header": (text() + "user,item,action,time\n", {}),
+    "an action in capitals": (text().replace("view", "View.", 1), {}),
     "gzip": (gzip.compress(text().encode()), {"name": "it's [1].csv.gz"}),
     "cp1252": (text().encode("cp1252"), {"encoding": "cp1252"}),
     "utf-16": (text().encode("utf-16"), {"encoding": "utf-16"}),

@@ -1,3 +1,4 @@
+import gzip
 import json
 import socket
 import threading
@@ -117,6 +118,12 @@ def test_unfinished_uploads_count_against_admission_until_their_client_leaves(se
         assert server.get("/health/live").status_code == 200
         upload.close()
         eventually(lambda: server.rank().status_code == 200)
+    for size, status in (2_000, 429), (900, 200):
+        packed = gzip.compress(b"{}".ljust(size))
+        assert (
+            server.post("/v1/rank", content=packed, headers={"Content-Encoding": "gzip"}).status_code
+            == status
+        )
 
 
 def test_every_reply_has_an_id_and_timings_and_no_label_comes_from_a_request(server):
