@@ -7,7 +7,7 @@ from torch.nn import functional
 from ..kernels import Jagged, fractal
 from ..kernels.fractal.elements import List
 from .history import GAP_BUCKETS, Histories
-from .network import Encoding, EventEmbedding, Network, Prefixes, Settings, optional_embedding
+from .network import Dropout, Encoding, EventEmbedding, Network, Prefixes, Settings, optional_embedding
 
 # The second GRU takes a step for each candidate and event, so it reads only so many of the newest events.
 RECENT_EVENTS = 32
@@ -19,7 +19,7 @@ class Dien(Network):
         width = settings.width
         self.embed, self.event_norm = EventEmbedding(settings, dropout), nn.LayerNorm(width)
         self.extractor, self.evolver = Gru(width), Gru(width)
-        self.dropout, self.user_norm = nn.Dropout(dropout), nn.LayerNorm(width)
+        self.dropout, self.user_norm = Dropout(dropout), nn.LayerNorm(width)
         self.query, self.context = nn.Linear(width, width), nn.Linear(width, width)
         self.waits = optional_embedding(GAP_BUCKETS, width)
         self.mix, self.term = nn.Linear(width, width, bias=False), nn.Linear(width, 1, bias=False)

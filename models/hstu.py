@@ -7,7 +7,7 @@ from torch.nn import functional
 from ..kernels import Jagged, jagged_attention
 from .attend import CandidateAttention
 from .history import GAP_BUCKETS, Histories
-from .network import Encoding, EventEmbedding, Network, Prefixes, Settings, last_events
+from .network import Dropout, Encoding, EventEmbedding, Network, Prefixes, Settings, last_events
 
 # Fixed, since a divisor taken from the batch would make a score depend on its batch mates.
 _DIVISOR = 16.0
@@ -41,7 +41,7 @@ class _Layer(nn.Module):
         self.gate_query, self.key_value = nn.Linear(width, 2 * width), nn.Linear(width, 2 * width)
         self.position_bias = nn.Parameter(-torch.arange(_DISTANCES).log1p().repeat(self.heads, 1) / 2 + 1)
         self.time_bias = nn.Parameter(torch.zeros(self.heads, GAP_BUCKETS))
-        self.project, self.dropout = nn.Linear(width, width), nn.Dropout(dropout)
+        self.project, self.dropout = nn.Linear(width, width), Dropout(dropout)
 
     def forward(self, x: Jagged, times: Tensor, every_event: bool) -> tuple[Jagged, Jagged]:
         """The output for every event or for each row's last, and the keys and values [L, 2, H, D]."""

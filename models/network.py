@@ -77,12 +77,23 @@ class EventEmbedding(nn.Module):
     def __init__(self, settings: Settings, dropout: float) -> None:
         super().__init__()
         self.actions = optional_embedding(len(settings.actions) + 1, settings.width)
-        self.gaps, self.dropout = optional_embedding(GAP_BUCKETS, settings.width), nn.Dropout(dropout)
+        self.gaps, self.dropout = optional_embedding(GAP_BUCKETS, settings.width), Dropout(dropout)
 
     def forward(self, rows: Tensor, histories: Histories) -> Jagged:
         items = rows.index_select(0, histories.items.values)
         events = items + self.actions(histories.actions) + self.gaps(histories.gaps)
         return histories.items.with_values(self.dropout(events))
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, a random draw for each element takes a fifth of a step. Here one draw serves eight."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p and input.is_cpu and input.numel() % 8 == 0):
+            return super().forward(input)
+        draws = torch.empty(input.numel() // 8, dtype=torch.int64).random_(-(2**63), None).view(torch.uint8)
+        dropped = min(round(256 * self.p), 255)
+        return input * (draws.view_as(input) >= dropped).to(input.dtype).mul_(256 / (256 - dropped))
 
 
 def optional_embedding(count: int, width: int) -> nn.Embedding:

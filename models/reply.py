@@ -70,7 +70,7 @@ def _write(
 
 
 @subroutine
-def _put(out: Bytes, at: int, byte: int) -> int:
+def _put(out: Bytes, at: int, byte: Any) -> int:
     out[np.uint64(at)] = byte
     return at + 1
 

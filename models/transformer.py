@@ -7,7 +7,7 @@ from torch.nn import functional
 from ..kernels import Jagged, jagged_attention
 from .attend import CandidateAttention, Rotary
 from .history import Histories
-from .network import Encoding, EventEmbedding, Network, Prefixes, Settings, last_events
+from .network import Dropout, Encoding, EventEmbedding, Network, Prefixes, Settings, last_events
 
 
 class Transformer(Network):
@@ -39,7 +39,7 @@ class _Block(nn.Module):
         self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
         self.project = nn.Linear(width, width)
         self.expand, self.shrink = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, x: Jagged, positions: Tensor, every_event: bool) -> tuple[Jagged, Jagged]:
         """The output for every event or for each row's last, and the keys and values [L, 2, H, D]."""

@@ -134,7 +134,7 @@ class Gate:
             route = "/v1/rank" if ranking_path == "/v1/rank" else "/v2/models/ranker/infer"
         else:
             route = getattr(scope.get("route"), "path_format", "other")
-        self._service.metrics.answered(route, status)
+        self._service.metrics.answered(route, status or ClientLeft.status)
         if ranking_path and status == 200:
             self._service.metrics.ranked(exchange.stages)
         if self._service.options.access_log:

@@ -18,10 +18,10 @@ class ServeOptions:
     max_batch_tokens: int | None = None
     max_queue: int = 256
     cache_rows: int | None = None
+    history_cache_mb: int = 128
     store: str | None = field(default=None, repr=False)  # a URL may hold a password
     api_key: str | None = field(default=None, repr=False)
     access_log: bool = False
-    history_cache_mb: int = 128
 
     def __post_init__(self) -> None:
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):

@@ -57,7 +57,7 @@ class Scheduler:
         """`canary` is work that only a broken device fails. `on_batch` sees each batch that succeeds."""
         self._max_queue, self._canary, self._on_batch = max_queue, canary, on_batch
         self._queue: OrderedDict[Entry, None] = OrderedDict()
-        self._queued_tokens = 0
+        self._queued_tokens = self._computed = self._delivered = 0
         self._ahead: _Batch | None = None
         self._busy_since: float | None = None
         self._fault: str | None = None
@@ -79,7 +79,8 @@ class Scheduler:
     def require_room(self) -> None:
         if fault := self.fault:
             raise Unavailable(fault)
-        if len(self._queue) >= self._max_queue:
+        # Results that the event loop has not come back for count too: it may be the loop that is behind.
+        if len(self._queue) + self._computed - self._delivered >= self._max_queue:
             raise Overloaded(f"the queue is full, at {self._max_queue} requests")
 
     def submit(self, engine: Engine, query: Any) -> Entry:
@@ -124,7 +125,8 @@ class Scheduler:
             self._look_ahead()
         if batch.entries:
             outcomes = self._run(batch)
-            batch.entries[0].reply.get_loop().call_soon_threadsafe(_deliver, batch.entries, outcomes)
+            self._computed += len(outcomes)
+            batch.entries[0].reply.get_loop().call_soon_threadsafe(self._deliver, batch.entries, outcomes)
         if self._fault:
             self._check_device()
         return bool(batch.entries) or not self._closing
@@ -187,8 +189,10 @@ class Scheduler:
         else:
             self._fault = None
 
-
-def _deliver(entries: list[Entry], outcomes: Sequence[Any]) -> None:
-    for entry, outcome in zip(entries, outcomes, strict=True):
-        if not entry.reply.done():
-            (entry.reply.set_exception if isinstance(outcome, Exception) else entry.reply.set_result)(outcome)
+    def _deliver(self, entries: list[Entry], outcomes: Sequence[Any]) -> None:
+        self._delivered += len(outcomes)
+        for entry, outcome in zip(entries, outcomes, strict=True):
+            if not entry.reply.done():
+                (entry.reply.set_exception if isinstance(outcome, Exception) else entry.reply.set_result)(
+                    outcome
+                )

@@ -59,8 +59,8 @@ def load(name: str, device: torch.device, quick: bool) -> Workload | None:
         names = ItemFile(
             log.item_ids, [f"The item numbered {item}" for item in log.item_ids], np.empty((0, 2), int)
         )
-        # Speed does not depend on the weights, and the GPU check has little time.
-        epochs = 1 if quick or device.type == "cuda" else None
+        # Speed does not depend on the weights, so only the headline model is trained to the end.
+        epochs = None if source == "movielens-small" and device.type == "cpu" and not quick else 1
         train(log, names, folder, TrainOptions(epochs=epochs, split="none", device=str(device)))
     histories = choose.sample(users, min(_REQUESTS, len(users)))
     return Workload(

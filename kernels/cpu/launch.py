@@ -1,8 +1,9 @@
 """Compiling, caching and running Numba kernels on all of torch's threads."""
 
 import hashlib
+import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
@@ -22,6 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Numba's fallback thread pool aborts the process when two threads enter it at once.
 _POOL = threading.Lock()
+_FRESH_NUMBERS = 8 << 20  # from 32 MB, glibc maps new memory for every allocation
 _NO_ALLOCATION: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
 
@@ -143,6 +145,13 @@ def _numba_type(value: Any) -> Code:
         return types.BaseTuple.from_types([_numba_type(member) for member in value], type(value))
     kind: Code = numba.typeof(value)
     return kind.copy(layout="A") if isinstance(kind, types.Array) else kind
+
+
+def new_result(shape: Sequence[int]) -> Tensor:
+    """Uninitialised float32. In a large one, page faults would take longer than the kernel."""
+    if math.prod(shape) < _FRESH_NUMBERS:
+        return torch.empty(shape, dtype=torch.float32, device="cpu")
+    return torch.from_numpy(np.empty(shape, np.float32))  # NumPy asks for huge pages, and torch does not
 
 
 def floats(tensor: Tensor) -> Array:

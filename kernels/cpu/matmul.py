@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from . import tiles
-from .launch import Kernel, chunk_count, find_chunk, subroutine
+from .launch import Kernel, chunk_count, find_chunk, new_result, subroutine
 from .matrices import BLOCKS, DENSE, Matrices, matrices, matrix_of
 from .simd import LANES, Array, scratch
 
@@ -28,7 +27,7 @@ def matmul(
     transpose_b: bool,
     shape: Sequence[int],
 ) -> Tensor:
-    out = a.new_empty(shape, dtype=torch.float32)
+    out = new_result(shape)
     rows = offsets.numpy()
     blocks = rows if block_offsets is None else block_offsets.numpy()
     line_offsets = np.arange(len(rows)) * shape[1] if out.ndim == DENSE else rows

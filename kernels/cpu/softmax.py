@@ -1,10 +1,9 @@
 """Segment softmax on the CPU. Vectors follow memory: across the columns of [L, D], along the lines of [S]."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from .launch import Kernel, chunk_count, find_chunk, find_group, group_count, subroutine
+from .launch import Kernel, chunk_count, find_chunk, find_group, group_count, new_result, subroutine
 from .matrices import BLOCKS, Matrices, matrices, matrix_of
 from .segments import TASK_ELEMENTS, column_maxima, group_size
 from .simd import (
@@ -38,7 +37,7 @@ def backward(d_out: Tensor, out: Tensor, offsets: Tensor, max_length: int) -> Te
 
 def _run(kernel: Kernel, offsets: Tensor, *inputs: Tensor) -> Tensor:
     x, rows = inputs[0], offsets.numpy()
-    result = x.new_empty(x.shape, dtype=torch.float32)
+    result = new_result(x.shape)
     size = TASK_ELEMENTS if x.ndim == BLOCKS else group_size(x)
     tasks = chunk_count(rows, size) if x.ndim == BLOCKS else group_count(rows, size)
     kernel(tasks, size, *(matrices(tensor, rows) for tensor in (result, *inputs)))

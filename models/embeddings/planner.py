@@ -126,17 +126,17 @@ def _look_up(
     items: np.ndarray, slots: np.ndarray, rows: np.ndarray, batch: int, weight: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Heat the rows and hold the cached ones. Returns each row's slot, and the indices of the misses."""
-    places, missed, misses = np.empty_like(rows), np.empty_like(rows), 0
-    # This loop has no branch, so its loads from main memory overlap.
+    places, missed, found = np.empty_like(rows), np.empty_like(rows), np.empty_like(rows)
+    # These loops have no branches, so their loads from main memory overlap.
     for index, row in enumerate(rows):
         items[row]["heat"] += weight
         places[index] = items[row]["slot"]
+    misses = 0
     for index, slot in enumerate(places):
-        if slot >= 0:
-            slots[slot]["heat"], slots[slot]["needed_by"] = items[rows[index]]["heat"], batch
-        else:
-            missed[misses] = index
-            misses += 1
+        missed[misses] = found[index - misses] = index
+        misses += slot < 0
+    for index in found[: len(rows) - misses]:
+        slots[places[index]]["heat"], slots[places[index]]["needed_by"] = items[rows[index]]["heat"], batch
     return places, missed[:misses]
 
 

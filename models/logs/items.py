@@ -37,10 +37,22 @@ def read_items(path: str | os.PathLike[str], options: TextOptions, log_column: s
             FROM rows WHERE id NOTNULL
             QUALIFY row_number() OVER (PARTITION BY id ORDER BY rowid) = 1 ORDER BY id
         """)
+        if not database.values("SELECT count(*) FROM items")[0]:
+            raise InputError("it lists no items")
         database.check_ids("SELECT id FROM items")
         features = [column for column in columns if column not in (ids[0], name)]
         names = database.values("SELECT name FROM items") if name else None
         return ItemFile(database.values("SELECT id FROM items"), names, _tags(database, features))
+
+
+def _as_number(database: Database, cell: str) -> str:
+    """SQL that reads 1,234.5 or 1.234,5, with any currency sign or short unit."""
+    (decimal_comma,) = database.values(
+        rf"SELECT count(*) > 0 FROM items WHERE regexp_matches({cell}, ',\d\d?\D*$')"
+    )
+    digits = f"regexp_replace({cell}, '[^-0-9{',' if decimal_comma else '.'}]', '', 'g')"
+    looks_numeric = rf"regexp_full_match({cell}, '\p{{Sc}}?[-\d\pZ.,'']+\D{{0,4}}')"
+    return f"if({looks_numeric}, try_cast(replace({digits}, ',', '.') AS DOUBLE), NULL)"
 
 
 def _tags(database: Database, features: list[str]) -> np.ndarray:
@@ -48,12 +60,11 @@ def _tags(database: Database, features: list[str]) -> np.ndarray:
     database.run("CREATE TABLE tags (item BIGINT, feature INT, value TEXT)")
     for feature, column in enumerate(sorted(features, key=plain)):
         cell = database.cell(column)
-        number = f"try_cast(replace({cell}, ',', '.') AS DOUBLE)"
-        measures = f"count({number}) = count({cell}) AND count(DISTINCT {number}) > {_NUMBER_BINS}"
+        number = _as_number(database, cell)
+        measures = f"count({number}) >= 0.9 * count({cell}) AND count(DISTINCT {number}) > {_NUMBER_BINS}"
         # Brand and category numbers are labels, however many there are.
-        label = plain(column).endswith(("id", "code"))
-        if not label and database.values(f"SELECT {measures} FROM items")[0]:
-            value = f"ceil({_NUMBER_BINS} * cume_dist() OVER (ORDER BY {number}))"
+        if not plain(column).endswith(("id", "code")) and database.values(f"SELECT {measures} FROM items")[0]:
+            cell, value = number, f"ceil({_NUMBER_BINS} * cume_dist() OVER (ORDER BY {number}))"
         else:
             value = f"trim(unnest(string_split(lower({cell}), '|')))"
         database.run(

@@ -26,11 +26,12 @@ class Recipe:
     dropout: float
     negatives: int = 1_024
     dense_rate: float = 2e-3
-    table_rate: float = 0.1
+    table_rate: float = 0.2
     initial_scale: float = 0.05
 
     @staticmethod
-    def suited_to(events: int, items: int, on_gpu: bool) -> "Recipe":
-        # A small log needs small steps to get enough of them, and rare items need strong dropout.
-        step_events = min(max(events // 48, 128), 16_384 if on_gpu else 2_048)
-        return Recipe(step_events, dropout=0.5 if events < 40 * items else 0.2)
+    def suited_to(events: int, users: int, items: int, on_gpu: bool) -> "Recipe":
+        # A small log needs small steps to get enough of them.
+        step_events = min(max(events // 192, min(events // 48, 1_024), 128), 16_384 if on_gpu else 2_048)
+        # Short histories and rare items are soon learned by heart.
+        return Recipe(step_events, 0.2 if events > 50 * items else 0.3 if events > 20 * users else 0.5)

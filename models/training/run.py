@@ -33,6 +33,7 @@ Progress = Callable[[str, float], None]  # what is going on, and the share of it
 
 _MOST_EPOCHS, _EPOCHS_WITHOUT_VALIDATION = 200, 20
 _CHECK_SHORTLIST = 100
+_REAL_GAIN = 0.01
 _SETTLING_PACES, _CATCH_UP_PACES = (0.6, 0.3, 0.1), (0.3, 0.1)
 
 
@@ -52,7 +53,8 @@ def train(
     validation, test = split(data, options.split, np.random.default_rng(options.seed))
     settings = data.settings(options, test.ends)
     visible, size = data.before(test.ends), len(data.vocabulary)
-    recipe = Recipe.suited_to(len(visible), len(np.unique(data.events.items[visible])), device.type == "cuda")
+    users, rows = (len(np.unique(ids)) for ids in (data.owners(visible), data.events.items[visible]))
+    recipe = Recipe.suited_to(len(visible), users, rows, on_gpu=device.type == "cuda")
     step_rows = min(size, rows_per_step(recipe, options.max_history))
 
     def past(holdout: Holdout) -> Past:
@@ -136,7 +138,7 @@ class _Run:
         spacing = int(np.clip(tokens // (2 * past.frequencies.sum()), 1, 4))
         if curve := checkpoints.curve():
             self._learner.restore(checkpoints.load(len(curve)))
-        while len(curve) < most and len(curve) - _best(curve) < max(4, 3 * spacing, _best(curve) // 4):
+        while len(curve) < most and not _has_levelled_off(curve, spacing):
             number, checked = (
                 len(curve) + 1,
                 [entry["validation"] for entry in curve if "validation" in entry],
@@ -160,6 +162,14 @@ class _Run:
 
     def _epoch(self, ends: np.ndarray, number: int, pace: float, label: str) -> float:
         return self._learner.run_epoch(ends, number, pace, lambda done: self._progress(label, done))
+
+
+def _has_levelled_off(curve: Curve, spacing: int) -> bool:
+    record, set_at = -1.0, len(curve)
+    for entry in curve:
+        if "validation" in entry and entry["validation"] > record * (1 + _REAL_GAIN):
+            record, set_at = entry["validation"], entry["epoch"]
+    return len(curve) - set_at >= max(4, 3 * spacing, set_at // 5)
 
 
 def _best(curve: Curve) -> int:

@@ -35,6 +35,9 @@ def serve(
         int, flag("max-queue", "Requests that may wait; more get 429.", min=1)
     ] = ServeOptions.max_queue,
     cache_rows: Annotated[int | None, flag("cache-rows", "The embedding cache's size.", min=1)] = None,
+    history_cache_mb: Annotated[
+        int, flag("history-cache-mb", "Room for encoded histories; 0 for none.", min=0, max=1 << 20)
+    ] = ServeOptions.history_cache_mb,
     store: StoreLocation = None,
     api_key: Annotated[str | None, flag("api-key", "Callers must send it as a bearer token.")] = None,
     access_log: Annotated[bool, flag("access-log", "Log a line for every request.")] = False,
@@ -51,7 +54,7 @@ def serve(
     """Serve a model folder over HTTP."""
     # Typer takes an empty variable for an unset one, which would leave the server open.
     api_key = os.environ.get("JAGRANK_API_KEY") if api_key is None else api_key
-    limits = max_batch_tokens, max_queue, cache_rows
+    limits = max_batch_tokens, max_queue, cache_rows, history_cache_mb
     options = ServeOptions(folder, version, host, port, device, *limits, store, api_key, access_log)
 
     if replicas:

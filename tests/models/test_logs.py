@@ -165,6 +165,16 @@ def test_an_item_file_gives_names_and_shared_feature_values(tmp_path):
     assert items.tags.tolist() == [[0, 0], [0, 1], [1, 0], [2, 1]]
 
 
+@pytest.mark.parametrize(
+    "spell", ["{:.2f}".format, "${:,.2f}".format, lambda x: f"{x:_.1f} kg".translate({95: 46, 46: 44})]
+)
+def test_a_column_of_many_numbers_becomes_ranges(tmp_path, spell):
+    rows = "".join(f"{n:02};{spell(70.5 * n)}\n" for n in range(32))
+    (tmp_path / "items.csv").write_text(f"id;price\n{rows}32;n/a\n")
+    items, tags = read_items(tmp_path / "items.csv", TextOptions(), "id").tags.T.tolist()
+    assert (items, tags[::2], len(set(tags))) == (list(range(32)), tags[1::2], 16)
+
+
 NESTED = "SELECT session, unnest(events, recursive := true) FROM log"
 PUBLIC = {
     "movielens-small/ratings.csv": (LogOptions(), (610, 9_724, 100_836, 0)),

@@ -7,7 +7,7 @@ from jagrank.models.architectures import ARCHITECTURES, build_network
 from jagrank.models.catalogue import end_to_end
 from jagrank.models.history import Events, pack_histories
 from jagrank.models.neighbours import Neighbours
-from jagrank.models.network import Prefixes, Settings
+from jagrank.models.network import Dropout, Prefixes, Settings
 from jagrank.models.training.loss import _SampledSoftmax
 
 
@@ -35,6 +35,13 @@ def test_training_scores_a_prefix_as_serving_scores_that_history(arch):
         parameter.data += 0.1 * torch.randn_like(parameter)
     torch.testing.assert_close(score([3, 6], 1, 4, True), score([4], 0, 4, False), atol=1e-4, rtol=0)
     assert (score([3, 6], 1, 5, True) != score([4], 0, 4, False)).all()
+
+
+def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropped = Dropout(0.25)(torch.ones(4_000, 64))
+    assert ((dropped == 0).float().mean(0) - 0.25).abs().max() < 0.03
+    assert dropped.mean().item() == pytest.approx(1, abs=0.01)
 
 
 def test_the_sampled_softmax_matches_autograd():

@@ -5,6 +5,7 @@ import pytest
 
 from jagrank.service.errors import Overloaded, ServiceError, Unavailable
 from jagrank.service.scheduler import Scheduler
+from tests.servers import eventually
 
 
 class Engine:
@@ -100,6 +101,19 @@ def test_a_full_queue_refuses_until_a_request_is_withdrawn():
         await finish(engine, [staying, scheduler.submit(engine, 5)])
 
     assert run(scenario, max_queue=2) == [[3, 5]]
+
+
+def test_results_that_a_busy_event_loop_has_not_fetched_count_as_queued():
+    async def scenario(scheduler, engine):
+        entries = [scheduler.submit(engine, 9), scheduler.submit(engine, 8)]
+        engine.open.set()
+        eventually(lambda: len(engine.released) == 3)  # blocks the loop
+        with pytest.raises(Overloaded):
+            scheduler.submit(engine, 2)
+        await finish(engine, entries)
+        assert await scheduler.submit(engine, 2).reply == -2
+
+    run(scenario, max_queue=2)
 
 
 def test_a_request_that_breaks_its_batch_harms_no_other():
