@@ -29,5 +29,5 @@ gpu-check:
 	touch $@
 
 .venv/tools: .venv/product
-	$(BIN)/pip install --quiet $(PINS) -e ".[dev]"
+	$(BIN)/pip install --quiet --no-compile $(PINS) -e ".[dev]"
 	touch $@

@@ -51,31 +51,31 @@ SOURCES = {
     ),
 }
 _SEEDS = (0, 1, 2)
+_ABLATED = "movietweetings"
 
 
 def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[Row]:
     cases: dict[str, tuple[str, dict[str, Any]]] = {f"default/{name}": (name, {}) for name in SOURCES}
-    # This log has times and item features, so every part is at work.
-    cases |= {
-        f"without-{part}/movielens-small": ("movielens-small", {"without": (part,)})
-        for part in get_args(Part)
-    }
-    cases |= {
-        f"{arch}/{name}": (name, {"arch": arch})
-        for arch in ("hstu", "dien")
-        for name in ("movielens-small", "lastfm")
-    }
-    for case, (name, changes) in cases.items():
-        if not re.search(only, case):
-            continue
-        if not (data_dir() / name).is_dir():
-            print(f"Skipping {case}: its log is absent. See JAGRANK_DATA_DIR.", file=sys.stderr)
-            continue
-        options = replace(SOURCES[name].training, device=str(device), epochs=1 if quick else None, **changes)
-        runs = [_train(name, replace(options, seed=seed)) for seed in _SEEDS[: 1 if quick else None]]
-        yield {"case": case} | {
-            key: np.mean([one[key] for one in runs], 0).round(4).tolist() for key in runs[0]
-        }
+    # This log has times and item features, so every part is at work, and enough targets to show it.
+    cases |= {f"without-{part}/{_ABLATED}": (_ABLATED, {"without": (part,)}) for part in get_args(Part)}
+    cases |= {f"hstu/{name}": (name, {"arch": "hstu"}) for name in (_ABLATED, "lastfm")}
+    cases |= {"dien/lastfm": ("lastfm", {"arch": "dien"})}
+    # A core for each run gets through them sooner, and a run that has all cores can only be quicker.
+    spawn, runs = multiprocessing.get_context("spawn"), {}
+    with ProcessPoolExecutor(torch.get_num_threads(), spawn, torch.set_num_threads, (1,)) as pool:
+        for case, (name, changes) in cases.items():
+            if re.search(only, case) and not (data_dir() / name).is_dir():
+                print(f"Skipping {case}: its log is absent. See JAGRANK_DATA_DIR.", file=sys.stderr)
+            elif re.search(only, case):
+                options = replace(
+                    SOURCES[name].training, device=str(device), epochs=1 if quick else None, **changes
+                )
+                seeds = _SEEDS[: 1 if quick else None]
+                runs[case] = [pool.submit(_train, name, replace(options, seed=seed)) for seed in seeds]
+        for case, pending in runs.items():
+            found = [one.result() for one in pending]
+            means = {key: np.mean([one[key] for one in found], 0).round(4).tolist() for key in found[0]}
+            yield {"case": case} | means | {"ndcg@10_by_seed": [round(one["ndcg@10"], 4) for one in found]}
     if re.search(only, "reading"):
         small, large = (
             _read_simulated(events // (1_000 if quick else 1)) for events in (1_000_000, 10_000_000)
@@ -95,6 +95,7 @@ def _train(name: str, options: TrainOptions) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         _, report = train(log, items, Path(folder), options)
     figures = {"seconds": time.perf_counter() - started, "best_epoch": report["best_epoch"]}
+    figures["validation"] = max(entry.get("validation", 0) for entry in report["curve"])
     for metric in "hr@10", "ndcg@10":
         figures |= {
             metric: report["model"][metric],

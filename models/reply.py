@@ -14,6 +14,7 @@ _ITEM, _SCORE, _NAME, _ACTIONS, _ESCAPE, _HEX = (
     for text in (b'{"item":', b',"score":', b',"name":', b',"actions":{', b"\\u00", b"0123456789abcdef")
 )
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _POINT, _MINUS, _ZERO, _CLOSE = b'"\\,:.-0}'
+_TRIPLES = np.frombuffer(b"".join(b"%03d" % number for number in range(1_000)), np.uint8).reshape(-1, 3)
 _NUMBER_BYTES = 28
 
 
@@ -99,14 +100,15 @@ def _number(out: Bytes, at: int, value: float) -> int:
     """With six decimals."""
     if value < 0:
         at = _put(out, at, _MINUS)
-    ten, digits, size = np.uint64(10), np.uint64(np.rint(abs(value) * 1e6)), 8
-    rest = digits // np.uint64(10_000_000)
-    while rest:
-        rest, size = rest // ten, size + 1
-    for place in range(size):
-        if place == 6:
-            _put(out, at + size - 1 - place, _POINT)
-        else:
-            _put(out, at + size - 1 - place, _ZERO + np.int64(digits % ten))
-            digits //= ten
-    return at + size
+    whole, decimals = divmod(np.uint64(np.rint(abs(value) * 1e6)), np.uint64(1_000_000))
+    ten, power = np.uint64(10), np.uint64(1)
+    while whole >= power * ten:
+        power *= ten
+    while power > 1:
+        at, whole, power = _put(out, at, _ZERO + np.int64(whole // power)), whole % power, power // ten
+    at = _put(out, _put(out, at, _ZERO + np.int64(whole)), _POINT)
+    for triple in divmod(decimals, np.uint64(1_000)):
+        at = _put(
+            out, _put(out, _put(out, at, _TRIPLES[triple, 0]), _TRIPLES[triple, 1]), _TRIPLES[triple, 2]
+        )
+    return at

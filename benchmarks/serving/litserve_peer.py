@@ -17,7 +17,7 @@ from .peers import Recipe, answer_in_batches, plain_ranker
 
 class Api(litserve.LitAPI):
     def __init__(self, folder: Path, workers: int, batch: int) -> None:
-        # With no timeout at all, its batching loop sleeps for longer than this when idle.
+        # With a timeout of zero, its workers would poll the queue without blocking.
         super().__init__(max_batch_size=batch, batch_timeout=0.001 * (batch > 1), api_path="/v1/rank")
         self._folder, self._threads = folder, max(1, len(os.sched_getaffinity(0)) // workers)
         self._recipe = Recipe("flat" if batch > 1 else "padded", batch)

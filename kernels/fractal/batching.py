@@ -149,11 +149,7 @@ class _Code:
                 x, matrix = product.args
                 shared_matrix = self.forms[matrix] is Form.SHARED and _rank(matrix) == 2
                 if shared_matrix and spec(other) == spec(op) and self.forms[other] is not Form.RUNS:
-                    arguments = self.values[other], self.full(x), self.values[matrix]
-                    overwrite = self.in_place and self._is_spent(other, op) and other is not x
-                    return (
-                        self.method("addmm_", arguments) if overwrite else self.call(torch.addmm, arguments)
-                    )
+                    return self.call(torch.addmm, (self.values[other], self.full(x), self.values[matrix]))
         return None
 
     def _matmul(self, op: Node) -> Node | None:

@@ -12,19 +12,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...kernels.cpu.launch import cached_jit
+from ...kernels.cpu.launch import cached_jit, subroutine
+from ..history import offsets_of
 
 PAGE = 8
-_WAYS = 8  # the slots that a page may take; the least recently used gives way
+_NONE = -1
 _KEY = 1 + 2 * PAGE
-_HASH, _SERIAL, _USED, _BORN = range(4)
+# What the ledger knows of a slot: its hash chain, its page's serial number, the batches that filled it and
+# last used it, and whether it was used again since the clock's hand passed.
+_BUCKET, _NEXT, _SERIAL, _BORN, _USED, _REUSED = range(6)
 
 
 class Pages(NamedTuple):
     """Where a batch's whole pages are kept."""
 
     store: np.ndarray  # [capacity, layers, 2 * heads, PAGE, D]
-    slots: np.ndarray  # one for each page; -1 where there is no room
+    slots: np.ndarray  # one for each page; negative where there is no room
     offsets: np.ndarray  # [B + 1], into slots
     found: np.ndarray  # [B], how many of a history's first pages are already filled
 
@@ -36,82 +39,109 @@ class HistoryStats(NamedTuple):
 
 
 class HistoryCache:
+    """Any page may take any slot: a history that lost one page to a collision would lose all later ones."""
+
     def __init__(self, size_bytes: int, page_shape: tuple[int, ...]) -> None:
-        self._page_bytes = 4 * math.prod(page_shape) + 8 * (_KEY + 4)
-        capacity = size_bytes // self._page_bytes // _WAYS * _WAYS
+        self._page_bytes = 4 * math.prod(page_shape) + 8 * (_KEY + 7)
+        capacity = size_bytes // self._page_bytes
         self._store = np.empty((capacity, *page_shape), np.float32)  # takes memory only as it fills
-        self._keys, self._ledger = np.empty((capacity, _KEY), np.int64), np.zeros((capacity, 4), np.int64)
-        self._batches = self._serials = self._hits = self._misses = 0
+        self._keys, self._ledger = np.empty((capacity, _KEY), np.int64), np.zeros((capacity, 6), np.int64)
+        self._buckets = np.full(capacity, _NONE)
+        self._batches = self._serial = self._hand = self._hits = self._misses = 0
 
     def plan(self, items: np.ndarray, features: np.ndarray, offsets: np.ndarray) -> Pages:
         """items: [L] table rows. features: [2, L]. The caller must fill the new pages, or `clear`."""
-        lengths = np.diff(offsets) * bool(len(self._store))
-        page_offsets = np.concatenate([[0], (lengths // PAGE).cumsum()])
-        pages = Pages(self._store, np.full(page_offsets[-1], -1), page_offsets, np.zeros_like(lengths))
+        lengths = (offsets[1:] - offsets[:-1]) * bool(len(self._store))
+        page_offsets = offsets_of(lengths // PAGE)
+        pages = Pages(self._store, np.full(page_offsets[-1], _NONE), page_offsets, np.zeros_like(lengths))
         if len(self._store):
             self._batches += 1
-            _plan(
-                self._keys, self._ledger, self._batches, self._serials, items, features, offsets, *pages[1:]
-            )
-            self._serials += len(pages.slots)
+            state = self._keys, self._ledger, self._buckets, self._batches, self._serial, self._hand
+            self._serial, self._hand = _plan(*state, items, features, offsets, *pages[1:])
             hits = PAGE * int(np.minimum(pages.found, (lengths - 1) // PAGE).sum())
             self._hits, self._misses = self._hits + hits, self._misses + len(items) - hits
         return pages
 
     def clear(self) -> None:
-        self._ledger[:] = 0
+        self._ledger[:], self._buckets[:] = 0, _NONE
 
     def stats(self) -> HistoryStats:
-        filled = int(np.count_nonzero(self._ledger[:, _SERIAL]))
-        return HistoryStats(self._hits, self._misses, filled * self._page_bytes)
+        return HistoryStats(self._hits, self._misses, min(self._serial, len(self._store)) * self._page_bytes)
 
 
 @partial(cached_jit, nogil=True)
 def _plan(
     keys: Any,
     ledger: Any,
+    buckets: Any,
     batch: int,
-    serials: int,
+    serial: int,
+    hand: int,
     items: Any,
     features: Any,
     offsets: Any,
     slots: Any,
     page_offsets: Any,
     found: Any,
-) -> None:
-    key = np.empty(_KEY, np.int64)
+) -> tuple[int, int]:
+    """Fills `slots` and `found`. Returns the last serial number, and the hand."""
+    key, held = np.empty(_KEY, np.int64), 0
     for history in range(len(found)):
         key[0] = 0
         for page in range(page_offsets[history + 1] - page_offsets[history]):
-            code = np.uint64(0)
             for at in range(PAGE):
                 event = offsets[history] + page * PAGE + at
                 key[1 + 2 * at], key[2 + 2 * at] = items[event], features[0, event] << 32 | features[1, event]
-            for word in key:
-                code = (code ^ np.uint64(word)) * np.uint64(0x9E3779B97F4A7C15)
-                code ^= code >> np.uint64(29)
-            mark = np.int64(code >> np.uint64(1))
-            first = mark % (len(keys) // _WAYS) * _WAYS
-            slot, hit = first, False
-            for way in range(first, first + _WAYS):
-                hit = ledger[way, _HASH] == mark and ledger[way, _SERIAL] > 0
-                for at in range(_KEY if hit else 0):
-                    hit &= keys[way, at] == key[at]
-                if hit or ledger[way, _USED] < ledger[slot, _USED]:
-                    slot = way
-                if hit:
-                    break
-            # A batch mate may be filling or reading that slot, so the rest of this history goes without.
-            if ledger[slot, _BORN if hit else _USED] == batch:
-                break
-            if not hit:
+            bucket, slot = _look_up(keys, ledger, buckets, key)
+            if slot != _NONE and ledger[slot, _BORN] != batch:
+                found[history], ledger[slot, _REUSED] = page + 1, 1
+            elif slot == _NONE and held < len(keys):
+                slot = _evict(ledger, buckets, batch, hand)
+                serial, hand = serial + 1, (slot + 1) % len(keys)
                 for at in range(_KEY):
                     keys[slot, at] = key[at]
-                ledger[slot, _HASH], ledger[slot, _BORN] = mark, batch
-                ledger[slot, _SERIAL] = serials + page_offsets[history] + page + 1
-            found[history] += hit
+                ledger[slot, _SERIAL], ledger[slot, _BORN] = serial, batch
+                ledger[slot, _BUCKET], ledger[slot, _NEXT], buckets[bucket] = bucket, buckets[bucket], slot
+            else:  # a batch mate is still filling that page, or this batch holds every slot
+                break
+            held += ledger[slot, _USED] != batch
             slots[page_offsets[history] + page], ledger[slot, _USED], key[0] = (
                 slot,
                 batch,
                 ledger[slot, _SERIAL],
             )
+    return serial, hand
+
+
+@subroutine
+def _look_up(keys: Any, ledger: Any, buckets: Any, key: Any) -> tuple[Any, int]:
+    code = np.uint64(0)
+    for at in range(_KEY):
+        code = (code ^ np.uint64(key[at])) * np.uint64(0x9E3779B97F4A7C15)
+        code ^= code >> np.uint64(29)
+    bucket = np.int64(code % np.uint64(len(buckets)))
+    slot = buckets[bucket]
+    while slot != _NONE:
+        differences = 0
+        for at in range(_KEY):
+            differences |= keys[slot, at] ^ key[at]
+        if not differences:
+            break
+        slot = ledger[slot, _NEXT]
+    return bucket, slot
+
+
+@subroutine
+def _evict(ledger: Any, buckets: Any, batch: int, slot: int) -> int:
+    """Free the first slot from `slot` on that is not in this batch, and has had its second chance."""
+    while ledger[slot, _USED] == batch or ledger[slot, _REUSED]:
+        ledger[slot, _REUSED], slot = 0, (slot + 1) % len(ledger)
+    if ledger[slot, _SERIAL]:
+        before = buckets[ledger[slot, _BUCKET]]
+        if before == slot:
+            buckets[ledger[slot, _BUCKET]] = ledger[slot, _NEXT]
+        else:
+            while ledger[before, _NEXT] != slot:
+                before = ledger[before, _NEXT]
+            ledger[before, _NEXT] = ledger[slot, _NEXT]
+    return slot

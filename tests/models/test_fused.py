@@ -66,6 +66,14 @@ def test_a_returning_user_is_encoded_from_their_last_whole_page():
         assert (after.hits - before.hits, after.misses - before.misses) == (reused, length - reused)
 
 
+def test_histories_that_just_fit_are_all_kept():
+    (fused, _), random = scorers(history_bytes=1 << 20), np.random.default_rng(0)
+    users = [Query(history(random, 97), np.arange(1)) for _ in range(10)]  # 120 of the 125 pages
+    for user in users * 2:
+        fused.score([user])
+    assert fused.forward.history_stats().hits == 10 * 96
+
+
 @pytest.mark.parametrize("history_bytes", [70_000, 400_000, 1 << 24])
 def test_the_cache_is_never_stale_and_keeps_its_bound(history_bytes):
     """Users grow, lose old events, repeat within a batch, and fork from each other by one changed field."""

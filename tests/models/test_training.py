@@ -105,7 +105,7 @@ def test_an_epoch_predicts_each_wanted_event_once(log):
 def test_actions_are_predicted(tmp_path):
     rows = [
         f"{user},{(user + n) % 8},{'buy' if (user + n) % 2 else 'view'}\n"
-        for user in range(99)
+        for user in range(999)
         for n in range(5)
     ]
     (tmp_path / "log.csv").write_text("user,item,action\n" + "".join(rows))

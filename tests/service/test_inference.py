@@ -11,8 +11,8 @@ import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException
 
 from jagrank.models.logs.shop import ITEMS
+from jagrank.service.bodies import inflate
 from jagrank.service.errors import TooLarge
-from jagrank.service.routes import tensors
 from tests.servers import serving
 
 IDS = [item for item, *_ in ITEMS]
@@ -96,10 +96,11 @@ def test_empty_tensors(client, ranker, binary):
 @pytest.mark.parametrize("binary", [True, False])
 def test_integer_ids_and_the_timeout_reach_the_request(client, server, monkeypatch, binary):
     seen, rank = [], server.service.rank
-    monkeypatch.setattr(server.service, "rank", lambda *both: seen.append(both[0]) or rank(*both))
+    monkeypatch.setattr(server.service, "rank", lambda *given: seen.append(given[0]) or rank(*given))
     history = triton.InferInput("history", [2], "INT64").set_data_from_numpy(np.array([7, -(2**62)]), binary)
     client.infer("ranker", [*inputs(candidates=IDS[:2]), history], timeout=59_999_001)
-    assert (seen[0].items, seen[0].candidates, seen[0].timeout_ms) == (["7", str(-(2**62))], IDS[:2], 60_000)
+    assert (seen[0].items.tolist(), seen[0].candidates.tolist()) == (["7", str(-(2**62))], IDS[:2])
+    assert seen[0].timeout_ms == 60_000
 
 
 @pytest.mark.parametrize(
@@ -184,7 +185,7 @@ def test_a_body_is_not_inflated_past_the_limit(server):
     tracemalloc.start()
     try:
         with pytest.raises(TooLarge):
-            tensors.decode(body, headers)
+            inflate(body, "gzip")
         assert tracemalloc.get_traced_memory()[1] < 16 << 20
     finally:
         tracemalloc.stop()

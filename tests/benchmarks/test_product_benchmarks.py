@@ -1,0 +1,19 @@
+"""The serving and quality benchmarks at toy sizes: every peer must agree with ours."""
+
+import torch
+
+from benchmarks import quality, serving
+
+CPU = torch.device("cpu")
+
+
+def test_the_in_process_peers_give_our_replies(public_data):
+    rows = list(serving.run(CPU, quick=True, only="^(in-process|returning|memory)"))
+    assert [row["peer"] for row in rows] == ["padded-32", "pytorch-best", "padded-32", "uncached"]
+
+
+def test_quality_gives_the_published_popularity_figure(public_data):
+    lastfm, small, large = quality.run(CPU, quick=True, only="default/lastfm|reading")
+    assert lastfm["popularity_hr@10"] == 0.044
+    assert lastfm["lead_on_popularity"][0] > 0
+    assert (small["events"], large["events"]) == (1_000, 10_000)
