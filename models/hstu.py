@@ -6,12 +6,12 @@ from torch.nn import functional
 
 from ..kernels import Jagged, jagged_attention
 from .attend import CandidateAttention
-from .history import GAP_BUCKETS, Histories
+from .history import Histories
 from .network import Dropout, Encoding, EventEmbedding, Network, Prefixes, Settings, last_events
 
 # Fixed, since a divisor taken from the batch would make a score depend on its batch mates.
 _DIVISOR = 16.0
-_DISTANCES = 64
+_DISTANCES, _TIME_BUCKETS = 64, 63
 
 
 class Hstu(Network):
@@ -40,7 +40,7 @@ class _Layer(nn.Module):
         self.input_norm, self.attention_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.gate_query, self.key_value = nn.Linear(width, 2 * width), nn.Linear(width, 2 * width)
         self.position_bias = nn.Parameter(-torch.arange(_DISTANCES).log1p().repeat(self.heads, 1) / 2 + 1)
-        self.time_bias = nn.Parameter(torch.zeros(self.heads, GAP_BUCKETS))
+        self.time_bias = nn.Parameter(torch.zeros(self.heads, _TIME_BUCKETS - 1))
         self.project, self.dropout = nn.Linear(width, width), Dropout(dropout)
 
     def forward(self, x: Jagged, times: Tensor, every_event: bool) -> tuple[Jagged, Jagged]:
@@ -56,7 +56,8 @@ class _Layer(nn.Module):
             causal=True,
             silu_divisor=_DIVISOR,
             position_bias=self.position_bias,
-            time_bias=self.time_bias,
+            # No gap, or no time, adds nothing; so a model that never saw times ignores them.
+            time_bias=functional.pad(self.time_bias, (1, 0)),
             q_times=q_times,
             k_times=times,
         )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from jagrank.models import InputError, Ranker
+from jagrank.models.architectures import ARCHITECTURES
 from jagrank.models.logs.event_log import ItemFile
 from jagrank.models.logs.reader import read_log
 from jagrank.models.logs.shop import ITEMS
@@ -142,6 +143,13 @@ def test_features_give_an_item_with_no_events_a_real_score(log, tmp_path):
 def test_a_run_that_cannot_work_says_why(tmp_path, histories, changes, message):
     with pytest.raises(InputError, match=message):
         train(tiny(tmp_path, *histories), None, tmp_path / "model", replace(QUICK, **changes))
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_a_model_of_a_log_with_no_times_ignores_those_of_a_request(tmp_path, arch):
+    train(tiny(tmp_path, *["abcde", "edcba"] * 20), None, tmp_path, replace(QUICK, arch=arch))
+    ranker, timed = Ranker.load(tmp_path), [{"item": item, "timestamp": 9**n} for n, item in enumerate("abc")]
+    assert ranker.rank(timed, timestamp=10**6) == ranker.rank(list("abc"))
 
 
 def test_the_smallest_logs_train(tmp_path):
