@@ -65,10 +65,8 @@ class Versions:
             raise Conflict("a swap is already running")
         async with self._swapping:
             # The nonce tells other replicas of a new order even when it names the same version.
-            ranker, pin = (
-                await self._prepare(version),
-                json.dumps({"version": version, "nonce": uuid.uuid4().hex}),
-            )
+            ranker = await self._prepare(version)
+            pin = json.dumps({"version": version, "nonce": uuid.uuid4().hex})
             try:
                 await self._store.call(lambda store: store.set_pin(pin))
             except ServiceError:

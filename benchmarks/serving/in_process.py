@@ -103,11 +103,9 @@ def throughput(case: str, work: Workload, device: torch.device, quick: bool) -> 
 
 def lone(case: str, work: Workload, device: torch.device, quick: bool) -> Iterator[Row]:
     """One request at a time. Every batching peer then does the same thing, on all threads or on one."""
-    bodies, ranker, threads = (
-        work.bodies()[:128],
-        Ranker.load(work.folder, device=device),
-        torch.get_num_threads(),
-    )
+    bodies = work.bodies()[:128]
+    ranker = Ranker.load(work.folder, device=device)
+    threads = torch.get_num_threads()
 
     def theirs(count: int) -> None:
         torch.set_num_threads(count)
@@ -175,17 +173,13 @@ def memory(case: str, work: Workload, device: torch.device, quick: bool) -> Iter
 
 def scaling(case: str, work: Workload, device: torch.device, quick: bool) -> Iterator[Row]:
     """`work` has 1,000 candidates."""
-    ranker, few = (
-        Ranker.load(work.folder, device=device),
-        work._replace(candidates=[c[:100] for c in work.candidates]),
-    )
+    ranker = Ranker.load(work.folder, device=device)
+    few = work._replace(candidates=[c[:100] for c in work.candidates])
     queue = few.bodies()[:50]
     loads = {"base": queue, "candidates": work.bodies()[:50], "queue": queue * 10}
     calls = {name: partial(ours, ranker, bodies) for name, bodies in loads.items()}
-    seconds, peaks = (
-        measure(calls, device, quick),
-        {name: _peak_bytes(call, device) for name, call in calls.items()},
-    )
+    seconds = measure(calls, device, quick)
+    peaks = {name: _peak_bytes(call, device) for name, call in calls.items()}
     for name in "candidates", "queue":
         growth = {
             "time": seconds[name].median / seconds["base"].median,

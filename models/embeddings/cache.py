@@ -82,10 +82,8 @@ class CachedTable(Table):
         self._queued.pop(ticket, None)
 
     def stats(self) -> CacheStats:
-        copied, sizes = (
-            self._misses * self._engine.row_bytes,
-            (self._engine.store.nbytes, self.vectors.nbytes),
-        )
+        copied = self._misses * self._engine.row_bytes
+        sizes = self._engine.store.nbytes, self.vectors.nbytes
         return CacheStats(self._hits, self._misses, self._evictions, copied, self._waited, *sizes)
 
     def close(self) -> None:
@@ -118,10 +116,8 @@ class _CachedLease:
         self, table: CachedTable, batch: int, rows: np.ndarray, plan: Plan, fill: Future[Tensor | None]
     ) -> None:
         self._table, self._batch, self._rows, self._fill = table, batch, rows, fill
-        self._slots, self._passing = (
-            indices_on(table.device, plan.slots),
-            indices_on(table.device, plan.passing),
-        )
+        self._slots = indices_on(table.device, plan.slots)
+        self._passing = indices_on(table.device, plan.passing)
         self._gathered: Fence = lambda: None
 
     def gather(self) -> Tensor:

@@ -75,10 +75,8 @@ class PipelinedTable(TrainableTable):
                 exchange.result()
 
     def stats(self) -> CacheStats:
-        copied, sizes = (
-            (self._misses + self._saved) * self._store[0].nbytes,
-            (self._store.nbytes, self.state.nbytes),
-        )
+        copied = (self._misses + self._saved) * self._store[0].nbytes
+        sizes = self._store.nbytes, self.state.nbytes
         return CacheStats(self._hits, self._misses, self._evictions, copied, self._waited, *sizes)
 
     def _start_exchange(self, engine: CopyEngine, rows: np.ndarray, upcoming: np.ndarray) -> Future[Plan]:

@@ -31,7 +31,7 @@ class Encoded(NamedTuple):
 def encode(
     task: int, order: Array, weights: Encoder, rows: Array, events: Array, pages: Pages, out: Encoded
 ) -> None:
-    """events: [3, L], each one's index into `rows`, its action and its gap."""
+    """events: the batch's columns, which begin with the index into `rows`, the action and the gap."""
     gathered, tiles = scratch((PANEL, MAX_WIDTH), np.float32), scratch((4, _TALL, PANEL), np.float32)
     history, width = order[task], rows.shape[1]
     first, length = out.offsets[history], out.offsets[history + 1] - out.offsets[history]
@@ -44,11 +44,8 @@ def encode(
     for start in range(restored * PAGE, length, PANEL):
         count = min(PANEL, length - start)
         for token in range(count):
-            item, action, gap = (
-                events[0, first + start + token],
-                events[1, first + start + token],
-                events[2, first + start + token],
-            )
+            event = first + start + token
+            item, action, gap = events[0, event], events[1, event], events[2, event]
             for at in range(0, width, LANES):
                 features = load(weights.actions, (action, at)) + load(weights.gaps, (gap, at))
                 store(gathered, (token, at), load(rows, (item, at)) + features)
@@ -63,10 +60,9 @@ def encode(
             tile = tiles[:, :, lane : lane + LANES]
             _advance(tile, weights, final, memory[final, :, :length], start + lane)
             normalise(tile[1], tile[0], width)
+            normed = tile[1, :, count - 1 - lane]
             for at in range(width):
-                out.users[history, at] = (
-                    tile[1, at, count - 1 - lane] * weights.user[0, at] + weights.user[1, at]
-                )
+                out.users[history, at] = normed[at] * weights.user[0, at] + weights.user[1, at]
     for page in range(found, len(slots)):
         if slots[page] >= 0:
             _copy_page(pages.store[slots[page]], memory[:, :, page * PAGE :])
@@ -121,34 +117,15 @@ def score(
 ) -> None:
     """listed: [C], indices into `rows`. out: [C, 2 + actions], as from Forward.score."""
     gathered, tiles = scratch((PANEL, MAX_WIDTH), np.float32), scratch((3, _BIASED, PANEL), np.float32)
-    context, readout = (
-        scratch((MAX_WIDTH,), np.float32),
-        scratch((_READOUTS, _BIASED), np.float32),
-    )
+    context = scratch((MAX_WIDTH,), np.float32)
+    readout = scratch((_READOUTS, _BIASED), np.float32)
     history, begin, end = find_chunk(offsets, TASK_CANDIDATES, task)
     if begin == end:
         return
     user, width, actions = encoded.users[history], rows.shape[1], len(weights.action_user)
     length = encoded.offsets[history + 1] - encoded.offsets[history]
-    memory = encoded.memory[
-        len(encoded.memory) - 1, :, encoded.starts[history] : encoded.starts[history] + length
-    ]
-
-    # Given the user, the dot product and the action logits are linear in the item: one small matrix.
-    readout[0, width] = 0
-    for at in range(width):
-        readout[0, at] = user[at]
-        context[at] = (
-            dot(user, weights.context[at]) + weights.context[at, width] + weights.waits[waits[history], at]
-        )
-    for action in range(actions):
-        readout[1 + action, width] = (
-            dot(user, weights.action_user[action]) + weights.action_user[action, width]
-        )
-        for at in range(width):
-            readout[1 + action, at] = (
-                weights.action_item[action, at] + weights.action_pair[action, at] * user[at]
-            )
+    memory = encoded.memory[-1, :, encoded.starts[history] : encoded.starts[history] + length]
+    _specialise(readout, context, weights, user, waits[history])
 
     for start in range(offsets[history] + begin, offsets[history] + end, PANEL):
         count = min(PANEL, offsets[history] + end - start)
@@ -168,6 +145,21 @@ def score(
             out[start + token, 0], out[start + token, 1] = inner[0, token], recalled[0, token]
             for action in range(actions):
                 out[start + token, 2 + action] = inner[1 + action, token]
+
+
+@subroutine
+def _specialise(readout: Array, context: Array, weights: Head, user: Array, wait: int) -> None:
+    """Given the user, the dot product and the action logits are linear in the item: one small matrix."""
+    width = len(user)
+    readout[0, width] = 0
+    for at in range(width):
+        readout[0, at] = user[at]
+        context[at] = dot(user, weights.context[at]) + weights.context[at, width] + weights.waits[wait, at]
+    for action in range(len(weights.action_user)):
+        line, of_user = readout[1 + action], weights.action_user[action]
+        line[width] = dot(user, of_user) + of_user[width]
+        for at in range(width):
+            line[at] = weights.action_item[action, at] + weights.action_pair[action, at] * user[at]
 
 
 @subroutine

@@ -28,13 +28,8 @@ class Learner:
         table: TrainableTable,
         device: torch.device,
     ) -> None:
-        self._data, self._recipe, self._options, self._table, self._device = (
-            data,
-            recipe,
-            options,
-            table,
-            device,
-        )
+        self._data, self._recipe, self._options, self._table = data, recipe, options, table
+        self.device = device
         torch.manual_seed(options.seed)
         self.network = build_network(settings, recipe.dropout)
         tags = torch.zeros(data.tags.values.max(initial=0) + 1, settings.width)
@@ -73,11 +68,11 @@ class Learner:
         """Fill vectors [items, W], features folded in. An item with no events starts as the rarest do."""
         state, seen = self._table.state, np.flatnonzero(frequencies)
         rarest = seen[np.argsort(frequencies[seen], kind="stable")[: min(_RAREST, len(seen) // 10 + 1)]]
-        newcomer = state[torch.from_numpy(rarest), :-1].mean(0).to(self._device)
+        newcomer = state[torch.from_numpy(rarest), :-1].mean(0).to(self.device)
         for start in range(0, len(state), SCAN_ROWS):
             rows = np.arange(start, min(start + SCAN_ROWS, len(state)))
-            own = state[start : start + SCAN_ROWS, :-1].to(self._device)
-            own = torch.where(torch.from_numpy(frequencies[rows, None] > 0).to(self._device), own, newcomer)
+            own = state[start : start + SCAN_ROWS, :-1].to(self.device)
+            own = torch.where(torch.from_numpy(frequencies[rows, None] > 0).to(self.device), own, newcomer)
             vectors[start : start + SCAN_ROWS] = self._with_tags(own, self._data.tags.take(rows))
 
     def snapshot(self) -> dict[str, np.ndarray]:
@@ -103,4 +98,4 @@ class Learner:
     def _with_tags(self, own: Tensor, tags: Tags) -> Tensor:
         if not len(tags.values):
             return own
-        return own + self._features(*(torch.from_numpy(array).to(self._device) for array in tags))
+        return own + self._features(*(torch.from_numpy(array).to(self.device) for array in tags))

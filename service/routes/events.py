@@ -62,11 +62,9 @@ def _parse_events(body: Any, now: float) -> list[tuple[str, Event]]:
         place = f"events[{index}]"
         require_object(place, event, ("user", "item", "action", "timestamp", "id"))
         user, item = (parse_id(f"{place}.{field}", event.get(field)) for field in ("user", "item"))
-        action, moment, key = (
-            parse_action(f"{place}.action", event.get("action")),
-            event.get("timestamp"),
-            event.get("id"),
-        )
+        action = parse_action(f"{place}.action", event.get("action"))
+        moment = event.get("timestamp")
+        key = event.get("id")
         if action and len(action.encode()) > MAX_ID_BYTES:
             raise RequestError(f"{place}.action: may have at most {MAX_ID_BYTES} bytes")
         moment = now if moment is None else parse_time(f"{place}.timestamp", moment)
