@@ -3,11 +3,10 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
 import litserve
 import torch
-from fastapi import Response
+from fastapi import Request, Response
 
 from jagrank.models.request import parse_request
 from jagrank.models.resolve import Job
@@ -26,7 +25,8 @@ class Api(litserve.LitAPI):
         torch.set_num_threads(self._threads)
         self._ranker = plain_ranker(self._folder, self._recipe.layout, "cpu")
 
-    def decode_request(self, request: Any) -> Job:
+    def decode_request(self, request: Request) -> Job:
+        """With this annotation, LitServe passes the parsed JSON."""
         return self._ranker.resolve(parse_request(request))
 
     def batch(self, inputs: list[Job]) -> list[Job]:

@@ -47,7 +47,8 @@ def _server(arguments: Sequence[object], first_body: bytes) -> Iterator[str]:
                     _post(url, first_body)
                     break
                 except OSError as error:
-                    if process.poll() is not None or time.monotonic() > deadline:
+                    refused = getattr(error, "code", 503) != 503
+                    if refused or process.poll() is not None or time.monotonic() > deadline:
                         log.seek(0)
                         raise RuntimeError(f"{command[0]} did not start:\n{log.read()}") from error
                     time.sleep(0.2)

@@ -8,9 +8,9 @@ from .text import METHODS, Report, heading, notes, tables
 Points = Sequence[tuple[float, float]]
 _COLOURS = ("#2563eb", "#d97706", "#6b7280")
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 720px; margin: 2em auto; padding: 0 1em }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 780px; margin: 2em auto; padding: 0 1em }
 h2 { font-size: 1.05em; margin-top: 2em } table { border-collapse: collapse; width: 100% }
-td, th { padding: .3em .6em; border-bottom: 1px solid #ddd; text-align: left }
+td, th { padding: .3em .6em; border-bottom: 1px solid #ddd; text-align: left; white-space: nowrap }
 svg { width: 100%; font-size: 12px }
 """
 

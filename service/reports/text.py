@@ -35,7 +35,7 @@ def notes(report: Report) -> list[str]:
         f"and {report['tied_share']:.1%} tie in time with the event before.",
         f"The shortlist holds {report['shortlist_recall']:.1%} of the targets.",
     ]
-    aucs = [f"{action}: {value:.3f}" for action, value in report["action_auc"].items() if value is not None]
+    aucs = [f"{action} ({value:.3f})" for action, value in report["action_auc"].items() if value is not None]
     return found + [f"AUC for each action: {', '.join(aucs)}."] * bool(aucs)
 
 
