@@ -59,7 +59,6 @@ def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[R
     # This log has times and item features, so every part is at work, and enough targets to show it.
     cases |= {f"without-{part}/{_ABLATED}": (_ABLATED, {"without": (part,)}) for part in get_args(Part)}
     cases |= {f"hstu/{name}": (name, {"arch": "hstu"}) for name in (_ABLATED, "lastfm")}
-    cases |= {"dien/lastfm": ("lastfm", {"arch": "dien"})}
     # A core for each run gets through them sooner, and a run that has all cores can only be quicker.
     spawn, runs = multiprocessing.get_context("spawn"), {}
     with ProcessPoolExecutor(torch.get_num_threads(), spawn, torch.set_num_threads, (1,)) as pool:

@@ -33,6 +33,12 @@ def respect_cpu_limit(limit: Path = Path("/sys/fs/cgroup/cpu.max")) -> None:
             torch.set_num_threads(max(1, min(torch.get_num_threads(), quota // period)))
 
 
+def leave_a_core() -> None:
+    """For the event loop. A kernel's threads wait for each other, so one that shares a core slows all."""
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, torch.get_num_threads() - 1))
+
+
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"

@@ -22,6 +22,7 @@ def create_app(service: Service) -> FastAPI:
     )
     for module in rank, items, events, models, inference, probes, page:
         app.include_router(module.router(service))
+    app.add_middleware(rank.Shortcut, service=service)
     app.add_middleware(Gate, service=service)
     if service.options.api_key:
         _document_key(app.openapi())

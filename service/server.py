@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import uvicorn
 
+from ..models.devices import leave_a_core
 from ..models.errors import InputError
 from .app import create_app
 from .core import Service
@@ -22,6 +23,7 @@ def serve(options: ServeOptions, when_ready: Callable[[str], None] = lambda _: N
     """Until SIGTERM or Ctrl-C; accepted requests are then finished. `when_ready` gets the server's URL."""
     configure_logging()
     with listen(options.host, options.port) as listener:
+        leave_a_core()
         host = f"[{options.host}]" if ":" in options.host else options.host
         url, service = f"http://{host}:{listener.getsockname()[1]}", Service(options)
         settings = {"log_config": None, "access_log": False, "server_header": False, "proxy_headers": False}

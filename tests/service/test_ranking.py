@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from jagrank.service import gate, versions
+from jagrank.service.routes import rank
 from tests.models.test_ranker import IDS, random_bodies
 from tests.servers import eventually, serving
 
@@ -53,6 +54,12 @@ def test_replies_are_those_of_the_ranker_in_process(server, ranker):
                 key: pytest.approx(value, abs=1e-4) for key, value in item.items()
             }
         assert (reply, found) == (expected, {})
+
+
+def test_the_route_that_the_shortcut_bypasses_answers_alike(server, monkeypatch):
+    direct = server.rank(history=IDS[:3]).json()
+    monkeypatch.setattr(rank, "PATH", "/elsewhere")
+    assert server.rank(history=IDS[:3]).json() == direct
 
 
 def test_queued_requests_share_a_batch_and_one_too_many_gets_429(server):
