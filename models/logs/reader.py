@@ -35,11 +35,11 @@ def read_log(pattern: str | os.PathLike[str], options: LogOptions | None = None)
             roles = roles or found
             starts += database.values("SELECT count(*) FROM rows")
         database.run(
-            "CREATE TABLE events AS SELECT rowid AS row, * FROM rows WHERE user NOTNULL AND item NOTNULL"
+            "CREATE VIEW events AS SELECT rowid AS row, * FROM rows WHERE user NOTNULL AND item NOTNULL"
         )
 
         def place(event: int) -> str:
-            (row,) = database.values(f"SELECT row FROM events WHERE rowid = {event}")
+            (row,) = database.values(f"SELECT row FROM events LIMIT 1 OFFSET {event}")
             index = bisect_right(starts, row) - 1
             return f"data row {row - starts[index] + 1}" + (f" of {files[index]}" if files[1:] else "")
 
@@ -102,7 +102,9 @@ def _index(database: Database, roles: Roles, moments: np.ndarray, skipped_rows: 
     item_ids, items = _number(database, "item")
     action_names, actions = _actions(database)
     keys = [_tie_ranks(database)] if roles["tie"] else []
-    order = np.lexsort([*keys, moments, users])
+    by_time = np.lexsort([*keys, moments])
+    # A plain sort of each user with the event's place attached is stable too, and far quicker.
+    order = by_time[np.sort(users[by_time].astype(np.int64) << 32 | np.arange(len(users))) & 0xFFFFFFFF]
     offsets = np.concatenate([[0], np.bincount(users).cumsum()])
     events = items[order], actions[order], moments[order]
     return EventLog(user_ids, item_ids, action_names, offsets, *events, roles, skipped_rows)
@@ -137,5 +139,5 @@ def _actions(database: Database) -> tuple[list[str], np.ndarray]:
 
 def _tie_ranks(database: Database) -> np.ndarray:
     value = "try_cast(tie AS DOUBLE), try_cast(tie AS TIME), tie"
-    ranks = f"SELECT dense_rank() OVER (ORDER BY {value}) AS rank FROM events ORDER BY rowid"
+    ranks = f"SELECT dense_rank() OVER (ORDER BY {value}) AS rank FROM events ORDER BY row"
     return database.run(ranks).fetchnumpy()["rank"]

@@ -25,10 +25,10 @@ Blame = Callable[[int, str], InputError]  # from an event's number and what is w
 
 
 def read_times(database: Database, time_format: str | None, place: Callable[[int], str]) -> np.ndarray:
-    """Seconds for each row of the table `events`, from its column `time`."""
+    """Seconds for each row of the view `events`, from its column `time`."""
 
     def blame(row: int, problem: str) -> InputError:
-        (text,) = database.values(f"SELECT time FROM events WHERE rowid = {row}")
+        (text,) = database.values(f"SELECT time FROM events LIMIT 1 OFFSET {row}")
         if text is None:
             return InputError(f"{place(row)} has no time; mend it, or take row order with --time-col none")
         return InputError(f"{place(row)}: the time {text[:60]!r} {problem}")
@@ -55,9 +55,11 @@ def _floats(database: Database, expression: str) -> np.ndarray:
 
 
 def _from_numbers(database: Database) -> np.ndarray | None:
-    numbers = _floats(database, "try_cast(replace(time, ',', '.') AS DOUBLE)")
-    if np.isnan(numbers).mean() > 0.5:
+    number = "try_cast(replace(time, ',', '.') AS DOUBLE)"
+    sample = "FROM events WHERE time NOTNULL LIMIT 1000"
+    if database.values(f"SELECT count({number}) < count(*) / 2 FROM ({sample})")[0]:
         return None
+    numbers = _floats(database, number)
     typical = np.nanmedian(np.abs(numbers))
     for digits, pattern in (8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S"):
         if 1970 <= typical / 10 ** (digits - 4) < 2100:
@@ -70,7 +72,10 @@ def _from_numbers(database: Database) -> np.ndarray | None:
 
 
 def _from_text(database: Database, blame: Blame) -> np.ndarray:
-    iso = r"CASE WHEN regexp_matches(time, '^\d{4}-\d\d-\d\d') THEN epoch(try_cast(time AS TIMESTAMPTZ)) END"
+    # A cast that knows time zones is several times slower, so times in UTC avoid it.
+    iso = r"""CASE
+      WHEN regexp_full_match(time, '\d{4}-\d\d-\d\d([T ][\d:.]+Z?)?') THEN epoch(try_cast(time AS TIMESTAMP))
+      WHEN regexp_matches(time, '^\d{4}-\d\d-\d\d') THEN epoch(try_cast(time AS TIMESTAMPTZ)) END"""
     seconds = _floats(database, iso)
     if not np.isnan(seconds).any():
         return seconds
