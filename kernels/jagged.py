@@ -157,6 +157,12 @@ class Jagged:
         return f"Jagged({len(self)} rows, values {list(values.shape)}, {values.dtype}, {values.device})"
 
 
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, out=offsets[1:])
+    return offsets
+
+
 def assemble(values: Tensor, layout: Layout) -> Jagged:
     """A Jagged from parts that are known to agree."""
     jagged = object.__new__(Jagged)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ..kernels.cpu.launch import cached_jit
 from .embeddings.table import Lease, Table
 from .events import NO_TIME
-from .history import Events, gap_buckets, history_columns, offsets_of
+from .history import Events, gap_buckets, history_columns
 
 SHORTLIST = 500
 NO_ROWS = np.empty(0, np.int64)
@@ -37,22 +38,34 @@ class JaggedBatch:
     candidates: np.ndarray  # [C], indices into the leased rows
     waits: np.ndarray  # [B]
 
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.offsets[1:] - self.offsets[:-1]
+
 
 def pack(queries: list[Query], table: Table) -> JaggedBatch:
     events = Events(*map(np.concatenate, zip(*(query.history for query in queries), strict=True)))
     named = [query.candidates for query in queries if query.candidates is not None]
     rows, inverse = _unique(np.concatenate([events.items, *named]))
-    offsets, total = offsets_of(lengths_of([query.history.items for query in queries])), len(events.items)
-    columns = history_columns(Events(inverse[:total], events.actions, events.times), offsets)
+    offsets, total = offsets_along([query.history.items for query in queries]), len(events.items)
+    columns = history_columns(inverse[:total], events.actions, events.times, offsets)
     waits = gap_buckets(events.times[offsets[1:] - 1], np.array([query.timestamp for query in queries]))
     return JaggedBatch(queries, table.lease(rows), events, offsets, columns, inverse[total:], waits)
 
 
 def _unique(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """np.unique with its inverse. Sorting each row with its place attached is far faster than an argsort."""
-    keyed = rows << 32 | np.arange(len(rows))
+    keyed = _with_places(rows)
     keyed.sort()
     return _split_keys(keyed)
+
+
+@cached_jit
+def _with_places(rows: Any) -> Any:
+    keyed = np.empty(len(rows), np.int64)
+    for index in range(len(rows)):
+        keyed[index] = rows[index] << 32 | index
+    return keyed
 
 
 @cached_jit
@@ -64,5 +77,6 @@ def _split_keys(keyed: Any) -> tuple[Any, Any]:
     return distinct[: last + 1], inverse
 
 
-def lengths_of(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    return np.fromiter(map(len, arrays), np.int64, len(arrays))
+def offsets_along(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Where each would start, laid end to end, and where the last would stop."""
+    return np.fromiter(accumulate(map(len, arrays), initial=0), np.int64, len(arrays) + 1)

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .batch import Query, lengths_of
+from .batch import Query, offsets_along
 from .counts import Counts
 from .embeddings.table import Table
-from .history import offsets_of
 
 
 def shortlists(users: Tensor, queries: Sequence[Query], table: Table, counts: Counts) -> list[np.ndarray]:
@@ -33,16 +32,19 @@ def shortlists(users: Tensor, queries: Sequence[Query], table: Table, counts: Co
 def _adjustments(queries: Sequence[Query], counts: Counts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Sparse additions to the scores, as (query, row, amount): counted evidence, then exclusions."""
     listed = [query.excluded for query in queries]
-    shifts = np.full(lengths_of(listed).sum(), -np.inf, np.float32)
+    shifts = np.full(sum(map(len, listed)), -np.inf, np.float32)
     if any(counts.blend.weights):
         histories = [query.history.items for query in queries]
         reached = list(map(counts.neighbours.reach, histories))
         evidence = counts.neighbours.evidence(*end_to_end(histories), *end_to_end(reached))
-        listed, shifts = reached + listed, np.concatenate([counts.blend.boost(evidence), shifts])
-    owners = np.repeat(np.arange(len(listed)) % len(queries), lengths_of(listed))
+        listed, shifts = (
+            reached + listed,
+            np.concatenate([counts.blend.boost(evidence), shifts], dtype=np.float32),
+        )
+    owners = np.repeat(np.arange(len(listed)) % len(queries), list(map(len, listed)))
     return owners, np.concatenate(listed), shifts
 
 
 def end_to_end(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Values and offsets."""
-    return np.concatenate(arrays), offsets_of(lengths_of(arrays))
+    return np.concatenate(arrays), offsets_along(arrays)

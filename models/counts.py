@@ -1,12 +1,17 @@
 """The counted half of a ranker, and the weights that blend it with the network."""
 
+import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from ..kernels.cpu.launch import cached_jit
 from .batch import Query
 from .neighbours import CHANNELS, Neighbours
+
+_SANE_SCORE = 1e9
 
 
 @dataclass(frozen=True)
@@ -20,13 +25,39 @@ class Blend:
     popularity: float = 0.0  # the prior's weights on the logs of an item's counts: of all events,
     trend: float = 0.0  # and of the newest ones
 
-    def scores(self, parts: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-        """[C] without the prior, from the network's parts [C, 2 or more] and the evidence [C, CHANNELS]."""
-        return self.dot * parts[:, 0] + self.term * parts[:, 1] + self.boost(evidence)
+    def scores(self, parts: np.ndarray, evidence: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        """[C] from the network's parts [C, 2 + actions], the evidence [C, CHANNELS] and the prior [C]."""
+        scores = self.boost(evidence)
+        if not _add_parts(scores, parts, prior, float(self.dot), float(self.term)):
+            raise FloatingPointError("the model gave a score that is huge or not a number")
+        return scores
 
     def boost(self, evidence: np.ndarray) -> np.ndarray:
         """[C] from [C, CHANNELS]; zero where there is no evidence."""
-        return np.log1p(evidence / np.array(self.floors, np.float32)) @ np.array(self.weights, np.float32)
+        return _boost(evidence, np.array((self.weights, self.floors), np.float64))
+
+
+@partial(cached_jit, error_model="numpy")
+def _boost(evidence: np.ndarray, curves: np.ndarray) -> np.ndarray:
+    boosts = np.zeros(len(evidence))
+    for channel in range(evidence.shape[1]):
+        weight, floor = curves[0, channel], curves[1, channel]
+        for index in range(len(evidence) if weight else 0):
+            if evidence[index, channel]:
+                boosts[index] += weight * math.log(1 + evidence[index, channel] / floor)
+    return boosts
+
+
+@cached_jit
+def _add_parts(scores: np.ndarray, parts: np.ndarray, prior: np.ndarray, dot: float, term: float) -> bool:
+    """Whether every number is sane. The reply's writer trusts that."""
+    sane = True
+    for index in range(len(scores)):
+        scores[index] += dot * parts[index, 0] + term * parts[index, 1] + prior[index]
+        sane &= abs(scores[index]) < _SANE_SCORE
+        for action in range(2, parts.shape[1]):
+            sane &= 0 <= parts[index, action] < 2
+    return sane
 
 
 class Popularity:
@@ -39,7 +70,7 @@ class Popularity:
         self._total = counts.sum(dtype=np.float64) + len(counts)
 
     def scores(self, rows: np.ndarray) -> np.ndarray:
-        return np.log((self.counts[rows] + 1) / self._total)
+        return np.log((self.counts[rows] + 1) / self._total, dtype=np.float64)
 
     def shortlist(self, query: Query) -> np.ndarray:
         head = self.order[: query.shortlist + len(query.excluded)].astype(np.int64)

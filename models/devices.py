@@ -2,8 +2,6 @@
 
 import os
 import tempfile
-from contextlib import suppress
-from pathlib import Path
 
 import torch
 
@@ -23,20 +21,6 @@ def choose_device(name: str | torch.device) -> torch.device:
     if device.type == "cuda" and not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111
         os.environ.setdefault("TRITON_CACHE_DIR", tempfile.mkdtemp(prefix="jagrank-triton-"))
     return device
-
-
-def respect_cpu_limit(limit: Path = Path("/sys/fs/cgroup/cpu.max")) -> None:
-    """Torch counts the host's cores. In a container, more threads than the quota only get throttled."""
-    with suppress(OSError, ValueError):  # the quota reads "max" where there is none
-        quota, period = map(int, limit.read_text().split())
-        if "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(max(1, min(torch.get_num_threads(), quota // period)))
-
-
-def leave_a_core() -> None:
-    """For the event loop. A kernel's threads wait for each other, so one that shares a core slows all."""
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(1, torch.get_num_threads() - 1))
 
 
 def describe_device(device: torch.device) -> str:

@@ -17,6 +17,10 @@ class Forward:
     def __init__(self, network: Network) -> None:
         self._network = network
 
+    def rank(self, rows: Tensor, batch: JaggedBatch, offsets: np.ndarray) -> np.ndarray:
+        """Both halves, for a batch whose queries all name their candidates."""
+        return self.score(self.encode(rows, batch)[1], batch.waits, rows, batch.candidates, offsets)
+
     def encode(self, rows: Tensor, batch: JaggedBatch) -> tuple[Tensor, Any]:
         """The users [B, W], and whatever `score` needs of their histories."""
         encoding = self._network.encode(rows, histories_on(rows.device, batch.columns, batch.offsets))

@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numba.cpython.unsafe.numbers import leading_zeros
 from torch import Tensor
 
 from ..kernels import Jagged
+from ..kernels.cpu.launch import cached_jit, inlined
+from ..kernels.jagged import offsets_of
 from .events import NO_TIME
 
 GAP_BUCKETS = 32
@@ -35,16 +38,20 @@ class Histories(NamedTuple):
     times: Tensor  # [L], Unix seconds or NO_TIME
 
 
-def gap_buckets(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+@inlined
+def _gap_bucket(earlier: int, later: int) -> int:
     """0 where a time is missing or runs backwards, 1 for a tie, then one bucket for each doubling."""
-    known = (earlier != NO_TIME) & (later >= earlier)
-    return np.minimum(np.frexp(later - earlier)[1] + 1, GAP_BUCKETS - 1).astype(np.int64) * known
+    if earlier == NO_TIME or later < earlier:
+        return 0
+    return min(65 - leading_zeros(later - earlier), GAP_BUCKETS - 1)  # pyright: ignore
 
 
-def offsets_of(lengths: np.ndarray) -> np.ndarray:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.add.accumulate(lengths, out=offsets[1:])
-    return offsets
+@cached_jit
+def gap_buckets(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    buckets = np.empty(len(earlier), np.int64)
+    for index in range(len(earlier)):
+        buckets[index] = _gap_bucket(earlier[index], later[index])
+    return buckets
 
 
 def positions_in(lengths: np.ndarray) -> np.ndarray:
@@ -56,14 +63,24 @@ def positions_in(lengths: np.ndarray) -> np.ndarray:
 def pack_histories(events: Events, lengths: np.ndarray, device: torch.device) -> Histories:
     """`events` holds the histories end to end, with items already numbered within the batch."""
     offsets = offsets_of(lengths)
-    return histories_on(device, history_columns(events, offsets), offsets)
+    return histories_on(device, history_columns(*events, offsets), offsets)
 
 
-def history_columns(events: Events, offsets: np.ndarray) -> np.ndarray:
+@cached_jit
+def history_columns(
+    items: np.ndarray, actions: np.ndarray, times: np.ndarray, offsets: np.ndarray
+) -> np.ndarray:
     """[5, L] on the host: the fields of Histories."""
-    positions = np.arange(offsets[-1]) - offsets[:-1].repeat(offsets[1:] - offsets[:-1])
-    columns = np.array([events.items, events.actions, positions, positions, events.times])
-    columns[2, 1:] = gap_buckets(events.times[:-1], events.times[1:]) * (positions[1:] > 0)
+    columns = np.empty((5, len(items)), np.int64)
+    for history in range(len(offsets) - 1):
+        before = NO_TIME
+        for at in range(offsets[history], offsets[history + 1]):
+            columns[0, at], columns[1, at], columns[2, at] = (
+                items[at],
+                actions[at],
+                _gap_bucket(before, times[at]),
+            )
+            columns[3, at], columns[4, at], before = at - offsets[history], times[at], times[at]
     return columns
 
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.cpu.launch import cached_jit, subroutine
+from ..kernels.cpu.launch import cached_jit, inlined, subroutine
+from ..kernels.cpu.simd import LINE, prefetch
 
 # The kinds of evidence, and how much each keeps of an event for every later one.
 CHANNELS = ("near", "far", "seen lately", "seen")
@@ -105,11 +106,20 @@ def _reach(offsets: Ints, rows: Ints, history: Ints) -> Ints:
 
 
 @subroutine
-def _slot(slots: Ints, mask: int, candidates: Ints, row: int) -> int:
+def _prefetch_lists(offsets: Ints, rows: Ints, items: Ints) -> None:
+    for item in items:
+        prefetch(offsets, (item,))
+    for item in items:
+        for at in range(offsets[item], offsets[item + 1] + LINE - 1, LINE):
+            prefetch(rows, (at,))
+
+
+@inlined
+def _slot(slots: Ints, mask: int, candidates: Ints, row: int) -> Any:
     """Where `row` is, or would go, in an open-addressed table of indices into `candidates`."""
-    slot = (row * 0x9E3779B1 >> 12) & mask
+    slot = np.uint64((row * 0x9E3779B1 >> 12) & mask)
     while slots[slot] >= 0 and candidates[slots[slot]] != row:
-        slot = (slot + 1) & mask
+        slot = np.uint64((np.int64(slot) + 1) & mask)
     return slot
 
 
@@ -119,6 +129,9 @@ def _evidence(
 ) -> Floats:
     evidence = np.zeros((len(candidates), len(CHANNELS)), np.float32)
     for query in range(len(bounds) - 1):
+        _prefetch_lists(
+            offsets, rows, histories[max(ends[query], ends[query + 1] - _FAR_EVENTS) : ends[query + 1]]
+        )
         # Most look-ups miss. In a sparse table they end at once, on a branch that is well predicted.
         mask = 255
         while mask < 16 * (bounds[query + 1] - bounds[query]):
@@ -134,7 +147,7 @@ def _evidence(
                 evidence[index, 2] += lately
                 evidence[index, 3] += 1
             if age < _FAR_EVENTS:
-                for at in range(offsets[item], offsets[item + 1]):
+                for at in range(np.uint64(offsets[item]), np.uint64(offsets[item + 1])):
                     index = slots[_slot(slots, mask, candidates, rows[at])]
                     if index >= 0:
                         evidence[index, 0] += near * strengths[at]

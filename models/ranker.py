@@ -18,13 +18,14 @@ from .embeddings.placement import serving_table
 from .embeddings.table import Table
 from .folder import Model, load_version
 from .ranking import RankedItem, Ranking
-from .reply import items_json
+from .reply import ItemWriter
 from .request import Request, parse_request
 from .resolve import Job, Resolver
 from .scorer import Scorer, Scores, best_first
 from .vocabulary import Strings
 
-_REPLY = b'{"model_version":%d,"items":[%s],"history":{"used":%d,"unknown":%d,"truncated":%d}}'
+_HEAD = b'{"model_version":%d,"items":['
+_TAIL = b'],"history":{"used":%d,"unknown":%d,"truncated":%d}}'
 
 
 class Ranker:
@@ -36,7 +37,8 @@ class Ranker:
         self.scorer = Scorer(model.network.to(table.device).eval(), table, model.counts, history_bytes)
         self.resolve = Resolver(model.vocabulary, model.settings).resolve
         self._names = model.names or Strings.of([])
-        self._actions = Strings.of(model.settings.predicted if model.network.action_head else [])
+        self._predicted = model.settings.predicted if model.network.action_head else ()
+        self._write_items = ItemWriter(model.vocabulary.ids, self._names, self._predicted)
 
     @staticmethod
     def load(
@@ -78,7 +80,7 @@ class Ranker:
 
     def answer(self, job: Job, found: Scores) -> Ranking:
         scores, order, unknown = _choose(job, found)
-        rows, nothing, predicted = found.rows[order], [None] * len(order), self._actions.tolist()
+        rows, nothing, predicted = found.rows[order], [None] * len(order), self._predicted
         names = [name or None for name in self._names.take(rows)] if self._names else nothing
         chances = found.actions[order].astype(np.float64).round(6).tolist()
         actions = [dict(zip(predicted, row, strict=True)) for row in chances] if predicted else nothing
@@ -90,14 +92,11 @@ class Ranker:
     def answer_as_json(self, job: Job, found: Scores) -> bytes:
         """`answer(...).to_dict()`, encoded, with no object made for an item."""
         scores, order, unknown = _choose(job, found)
-        chances, ids = np.ascontiguousarray(found.actions, np.float32), self.model.vocabulary.ids
-        known = (
-            [items_json(order, found.rows, scores, chances, ids, self._names, self._actions)]
-            if len(order)
-            else []
-        )
-        others = [b'{"item":%s,"score":null}' % json.dumps(item).encode() for item in unknown]
-        return _REPLY % (self.version, b",".join(known + others), *job.history)
+        parts = [_HEAD % self.version, self._write_items(order, found.rows, scores, found.actions)]
+        if unknown:
+            others = b",".join(b'{"item":%s,"score":null}' % json.dumps(item).encode() for item in unknown)
+            parts += b"," * bool(len(order)), others
+        return b"".join([*parts, _TAIL % job.history])
 
 
 def _choose(job: Job, found: Scores) -> tuple[np.ndarray, np.ndarray, list[str]]:

@@ -31,7 +31,9 @@ _EVENT_FIELDS = ("item", "action", "timestamp")
 _LATEST_TIME = 1000 * MILLISECONDS_FROM
 _NUMBERS = (int, float, np.integer, np.floating)
 _ABSENT = type(None)
-_NOTHING = Strings.of([])
+# The usual type comes first: a check against an abstract one is slow.
+_OBJECTS, _INTEGERS, _LISTS = (dict, Mapping), (int, Integral), (list, tuple, range, np.ndarray)
+_NOTHING, _NO_TIMES = Strings.of([]), np.empty(0)
 
 
 class Request(NamedTuple):
@@ -62,7 +64,7 @@ def parse_request(body: Any) -> Request:
     require_object("body", body, FIELDS)
     items, actions, times = _history(parse_list("history", body.get("history")))
     exclude_seen = body.get("exclude_seen")
-    if not isinstance(exclude_seen, bool | _ABSENT):
+    if exclude_seen is not None and not isinstance(exclude_seen, bool):
         raise _mistake("exclude_seen", "must be true or false", exclude_seen)
     candidates, timestamp = body.get("candidates"), body.get("timestamp")
     listed = _ids(parse_list("candidates", candidates), "candidates[{}]".format)
@@ -82,7 +84,7 @@ def parse_request(body: Any) -> Request:
 
 
 def require_object(place: str, value: Any, fields: Sequence[str]) -> None:
-    if not isinstance(value, Mapping):
+    if not isinstance(value, _OBJECTS):
         raise _mistake(place, "must be a JSON object", value)
     for field in value:
         if field not in fields:
@@ -96,7 +98,7 @@ def _mistake(field: str, rule: str, value: object) -> RequestError:
 
 
 def _is_integer(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    return isinstance(value, _INTEGERS) and not isinstance(value, bool)
 
 
 def _count(field: str, value: Any, most: int) -> int | None:
@@ -124,7 +126,7 @@ def _weights(value: Any) -> dict[str, float] | None:
 def parse_list(field: str, value: Any) -> list[Any]:
     if value is None:
         return []
-    if not isinstance(value, list | tuple | range | np.ndarray):
+    if not isinstance(value, _LISTS):
         raise _mistake(field, "must be a list", value)
     if len(value) > MAX_LIST:
         raise RequestError(f"{field}: may hold at most {MAX_LIST:,} entries, not {len(value):,}")
@@ -159,7 +161,7 @@ def parse_id(field: str, value: Any) -> str:
 
 def _history(entries: list[Any]) -> tuple[Strings, Strings, np.ndarray]:
     if not entries:
-        return _NOTHING, _NOTHING, np.empty(0)
+        return _NOTHING, _NOTHING, _NO_TIMES
     kinds = set(map(type, entries))
     if kinds <= {str, int}:
         items = Strings.of(_ids(entries, "history[{}]".format))

@@ -70,9 +70,9 @@ class Resolver:
         return Events(kept[0], kept[1], kept[2]), HistoryUse(kept.shape[1], unknown, dropped)
 
     def _action_numbers(self, actions: Strings) -> np.ndarray:
-        spellings = self._spellings.find(actions)
-        numbers = self._numbers[spellings]
-        if len(others := (spellings == UNKNOWN).nonzero()[0]):
+        numbers = self._spellings.find(actions)
+        if _renumber(numbers, self._numbers):
+            others = np.flatnonzero(numbers == UNKNOWN)
             texts = actions.take(others)
             known = {text: self._actions.get(action_name(text), NO_ACTION) for text in set(texts)}
             numbers[others] = list(map(known.__getitem__, texts))
@@ -84,6 +84,18 @@ class Resolver:
             known = ", ".join(predicted) or "no actions"
             raise RequestError(f"weights: {strange[0][:60]!r} is not predicted; this model predicts {known}")
         return np.array([weights.get(action, 0.0) for action in predicted])
+
+
+@cached_jit
+def _renumber(rows: Any, numbers: Any) -> bool:
+    """In place. Returns whether any are unknown; those stay so."""
+    unknown = False
+    for index in range(len(rows)):
+        if rows[index] == UNKNOWN:
+            unknown = True
+        else:
+            rows[index] = numbers[rows[index]]
+    return unknown
 
 
 @cached_jit

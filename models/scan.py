@@ -1,6 +1,6 @@
 """A shortcut for the usual request: its long lists go from JSON to arrays, with no object for an entry.
 
-It accepts only plain ASCII ids and whole-number times. For anything else, a mistake too, it gives up, and
+It accepts only plain ASCII ids and plain numbers as times. For anything else, a mistake too, it gives up, and
 `parse_request` reads the whole body; so that alone defines what a request means.
 """
 
@@ -13,19 +13,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.cpu.launch import cached_jit, subroutine
+from ..kernels.cpu.launch import cached_jit, inlined, subroutine
+from .bytewise import (
+    HIGH_BITS,
+    WORD,
+    Bytes,
+    before_mark,
+    escapes_in,
+    first_bytes,
+    store_word,
+    word_at,
+    word_of,
+)
 from .errors import RequestError
 from .events import MAX_ID_BYTES, MILLISECONDS_FROM
 from .request import MAX_LIST, Request, parse_request
 from .vocabulary import END, Strings
 
-Bytes = Any  # an array, in compiled code
 _UNUSUAL = -1  # in place of a position; reading there gives 0, which nothing accepts
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _POINT, _ZERO, _OPEN_LIST, _CLOSE_LIST, _OPEN, _CLOSE = b'"\\,:.0[]{}'
 _HISTORY, _CANDIDATES, _ITEM, _ACTION, _TIMESTAMP = (
-    np.frombuffer(b'"%s"' % key, np.uint8)
-    for key in (b"history", b"candidates", b"item", b"action", b"timestamp")
+    (word_of(key[:WORD]), word_of(key[WORD:]), len(key))
+    for key in (b'"history"', b'"candidates"', b'"item"', b'"action"', b'"timestamp"')
 )
+_EXACT_BELOW = 2**53  # such digits, divided by a power of ten, round as any reader of decimals does
 
 
 class Scanned(NamedTuple):
@@ -47,8 +58,8 @@ def read_with_shortcut(body: bytes, parse_json: Callable[[bytes], Any]) -> Reque
 
 def scan(body: bytes) -> Scanned | None:
     # No entry takes more room than its JSON did, nor less than two bytes of that.
-    texts, most = np.empty((4, len(body) + 1), np.uint8), min(len(body) // 2, MAX_LIST) + 2
-    starts, times = np.zeros((3, most), np.int64), np.empty(most)
+    texts, most = np.empty((4, len(body) + WORD), np.uint8), min(len(body) // 2, MAX_LIST) + 2
+    starts, times = np.empty((3, most), np.int64), np.empty(most)
     size, events, candidates = _scan(np.frombuffer(body, np.uint8), texts, starts, times)
     if size == _UNUSUAL:
         return None
@@ -57,10 +68,11 @@ def scan(body: bytes) -> Scanned | None:
     return Scanned(texts[3, :size].tobytes(), items, actions, times[:events], listed)
 
 
-@partial(cached_jit, _nrt=False, nogil=True)
+@partial(cached_jit, _nrt=False)
 def _scan(body: Bytes, texts: Bytes, starts: Any, times: Any) -> tuple[int, int, int]:
     """Copies the body to texts[3], but for the entries of the two lists at its top level."""
     at, size, depth, in_string, events, candidates, keys_met = 0, 0, 0, False, 0, 0, 0
+    starts[0, 0] = starts[1, 0] = starts[2, 0] = 0
     while at < len(body):
         byte, stop, resume = body[at], at + 1, at + 1
         if byte == _BACKSLASH:
@@ -110,90 +122,107 @@ def _entries(
     return _UNUSUAL, 0
 
 
-@subroutine
+@inlined
 def _event(body: Bytes, at: int, texts: Bytes, starts: Any, times: Any, index: int) -> int:
     """A repeated field overwrites the earlier one, as in any JSON reader."""
     has_item, more = False, True
     while more:
         at = _skip_space(body, at + 1)
-        item, action = _after_key(body, at, _ITEM), _after_key(body, at, _ACTION)
-        if item >= 0:
-            at, has_item = _take(body, item, texts[0], starts[0], index, False), True
-        elif action >= 0:
-            at = _take(body, action, texts[1], starts[1], index, True)
+        initial = _byte(body, at + 1)
+        if initial == ord("i"):
+            at, has_item = _take(body, _after_key(body, at, _ITEM), texts[0], starts[0], index, False), True
+        elif initial == ord("a"):
+            at = _take(body, _after_key(body, at, _ACTION), texts[1], starts[1], index, True)
         else:
-            at = _after_key(body, at, _TIMESTAMP)
-            stop, time = _after_integer(body, at), 0
-            if stop == _UNUSUAL or stop - at > 13:
-                return _UNUSUAL
-            for digit in range(at, stop):
-                time = 10 * time + body[digit] - _ZERO
-            times[index], at = time / (1000 if time >= MILLISECONDS_FROM else 1), _skip_space(body, stop)
+            at, times[index] = _time(body, _after_key(body, at, _TIMESTAMP))
         more = _byte(body, at) == _COMMA
     return _skip_space(body, at + 1) if has_item and _byte(body, at) == _CLOSE else _UNUSUAL
 
 
-@subroutine
+@inlined
+def _time(body: Bytes, at: int) -> tuple[int, float]:
+    """Where the next token is, and the Unix seconds."""
+    stop, digits, scale = _after_number(body, at, True), 0, 0
+    if stop == _UNUSUAL or stop - at > 17:
+        return _UNUSUAL, 0.0
+    for place in range(np.uint64(at), np.uint64(stop)):
+        digits, scale = (
+            (digits, 1) if body[place] == _POINT else (10 * digits + body[place] - _ZERO, 10 * scale)
+        )
+    time = digits / max(scale, 1)
+    if digits >= _EXACT_BELOW or time >= 100 * MILLISECONDS_FROM:
+        return _UNUSUAL, 0.0
+    return _skip_space(body, stop), time / 1000 if time >= MILLISECONDS_FROM else time
+
+
+@inlined
 def _take(body: Bytes, at: int, text: Bytes, starts: Any, index: int, may_have_point: bool) -> int:
     """Copy a string's or a number's characters to entry `index`. Returns where the next token is."""
     quoted = _byte(body, at) == _QUOTE
-    first = stop = at + quoted
-    if quoted:
-        while 0x20 <= _byte(body, stop) < 0x80 and body[stop] != _QUOTE and body[stop] != _BACKSLASH:
-            stop += 1
-        if _byte(body, stop) != _QUOTE:
-            return _UNUSUAL
-    else:
-        stop = _after_integer(body, at)
-        if may_have_point and _byte(body, stop) == _POINT and _is_digit(body, stop + 1):
-            stop = _after_digits(body, stop + 1)
+    first = at + quoted
+    stop = _closing_quote(body, first) if quoted else _after_number(body, at, may_have_point)
     if not 0 < stop - first <= MAX_ID_BYTES:
         return _UNUSUAL
+    for offset in range(0, stop - first, WORD):
+        store_word(text, starts[index] + offset, word_at(body, first + offset))
     end = starts[index] + stop - first
-    for offset in range(stop - first):
-        text[starts[index] + offset] = body[first + offset]
     text[end], starts[index + 1] = END, end + 1
     return _skip_space(body, stop + quoted)
 
 
-@subroutine
-def _after_key(body: Bytes, at: int, key: Bytes) -> int:
+@inlined
+def _closing_quote(body: Bytes, at: int) -> int:
+    plain = WORD
+    while plain == WORD:
+        word = word_at(body, at)
+        plain = before_mark(escapes_in(word) | word & HIGH_BITS)
+        at += plain
+    return at if _byte(body, at) == _QUOTE else _UNUSUAL
+
+
+@inlined
+def _after_key(body: Bytes, at: int, key: Any) -> int:
     """Where the value starts, if this key and a colon are at `at`."""
-    for offset in range(len(key)):
-        if _byte(body, at + offset) != key[offset]:
-            return _UNUSUAL
-    at = _skip_space(body, at + len(key))
+    head, tail, size = key
+    if first_bytes(word_at(body, at), size) != head:
+        return _UNUSUAL
+    if size > WORD and first_bytes(word_at(body, at + WORD), size - WORD) != tail:
+        return _UNUSUAL
+    at = _skip_space(body, at + size)
     return _skip_space(body, at + 1) if _byte(body, at) == _COLON else _UNUSUAL
 
 
-@subroutine
-def _after_integer(body: Bytes, at: int) -> int:
+@inlined
+def _after_number(body: Bytes, at: int, may_have_point: bool) -> int:
     if not _is_digit(body, at):
         return _UNUSUAL
-    return at + 1 if body[at] == _ZERO else _after_digits(body, at)
+    at = at + 1 if body[at] == _ZERO else _after_digits(body, at)
+    if may_have_point and _byte(body, at) == _POINT and _is_digit(body, at + 1):
+        return _after_digits(body, at + 1)
+    return at
 
 
-@subroutine
+@inlined
 def _after_digits(body: Bytes, at: int) -> int:
     while _is_digit(body, at):
         at += 1
     return at
 
 
-@subroutine
+@inlined
 def _is_digit(body: Bytes, at: int) -> bool:
     return _ZERO <= _byte(body, at) <= _ZERO + 9
 
 
-@subroutine
+@inlined
 def _skip_space(body: Bytes, at: int) -> int:
     byte = _byte(body, at)
-    while byte == 0x20 or byte == 0x0A or byte == 0x0D or byte == 0x09:
+    while byte == 0x20 or (byte < 0x20 and byte in (0x0A, 0x0D, 0x09)):
         at += 1
         byte = _byte(body, at)
     return at
 
 
-@subroutine
+@inlined
 def _byte(body: Bytes, at: int) -> Any:
-    return np.int64(body[at]) if 0 <= at < len(body) else 0
+    return np.int64(body[np.uint64(at)]) if np.uint64(at) < np.uint64(len(body)) else 0

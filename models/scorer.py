@@ -1,11 +1,13 @@
 """The one scoring path. The server, the command line and evaluation all run it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from ..kernels.cpu.launch import cached_jit
 from .batch import NO_ROWS, JaggedBatch, Query, pack
 from .catalogue import end_to_end, shortlists
 from .counts import Counts
@@ -13,11 +15,11 @@ from .embeddings.table import Table
 from .forward import Forward
 from .fused.forward import FusedForward
 from .network import Network
+from .threads import side_by_side
 from .transformer import Transformer
 
 # Scanning this many items costs about as much as encoding one event.
 _ITEMS_PER_TOKEN = 128
-_SANE_SCORE = 1e9
 
 
 class Scores(NamedTuple):
@@ -76,7 +78,9 @@ class Scorer:
 
     def score(self, queries: Sequence[Query]) -> list[Scores]:
         """One batch, from start to end."""
-        prepared = self.prepare(queries)
+        return self._finish(self.prepare(queries))
+
+    def _finish(self, prepared: Prepared) -> list[Scores]:
         try:
             return self.compute(prepared)
         finally:
@@ -84,40 +88,46 @@ class Scorer:
 
     def score_all(self, queries: Iterable[Query]) -> Iterator[Scores]:
         """Any number of queries, in batches within the token budget."""
+        if isinstance(self.forward, FusedForward):
+            return chain.from_iterable(side_by_side(self.prepare, self._finish, self._batches(queries)))
+        return chain.from_iterable(map(self.score, self._batches(queries)))
+
+    def _batches(self, queries: Iterable[Query]) -> Iterator[list[Query]]:
         batch, tokens = [], 0
         for query in queries:
             cost = max(1, self.tokens(query))
             if batch and tokens + cost > self.token_budget:
-                yield from self.score(batch)
+                yield batch
                 batch, tokens = [], 0
             batch.append(query)
             tokens += cost
-        yield from self.score(batch)
+        yield batch
 
     @torch.inference_mode()
     def _run_network(self, batch: JaggedBatch) -> list[Scores]:
-        rows = batch.lease.gather()
-        users, encoded = self.forward.encode(rows, batch)
-
-        candidates = [query.candidates for query in batch.queries if query.candidates is not None]
-        indices, named = batch.candidates, len(candidates)
-        if named < len(batch.queries):
-            candidates += shortlists(users[named:], batch.queries[named:], self.table, self.counts)
-            shortlisted = self.table.read(np.concatenate(candidates[named:]))
-            indices = np.concatenate([indices, len(rows) + np.arange(len(shortlisted))])
-            rows = torch.cat([rows, shortlisted])
-        listed, offsets = end_to_end(candidates)
-        parts = self.forward.score(encoded, batch.waits, rows, indices, offsets)
-
+        listed, offsets, parts = self._parts(batch)
         evidence = self.counts.neighbours.evidence(batch.events.items, batch.offsets, listed, offsets)
-        scores = self.counts.blend.scores(parts, evidence) + self.counts.prior[listed]
+        scores = self.counts.blend.scores(parts, evidence, self.counts.prior[listed])
         actions = parts[:, 2:] if self.network.action_head else self._usual_actions(listed)
-        if not abs(scores).max(initial=0) + abs(parts).max(initial=0) < _SANE_SCORE:
-            raise FloatingPointError("the model gave a score that is huge or not a number")
         spans = map(slice, offsets[:-1].tolist(), offsets[1:].tolist())
         return [
             Scores(listed[span], scores[span], actions[span], (parts[span], evidence[span])) for span in spans
         ]
+
+    def _parts(self, batch: JaggedBatch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """All the queries' candidates, their offsets, and what the network says of each."""
+        rows = batch.lease.gather()
+        candidates = [query.candidates for query in batch.queries if query.candidates is not None]
+        if (named := len(candidates)) == len(batch.queries):
+            listed, offsets = end_to_end(candidates)
+            return listed, offsets, self.forward.rank(rows, batch, offsets)
+        users, encoded = self.forward.encode(rows, batch)
+        candidates += shortlists(users[named:], batch.queries[named:], self.table, self.counts)
+        listed, offsets = end_to_end(candidates)
+        shortlisted = self.table.read(listed[offsets[named] :])
+        indices = np.concatenate([batch.candidates, len(rows) + np.arange(len(shortlisted))])
+        parts = self.forward.score(encoded, batch.waits, torch.cat([rows, shortlisted]), indices, offsets)
+        return listed, offsets, parts
 
     def _by_popularity(self, query: Query) -> Scores:
         popularity = self.counts.popularity
@@ -128,7 +138,20 @@ class Scorer:
         return np.tile(self.counts.action_shares, (len(rows), 1))
 
 
+@cached_jit
 def best_first(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The scores as replies give them, and their order. Those that print alike keep their order."""
-    rounded = np.rint(np.multiply(scores, 1e6, dtype=np.float64)) / 1e6
-    return rounded, (-rounded).argsort(kind="stable")
+    count = len(scores)
+    rounded, order, merged = np.empty(count), np.arange(count), np.empty(count, np.int64)
+    for index in range(count):
+        rounded[index] = np.rint(scores[index] * 1e6) / 1e6
+    run = 1
+    while run < count:  # NumPy's sort would hand the interpreter to another thread, once for every reply
+        for start in range(0, count, 2 * run):
+            middle, stop = min(start + run, count), min(start + 2 * run, count)
+            left, right = start, middle
+            for at in range(start, stop):
+                later = right < stop and (left == middle or rounded[order[right]] > rounded[order[left]])
+                merged[at], left, right = order[right if later else left], left + (not later), right + later
+        order, merged, run = merged, order, 2 * run
+    return rounded, order

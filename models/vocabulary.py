@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.cpu.launch import cached_jit, subroutine
+from ..kernels.cpu.launch import cached_jit, inlined
+from ..kernels.cpu.simd import prefetch
+from .bytewise import WORD, first_bytes, word_at
 
 UNKNOWN = -1
 END = 0xFF  # never occurs in UTF-8
@@ -21,7 +23,8 @@ class Strings:
 
     def __post_init__(self) -> None:
         # Mapped arrays are read-only. If all are, each compiled function is needed for one type alone.
-        self.data.flags.writeable = self.starts.flags.writeable = False
+        self.data.setflags(False)
+        self.starts.setflags(False)
 
     @staticmethod
     def of(texts: Iterable[str]) -> Strings:
@@ -77,48 +80,50 @@ class Vocabulary:
 
     def find(self, ids: Strings) -> np.ndarray:
         rows = np.empty(len(ids), np.int64)
-        _find_all(rows, ids.data, self.slots, self.ids.data, self.ids.starts)
+        _find_all(rows, ids.data, ids.starts, self.slots, self.ids.data, self.ids.starts)
         return rows
 
 
-@subroutine
-def _hash(data: np.ndarray, start: int) -> tuple[int, int]:
-    """FNV-1a of the string at `start`, folded to 32 bits, and where the next string starts."""
-    state, at = np.uint64(0xCBF29CE484222325), start
-    while data[at] != END:
+@inlined
+def _hash(data: np.ndarray, starts: np.ndarray, index: int) -> Any:
+    """FNV-1a of a string, folded to 32 bits."""
+    state = np.uint64(0xCBF29CE484222325)
+    for at in range(np.uint64(starts[index]), np.uint64(starts[index + 1] - 1)):
         state = (state ^ np.uint64(data[at])) * np.uint64(0x100000001B3)
-        at += 1
-    return int((state ^ (state >> np.uint64(32))) & np.uint64(0xFFFFFFFF)), at + 1
+    return np.int64((state ^ (state >> np.uint64(32))) & np.uint64(0xFFFFFFFF))
 
 
-@subroutine
-def _same(first: np.ndarray, at: int, second: np.ndarray, other: Any) -> bool:
-    while first[at] == second[other] and first[at] != END:
-        at, other = at + 1, other + 1
-    return first[at] == second[other]
+@inlined
+def _same(first: np.ndarray, at: int, second: np.ndarray, other: int, size: int) -> bool:
+    """`size` includes the END, so a longer string differs."""
+    for offset in range(0, size, WORD):
+        if first_bytes(word_at(first, at + offset) ^ word_at(second, other + offset), size - offset):
+            return False
+    return True
 
 
 @cached_jit
 def _insert_all(slots: np.ndarray, data: np.ndarray, starts: np.ndarray) -> None:
     mask = len(slots) - 1
     for row in range(len(starts) - 1):
-        slot = np.int64(_hash(data, starts[row])[0]) & mask
+        slot = _hash(data, starts, row) & mask
         while slots[slot] != UNKNOWN:
             slot = (slot + 1) & mask
         slots[slot] = row
 
 
 @cached_jit
-def _find_all(
-    rows: np.ndarray, wanted: np.ndarray, slots: np.ndarray, data: np.ndarray, starts: np.ndarray
-) -> None:
-    start, mask = 0, len(slots) - 1
+def _find_all(rows: Any, wanted: Any, wanted_starts: Any, slots: Any, data: Any, starts: Any) -> None:
+    mask = len(slots) - 1
     for index in range(len(rows)):
-        code, following = _hash(wanted, start)
-        slot = np.int64(code) & mask
-        while slots[slot] != UNKNOWN and not _same(wanted, start, data, starts[slots[slot]]):
+        rows[index] = _hash(wanted, wanted_starts, index) & mask
+        prefetch(slots, (rows[index],))
+    # A loop of its own, whose branches are well predicted, so that its cache misses overlap.
+    for index in range(len(rows)):
+        slot, at, size = rows[index], wanted_starts[index], wanted_starts[index + 1] - wanted_starts[index]
+        while slots[slot] != UNKNOWN and not _same(wanted, at, data, starts[slots[slot]], size):
             slot = (slot + 1) & mask
-        rows[index], start = slots[slot], following
+        rows[index] = slots[slot]
 
 
 @cached_jit

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import uvicorn
 
-from ..models.devices import leave_a_core
 from ..models.errors import InputError
+from ..models.threads import leave_a_core
 from .app import create_app
 from .core import Service
 from .exchange import request_id

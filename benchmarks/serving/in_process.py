@@ -1,5 +1,6 @@
 """From request JSON to reply JSON, with no server between."""
 
+import json
 import multiprocessing
 import time
 import tracemalloc
@@ -7,12 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import cache, partial
+from itertools import tee
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from jagrank.models import Ranker
+from jagrank.models.scan import read_with_shortcut
 
 from .. import Row
 from ..memory import peak_extra_bytes
@@ -27,14 +30,20 @@ _plain = cache(plain_ranker)
 _share: list[bytes] = []  # a worker process's requests
 
 
-def ours(ranker: Ranker, bodies: Sequence[bytes]) -> list[bytes]:
-    jobs = resolve_all(ranker, bodies)
-    return list(map(ranker.answer_as_json, jobs, ranker.scorer.score_all(job.query for job in jobs)))
+def ours(ranker: Ranker, bodies: Sequence[bytes]) -> Iterator[bytes]:
+    """As `jagrank rank` does it."""
+    jobs, ahead = tee(ranker.resolve(read_with_shortcut(body, json.loads)) for body in bodies)
+    return map(ranker.answer_as_json, jobs, ranker.scorer.score_all(job.query for job in ahead))
 
 
-def _theirs(folder: Path, device: torch.device, bodies: Sequence[bytes], recipe: Recipe) -> list[bytes]:
+def _theirs(folder: Path, device: torch.device, bodies: Sequence[bytes], recipe: Recipe) -> Iterator[bytes]:
     ranker = _plain(folder, recipe.layout, device)
     return answer_in_batches(ranker, resolve_all(ranker, bodies), recipe)
+
+
+def _send(answer: Callable[..., Iterator[bytes]], *arguments: object) -> int:
+    """Each reply is dropped once it is written, as a server's would be."""
+    return sum(map(len, answer(*arguments)))
 
 
 def _recipes(device: torch.device, quick: bool) -> list[Recipe]:
@@ -50,7 +59,7 @@ def _start_worker(share: list[bytes]) -> None:
 
 def _work(folder: Path, recipe: Recipe) -> int:
     """The replies stay here, so that processes pay nothing for sending them."""
-    return len(_theirs(folder, torch.device("cpu"), _share, recipe))
+    return _send(_theirs, folder, torch.device("cpu"), _share, recipe)
 
 
 def _seconds(call: Call) -> float:
@@ -71,10 +80,11 @@ def _row(case: str, peer: str, own: float, theirs: float, requests: int) -> Row:
 
 def throughput(case: str, work: Workload, device: torch.device, quick: bool) -> Iterator[Row]:
     bodies, ranker = work.bodies(), Ranker.load(work.folder, device=device)
-    threaded, expected = partial(_theirs, work.folder, device, bodies), ours(ranker, bodies)
+    threaded = partial(_send, _theirs, work.folder, device, bodies)
+    sample = sorted(bodies[:40], key=lambda one: one.count(b","))  # so that every recipe keeps their order
     calls: dict[str, Call] = {}
     for recipe in _recipes(device, quick):
-        require_same_replies(str(recipe), _theirs(work.folder, device, bodies[:40], recipe), expected[:40])
+        require_same_replies(str(recipe), _theirs(work.folder, device, sample, recipe), ours(ranker, sample))
         calls[str(recipe)] = partial(threaded, recipe)
     with ExitStack() as stack:
         cores = torch.get_num_threads() if device.type == "cpu" and not quick else 0
@@ -94,7 +104,10 @@ def throughput(case: str, work: Workload, device: torch.device, quick: bool) -> 
             calls |= {f"a process a core, {r}": partial(in_processes, r) for r in _recipes(device, quick)}
         trials = {name: min(_seconds(call), _seconds(call)) for name, call in calls.items()}
         finalists = {name: calls[name] for name in sorted(trials, key=trials.__getitem__)[:3]}
-        race = {"ours": partial(ours, ranker, bodies), "padded-32": partial(threaded, PADDED_32)} | finalists
+        race = {
+            "ours": partial(_send, ours, ranker, bodies),
+            "padded-32": partial(threaded, PADDED_32),
+        } | finalists
         seconds = {name: timing.median for name, timing in measure(race, device, quick).items()}
     best = min(finalists, key=seconds.__getitem__)
     yield _row(case, "padded-32", seconds["ours"], seconds["padded-32"], len(bodies))
@@ -109,11 +122,11 @@ def lone(case: str, work: Workload, device: torch.device, quick: bool) -> Iterat
 
     def theirs(count: int) -> None:
         torch.set_num_threads(count)
-        _theirs(work.folder, device, bodies, _ALONE)
+        _send(_theirs, work.folder, device, bodies, _ALONE)
         torch.set_num_threads(threads)
 
     calls = {
-        "ours": lambda: [ours(ranker, [one]) for one in bodies],
+        "ours": lambda: [_send(ours, ranker, [one]) for one in bodies],
         "all": partial(theirs, threads),
         "one": partial(theirs, 1),
     }
@@ -129,9 +142,8 @@ def returning(case: str, work: Workload, device: torch.device, quick: bool) -> I
     seconds = []
     for hidden in range(rounds, -1, -1):
         bodies = [body(events[: len(events) - hidden], candidates) for events, candidates in users]
-        replies: list[list[bytes]] = []
-        seconds.append([_seconds(lambda: replies.append(ours(ranker, bodies))) for ranker in rankers])  # noqa: B023
-        require_same_replies("uncached", *(some[::16] for some in replies))
+        seconds.append([_seconds(partial(_send, ours, ranker, bodies)) for ranker in rankers])
+        require_same_replies("uncached", *(ours(ranker, bodies[::16]) for ranker in rankers))
     stats = rankers[0].scorer.forward.history_stats()
     facts = {
         "users": len(users),
@@ -177,7 +189,7 @@ def scaling(case: str, work: Workload, device: torch.device, quick: bool) -> Ite
     few = work._replace(candidates=[c[:100] for c in work.candidates])
     queue = few.bodies()[:50]
     loads = {"base": queue, "candidates": work.bodies()[:50], "queue": queue * 10}
-    calls = {name: partial(ours, ranker, bodies) for name, bodies in loads.items()}
+    calls = {name: partial(_send, ours, ranker, bodies) for name, bodies in loads.items()}
     seconds = measure(calls, device, quick)
     peaks = {name: _peak_bytes(call, device) for name, call in calls.items()}
     for name in "candidates", "queue":

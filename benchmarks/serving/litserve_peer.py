@@ -33,7 +33,7 @@ class Api(litserve.LitAPI):
         return inputs
 
     def predict(self, x: Job | list[Job]) -> bytes | list[bytes]:
-        replies = answer_in_batches(self._ranker, x if isinstance(x, list) else [x], self._recipe)
+        replies = list(answer_in_batches(self._ranker, x if isinstance(x, list) else [x], self._recipe))
         return replies if isinstance(x, list) else replies[0]
 
     def encode_response(self, output: bytes) -> Response:

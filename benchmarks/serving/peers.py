@@ -5,7 +5,7 @@ the counted evidence. Like ours, they compute the last layer for the last event 
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -73,7 +73,7 @@ class _Plain(Forward):
 
 class _Padded(_Plain):
     def encode(self, rows: Tensor, batch: JaggedBatch) -> tuple[Tensor, Any]:
-        lengths = np.diff(batch.offsets)
+        lengths = batch.lengths
         real = np.arange(lengths.max()) < lengths[:, None]
         columns = np.zeros((5, *real.shape), np.int64)
         columns[:, real] = batch.columns
@@ -91,7 +91,7 @@ class _Padded(_Plain):
 
 class _Flat(_Plain):
     def encode(self, rows: Tensor, batch: JaggedBatch) -> tuple[Tensor, Any]:
-        lengths = np.diff(batch.offsets).tolist()
+        lengths = batch.lengths.tolist()
 
         def each(x: Tensor) -> Sequence[Tensor]:
             return x.transpose(0, 1)[None].split(lengths, 2)
@@ -124,18 +124,15 @@ def resolve_all(ranker: Ranker, bodies: Sequence[bytes]) -> list[Job]:
     return [ranker.resolve(read_with_shortcut(body, json.loads)) for body in bodies]
 
 
-def answer_in_batches(ranker: Ranker, jobs: Sequence[Job], recipe: Recipe) -> list[bytes]:
-    order, replies = list(range(len(jobs))), [b""] * len(jobs)
-    if recipe.by_length:
-        order.sort(key=lambda index: jobs[index].history.used)
-    for start in range(0, len(order), recipe.batch):
-        chosen = order[start : start + recipe.batch]
-        for index, found in zip(chosen, ranker.scorer.score([jobs[i].query for i in chosen]), strict=True):
-            replies[index] = ranker.answer_as_json(jobs[index], found)
-    return replies
+def answer_in_batches(ranker: Ranker, jobs: Sequence[Job], recipe: Recipe) -> Iterator[bytes]:
+    """Shortest first if the recipe sorts; putting the replies back in order would cost it memory."""
+    jobs = sorted(jobs, key=lambda job: job.history.used) if recipe.by_length else jobs
+    for start in range(0, len(jobs), recipe.batch):
+        chosen = jobs[start : start + recipe.batch]
+        yield from map(ranker.answer_as_json, chosen, ranker.scorer.score([job.query for job in chosen]))
 
 
-def require_same_replies(who: str, theirs: Sequence[bytes], ours: Sequence[bytes]) -> None:
+def require_same_replies(who: str, theirs: Iterable[bytes], ours: Iterable[bytes]) -> None:
     def numbers(reply: bytes) -> list[list[float]]:
         items = sorted(json.loads(reply)["items"], key=lambda item: item["item"])
         return [[item["score"], *item.get("actions", {}).values()] for item in items]

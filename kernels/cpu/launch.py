@@ -33,6 +33,12 @@ def subroutine(function: Function) -> Function:
     return function
 
 
+def inlined(function: Function) -> Function:
+    """A subroutine so small that passing it an array, which is seven words, would outweigh its work."""
+    register_jitable(no_cfunc_wrapper=True, forceinline=True, **_NO_ALLOCATION)(function)
+    return function
+
+
 def cached_jit(function: Callable[..., Any], **options: Any) -> Any:
     """`numba.njit`, with the machine code kept on disk wherever there is a place to write it."""
     return _cached(numba.njit, function, **options)
@@ -46,7 +52,9 @@ def _cached(compiler: Code, function: Callable[..., Any], **options: Any) -> Any
 
 
 @intrinsic
-def _take_ticket(_: Code, counter: Code) -> Code:
+def take_ticket(_: Code, counter: Code) -> Code:
+    """`counter[0]`, which is then one more. No two threads get the same number."""
+
     def emit(context: Code, builder: Code, _: Code, arguments: Code) -> Code:
         data = context.make_array(counter)(context, builder, arguments[0]).data
         return builder.atomic_rmw("add", data, context.get_constant(types.int64, 1), "monotonic")
@@ -90,10 +98,13 @@ class Kernel:
         self._run: Callable[..., None] | None = None
 
     def __call__(self, tasks: int, *arguments: Any) -> None:
-        workers = max(1, min(tasks, torch.get_num_threads(), _pool_size()))
+        workers = workers_for(tasks)
         with self._compiling:  # not under the pool's lock, so other kernels run meanwhile
             if self._run is None:
                 self._run = self._compile(_numba_type(arguments))
+        if workers == 1:
+            self._run(self._compiled_task.address, workers, tasks, arguments)
+            return
         with _POOL:
             numba.set_num_threads(workers)
             self._run(self._compiled_task.address, workers, tasks, arguments)
@@ -110,11 +121,19 @@ class Kernel:
 def _run_tasks(task: int, workers: int, tasks: int, arguments: tuple[Any, ...]) -> None:
     counter, shared = np.empty(1, np.int64), _pin(arguments)
     counter[0] = 0  # np.zeros would become a parallel loop of its own
+    if workers == 1:  # without the pool, so any number of threads may do this at once
+        for index in range(tasks):
+            _call(task, index, shared)
+        return
     for _ in numba.prange(workers):
-        index = _take_ticket(counter)
+        index = take_ticket(counter)
         while index < tasks:
             _call(task, index, shared)
-            index = _take_ticket(counter)
+            index = take_ticket(counter)
+
+
+def workers_for(tasks: int) -> int:
+    return max(1, min(tasks, torch.get_num_threads(), _pool_size()))
 
 
 @cache

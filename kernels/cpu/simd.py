@@ -32,6 +32,7 @@ def _register_file() -> tuple[int, int]:
 
 
 LANES, REGISTERS = _register_file()
+LINE = 16  # four-byte numbers in a cache line
 _I32: Code = ir.IntType(32)
 
 
@@ -229,6 +230,17 @@ def store(_: Code, array: Code, index: Code, vector: Code) -> Code:
         write(builder, _address(context, builder, signature, arguments), arguments[2])
 
     return types.void(array, index, VectorType(array.dtype)), emit
+
+
+@intrinsic
+def prefetch(_: Code, array: Code, index: Code) -> Code:
+    """Start bringing `array[index]` into the cache. Harmless out of bounds."""
+
+    def emit(context: Code, builder: Code, signature: Code, arguments: Code) -> None:
+        pointer = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
+        call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
+
+    return types.void(array, index), emit
 
 
 @intrinsic

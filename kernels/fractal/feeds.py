@@ -10,10 +10,10 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ..jagged import Jagged
+from ..jagged import Jagged, offsets_of
 from ..matmul import jagged_dense_bmm
 from .graph import levels
-from .spaces import Lists, Space, Value, beside, offsets_of, take
+from .spaces import Lists, Space, Value, beside, take
 
 
 class Form(Enum):

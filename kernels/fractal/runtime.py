@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..jagged import offsets_of
 from . import segments
 from .coarsening import Block, Step
 from .elements import each
@@ -16,7 +17,7 @@ from .feeds import Pieces, cut_into_tiles
 from .graph import Levels, Node, length, levels, moves, spec
 from .plan import Plan
 from .scans import run_scan
-from .spaces import Lists, Space, Value, offsets_of
+from .spaces import Lists, Space, Value
 from .tensor import FractalTensor
 
 

@@ -12,10 +12,11 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from ..jagged import offsets_of
 from .coarsening import Block
 from .feeds import Pieces
 from .graph import Node, length, levels, without
-from .spaces import Lists, Space, Subset, Value, beside, inverse, offsets_of
+from .spaces import Lists, Space, Subset, Value, beside, inverse
 
 if TYPE_CHECKING:
     from .runtime import Frame

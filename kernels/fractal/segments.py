@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..attention import jagged_attention
-from ..jagged import Jagged
+from ..jagged import Jagged, offsets_of
 from ..segments import segment_max, segment_mean, segment_sum
 from ..softmax import jagged_softmax
 from .graph import Node, aten, length, levels, merged
-from .spaces import Subset, Value, beside, inverse, offsets_of
+from .spaces import Subset, Value, beside, inverse
 
 if TYPE_CHECKING:
     from .runtime import Frame

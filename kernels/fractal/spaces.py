@@ -12,6 +12,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from ..jagged import offsets_of
 from .graph import Levels, Node
 
 
@@ -113,12 +114,6 @@ def beside(tensor: Tensor, integers: ndarray) -> Tensor:
     """`integers` on the same device as `tensor`."""
     on_host = torch.from_numpy(integers)
     return on_host if tensor.is_cpu else on_host.to(tensor.device, non_blocking=True)
-
-
-def offsets_of(lengths: ndarray) -> ndarray:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    lengths.cumsum(out=offsets[1:])
-    return offsets
 
 
 def inverse(permutation: ndarray) -> ndarray:

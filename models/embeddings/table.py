@@ -48,6 +48,8 @@ class Table:
 
     def read(self, rows: np.ndarray) -> Tensor:
         """Any rows, on the device, straight from the full table."""
+        if self.device.type == "cpu":  # NumPy's calls cost less
+            return torch.from_numpy(self.vectors.numpy().take(rows, 0))
         return self.vectors.index_select(0, torch.from_numpy(rows).to(self.vectors.device)).to(self.device)
 
     def scan(self) -> Iterator[tuple[int, Tensor]]:

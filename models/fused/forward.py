@@ -1,20 +1,26 @@
-"""Running a batch through the fused kernels."""
+"""Running a batch through the fused kernel."""
 
-import threading
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...kernels.cpu.launch import chunk_count
+from ...kernels.cpu.launch import workers_for
 from ...kernels.cpu.simd import LANES
-from ..batch import JaggedBatch
+from ...kernels.cpu.tiles import PANEL
+from ...kernels.jagged import offsets_of
+from ..batch import NO_ROWS, JaggedBatch
 from ..events import MAX_ACTIONS
 from ..forward import Forward
+from ..history import positions_in
 from ..transformer import Transformer
 from . import kernels
 from .history_cache import PAGE, HistoryCache, HistoryStats
+from .kernels import Candidates, Histories, Memory, Tasks
 from .weights import arrange
+
+_TASK_CANDIDATES = 8 * PANEL
 
 
 class FusedForward(Forward):
@@ -23,7 +29,7 @@ class FusedForward(Forward):
         self._encoder, self._head = arrange(network)
         size, width = len(self._encoder.turns), self._encoder.gaps.shape[1]
         self._planes, self._size = (len(network.blocks), 2 * width // size), size
-        self._cache, self._encoding = HistoryCache(cache_bytes, (*self._planes, PAGE, size)), threading.Lock()
+        self._cache = HistoryCache(cache_bytes, (*self._planes, PAGE, size))
 
     @staticmethod
     def suits(network: Transformer) -> bool:
@@ -31,35 +37,60 @@ class FusedForward(Forward):
         few_actions = network.embed.actions.num_embeddings <= MAX_ACTIONS + 1
         return few_actions and width <= kernels.MAX_WIDTH and width // network.attend.heads % LANES == 0
 
-    def encode(self, rows: Tensor, batch: JaggedBatch) -> tuple[Tensor, kernels.Encoded]:
-        offsets, count = batch.offsets, len(batch.queries)
-        starts = offsets + LANES * np.arange(count + 1)
-        memory = np.empty((*self._planes, starts[-1], self._size), np.float32)
-        encoded = kernels.Encoded(np.empty((count, rows.shape[1]), np.float32), memory, starts, offsets)
-        with self._encoding:
-            try:
-                pages = self._cache.plan(batch.events.items, batch.columns[1:3], offsets)
-                longest_first = np.argsort(PAGE * pages.found - np.diff(offsets))
-                kernels.encode(
-                    count, longest_first, self._encoder, rows.numpy(), batch.columns, pages, encoded
-                )
-            except BaseException:
-                self._cache.clear()
-                raise
-        return torch.from_numpy(encoded.users), encoded
+    def rank(self, rows: Tensor, batch: JaggedBatch, offsets: np.ndarray) -> np.ndarray:
+        """Each history's candidates are scored at once, while its keys and values are in the core's cache."""
+        count, lengths = len(batch.queries), batch.lengths
+        workers = workers_for(count)
+        if workers < workers_for(len(batch.candidates) // _TASK_CANDIDATES):
+            return super().rank(rows, batch, offsets)  # which shares out a history's candidates
+        memory = self._memory(np.arange(workers + 1) * (max(lengths.tolist()) + LANES), kept=False)
+        candidates = self._candidates(batch.candidates)
+        self._encode(rows, batch, memory, candidates, offsets)
+        return candidates.out
+
+    def encode(self, rows: Tensor, batch: JaggedBatch) -> tuple[Tensor, tuple[Histories, Memory]]:
+        memory = self._memory(offsets_of(batch.lengths + LANES), kept=True)
+        histories = self._encode(rows, batch, memory, self._candidates(NO_ROWS), 0 * batch.offsets)
+        return torch.from_numpy(histories.users), (histories, memory)
 
     def score(
         self,
-        encoded: kernels.Encoded,
+        encoded: tuple[Histories, Memory],
         waits: np.ndarray,
         rows: Tensor,
         listed: np.ndarray,
         offsets: np.ndarray,
     ) -> np.ndarray:
-        out = np.empty((len(listed), 2 + len(self._head.action_user)), np.float32)
-        tasks = chunk_count(offsets, kernels.TASK_CANDIDATES)
-        kernels.score(tasks, self._head, encoded, waits, rows.numpy(), listed, offsets, out)
-        return out
+        (histories, memory), candidates = encoded, self._candidates(listed)
+        shares = -(-np.diff(offsets) // _TASK_CANDIDATES)
+        owners = np.arange(len(shares)).repeat(shares)
+        begins = offsets[owners] + _TASK_CANDIDATES * positions_in(shares)
+        ends = np.minimum(begins + _TASK_CANDIDATES, offsets[owners + 1])
+        self._launch((owners, begins, ends, False), rows, histories, candidates, memory, self._cache.no_pages)
+        return candidates.out
 
     def history_stats(self) -> HistoryStats:
         return self._cache.stats()
+
+    def _memory(self, starts: np.ndarray, kept: bool) -> Memory:
+        return Memory(np.empty((*self._planes, starts[-1], self._size), np.float32), starts, kept)
+
+    def _candidates(self, listed: np.ndarray) -> Candidates:
+        return Candidates(listed, np.empty((len(listed), 2 + len(self._head.action_user)), np.float32))
+
+    def _encode(
+        self, rows: Tensor, batch: JaggedBatch, memory: Memory, candidates: Candidates, offsets: np.ndarray
+    ) -> Histories:
+        users = np.empty((len(batch.queries), rows.shape[1]), np.float32)
+        histories = Histories(batch.columns, batch.offsets, batch.waits, users)
+        with self._cache.pages_for(batch.events.items, batch.columns[1:3], batch.offsets) as pages:
+            order = (PAGE * pages.found - batch.lengths).argsort()  # the longest first
+            self._launch(
+                (order, offsets[order], offsets[order + 1], True), rows, histories, candidates, memory, pages
+            )
+        return histories
+
+    def _launch(self, work: tuple[Any, ...], rows: Tensor, *arguments: Any) -> None:
+        tasks = Tasks(*work, np.zeros(1, np.int64))
+        workers = workers_for(len(tasks.histories))
+        kernels.work(workers, tasks, self._encoder, self._head, rows.numpy(), *arguments)

@@ -7,13 +7,15 @@ whole prefix, so a page can never be stale. Each model version has its own cache
 from __future__ import annotations
 
 import math
-from functools import partial
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...kernels.cpu.launch import cached_jit, subroutine
-from ..history import offsets_of
+from ...kernels.cpu.launch import cached_jit, inlined, subroutine
+from ...kernels.jagged import offsets_of
 
 PAGE = 8
 _NONE = -1
@@ -48,33 +50,54 @@ class HistoryCache:
         self._keys, self._ledger = np.empty((capacity, _KEY), np.int64), np.zeros((capacity, 6), np.int64)
         self._buckets = np.full(capacity, _NONE)
         self._batches = self._serial = self._hand = self._hits = self._misses = 0
+        self._planning, self._running = threading.Lock(), set[int]()
+        self.no_pages = Pages(self._store, *np.empty((3, 0), np.int64))
 
-    def plan(self, items: np.ndarray, features: np.ndarray, offsets: np.ndarray) -> Pages:
-        """items: [L] table rows. features: [2, L]. The caller must fill the new pages, or `clear`."""
-        lengths = (offsets[1:] - offsets[:-1]) * bool(len(self._store))
+    @contextmanager
+    def pages_for(self, items: np.ndarray, features: np.ndarray, offsets: np.ndarray) -> Iterator[Pages]:
+        """items: [L] table rows. features: [2, L]. The block fills the new pages; several may run at once."""
+        found = np.zeros(len(offsets), np.int64)
+        if not len(self._store):
+            yield Pages(self._store, found, found, found[1:])
+            return
+        lengths, batch = offsets[1:] - offsets[:-1], _NONE
         page_offsets = offsets_of(lengths // PAGE)
-        pages = Pages(self._store, np.full(page_offsets[-1], _NONE), page_offsets, np.zeros_like(lengths))
-        if len(self._store):
-            self._batches += 1
-            state = self._keys, self._ledger, self._buckets, self._batches, self._serial, self._hand
-            self._serial, self._hand = _plan(*state, items, features, offsets, *pages[1:])
-            hits = PAGE * int(np.minimum(pages.found, (lengths - 1) // PAGE).sum())
-            self._hits, self._misses = self._hits + hits, self._misses + len(items) - hits
-        return pages
-
-    def clear(self) -> None:
-        self._ledger[:], self._buckets[:] = 0, _NONE
+        pages = Pages(self._store, np.full(page_offsets[-1], _NONE), page_offsets, found[1:])
+        try:
+            with self._planning:
+                batch = self._batches = self._batches + 1
+                self._running.add(batch)
+                state = (
+                    self._keys,
+                    self._ledger,
+                    self._buckets,
+                    batch,
+                    min(self._running),
+                    self._serial,
+                    self._hand,
+                )
+                self._serial, self._hand = _plan(*state, items, features, offsets, *pages[1:])
+                hits = PAGE * int(np.minimum(pages.found, (lengths - 1) // PAGE).sum())
+                self._hits, self._misses = self._hits + hits, self._misses + len(items) - hits
+            yield pages
+        except BaseException:
+            self._keys[self._ledger[:, _BORN] == batch, 0] = _NONE  # no history names an unfilled page
+            raise
+        finally:
+            with self._planning:
+                self._running.discard(batch)
 
     def stats(self) -> HistoryStats:
         return HistoryStats(self._hits, self._misses, min(self._serial, len(self._store)) * self._page_bytes)
 
 
-@partial(cached_jit, nogil=True)
+@cached_jit
 def _plan(
     keys: Any,
     ledger: Any,
     buckets: Any,
     batch: int,
+    oldest: int,
     serial: int,
     hand: int,
     items: Any,
@@ -84,8 +107,8 @@ def _plan(
     page_offsets: Any,
     found: Any,
 ) -> tuple[int, int]:
-    """Fills `slots` and `found`. Returns the last serial number, and the hand."""
-    key, held = np.empty(_KEY, np.int64), 0
+    """Fills `slots` and `found`, while batches from `oldest` on run. Returns the serial and the hand."""
+    key, full = np.empty(_KEY, np.int64), False
     for history in range(len(found)):
         key[0] = 0
         for page in range(page_offsets[history + 1] - page_offsets[history]):
@@ -93,27 +116,26 @@ def _plan(
                 event = offsets[history] + page * PAGE + at
                 key[1 + 2 * at], key[2 + 2 * at] = items[event], features[0, event] << 32 | features[1, event]
             bucket, slot = _look_up(keys, ledger, buckets, key)
-            if slot != _NONE and ledger[slot, _BORN] != batch:
+            if slot != _NONE:
+                if ledger[slot, _BORN] >= oldest:  # it may not be filled yet
+                    break
                 found[history], ledger[slot, _REUSED] = page + 1, 1
-            elif slot == _NONE and held < len(keys):
-                slot = _evict(ledger, buckets, batch, hand)
+            else:
+                slot = _NONE if full else _evict(ledger, buckets, oldest, hand)
+                full = slot == _NONE
+                if full:
+                    break
                 serial, hand = serial + 1, (slot + 1) % len(keys)
                 for at in range(_KEY):
                     keys[slot, at] = key[at]
                 ledger[slot, _SERIAL], ledger[slot, _BORN] = serial, batch
                 ledger[slot, _BUCKET], ledger[slot, _NEXT], buckets[bucket] = bucket, buckets[bucket], slot
-            else:  # a batch mate is still filling that page, or this batch holds every slot
-                break
-            held += ledger[slot, _USED] != batch
-            slots[page_offsets[history] + page], ledger[slot, _USED], key[0] = (
-                slot,
-                batch,
-                ledger[slot, _SERIAL],
-            )
+            slots[page_offsets[history] + page] = slot
+            ledger[slot, _USED], key[0] = batch, ledger[slot, _SERIAL]
     return serial, hand
 
 
-@subroutine
+@inlined
 def _look_up(keys: Any, ledger: Any, buckets: Any, key: Any) -> tuple[Any, int]:
     code = np.uint64(0)
     for at in range(_KEY):
@@ -132,10 +154,13 @@ def _look_up(keys: Any, ledger: Any, buckets: Any, key: Any) -> tuple[Any, int]:
 
 
 @subroutine
-def _evict(ledger: Any, buckets: Any, batch: int, slot: int) -> int:
-    """Free the first slot from `slot` on that is not in this batch, and has had its second chance."""
-    while ledger[slot, _USED] == batch or ledger[slot, _REUSED]:
-        ledger[slot, _REUSED], slot = 0, (slot + 1) % len(ledger)
+def _evict(ledger: Any, buckets: Any, oldest: int, slot: int) -> int:
+    """Free the first slot from `slot` on that no running batch holds, and that has had its second chance."""
+    steps = 0
+    while ledger[slot, _USED] >= oldest or ledger[slot, _REUSED]:
+        ledger[slot, _REUSED], slot, steps = 0, (slot + 1) % len(ledger), steps + 1
+        if steps == 2 * len(ledger):
+            return _NONE
     if ledger[slot, _SERIAL]:
         before = buckets[ledger[slot, _BUCKET]]
         if before == slot:

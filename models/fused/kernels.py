@@ -1,12 +1,12 @@
-"""The forward pass in two kernels. A tile of tokens goes through every layer while it is in cache."""
+"""The forward pass in one kernel. A tile of tokens goes through every layer while it is in cache."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ...kernels.cpu.attention_scores import sigmoid
-from ...kernels.cpu.launch import Kernel, find_chunk, subroutine
-from ...kernels.cpu.simd import LANES, Array, load, maximum, scratch, splat, store
+from ...kernels.cpu.launch import Kernel, subroutine, take_ticket
+from ...kernels.cpu.simd import LANES, LINE, Array, load, maximum, prefetch, scratch, splat, store
 from ...kernels.cpu.tiles import LOG2_E, PANEL, dot, exp2, transpose, whole_vectors
 from ..events import MAX_ACTIONS
 from .history_cache import PAGE, Pages
@@ -14,37 +14,97 @@ from .steps import attend, copy, linear, normalise, rotate
 from .weights import Encoder, Head
 
 MAX_WIDTH = 128
-TASK_CANDIDATES = 8 * PANEL
 _BIASED, _TALL, _READOUTS = MAX_WIDTH + 1, 2 * MAX_WIDTH + 1, MAX_ACTIONS + 1
 
 
-class Encoded(NamedTuple):
-    """History b's keys and values start at `starts[b]`, with a vector's worth of room after them."""
+class Histories(NamedTuple):
+    columns: Array  # the batch's, which begin with the index into the rows, the action and the gap
+    offsets: Array  # [B + 1]
+    waits: Array  # [B]
+    users: Array  # [B, W], once encoded
 
-    users: Array  # [B, W]
-    memory: Array  # [layers, 2 * heads, room, D]
-    starts: Array  # [B]
-    offsets: Array  # [B + 1], of the events
+
+class Candidates(NamedTuple):
+    listed: Array  # [C], indices into the rows
+    out: Array  # [C, 2 + actions], as from Forward.score
+
+
+class Tasks(NamedTuple):
+    """Task t encodes `histories[t]`, if `encoding`, and scores the candidates `begins[t]` to `ends[t]`."""
+
+    histories: Array
+    begins: Array
+    ends: Array
+    encoding: bool
+    taken: Array  # [1], zero at first
+
+
+class Memory(NamedTuple):
+    """Keys and values. Each history needs a vector's worth of room after its events."""
+
+    planes: Array  # [layers, 2 * heads, room, D]
+    starts: Array  # of each history if `kept`, and otherwise of the place that each worker reuses
+    kept: bool
 
 
 @Kernel
-def encode(
-    task: int, order: Array, weights: Encoder, rows: Array, events: Array, pages: Pages, out: Encoded
+def work(
+    worker: int,
+    tasks: Tasks,
+    encoder: Encoder,
+    head: Head,
+    rows: Array,
+    histories: Histories,
+    candidates: Candidates,
+    memory: Memory,
+    pages: Pages,
 ) -> None:
-    """events: the batch's columns, which begin with the index into `rows`, the action and the gap."""
+    task = take_ticket(tasks.taken)
+    while task < len(tasks.histories):
+        history, begin, end = tasks.histories[task], tasks.begins[task], tasks.ends[task]
+        planes = memory.planes[:, :, memory.starts[history if memory.kept else worker] :]
+        if tasks.encoding:
+            _encode(planes, encoder, rows, histories, history, pages)
+        if begin < end:
+            keys_values = planes[-1, :, : histories.offsets[history + 1] - histories.offsets[history]]
+            user, wait = histories.users[history], histories.waits[history]
+            _score(
+                candidates.out[begin:end], head, rows, candidates.listed[begin:end], keys_values, user, wait
+            )
+        task = take_ticket(tasks.taken)
+
+
+@subroutine
+def _tile_tokens(left: int) -> int:
+    """A last tile of a single vector could not keep the multipliers busy."""
+    return PANEL - LANES if PANEL < left <= PANEL + LANES else min(PANEL, left)
+
+
+@subroutine
+def _prefetch_rows(rows: Array, wanted: Array) -> None:
+    for index in range(len(wanted)):
+        for at in range(0, rows.shape[1], LINE):
+            prefetch(rows, (wanted[index], at))
+
+
+@subroutine
+def _encode(
+    memory: Array, weights: Encoder, rows: Array, histories: Histories, history: int, pages: Pages
+) -> None:
     gathered, tiles = scratch((PANEL, MAX_WIDTH), np.float32), scratch((4, _TALL, PANEL), np.float32)
-    history, width = order[task], rows.shape[1]
-    first, length = out.offsets[history], out.offsets[history + 1] - out.offsets[history]
-    memory, final = out.memory[:, :, out.starts[history] :], len(out.memory) - 1
+    events = histories.columns[:, histories.offsets[history] : histories.offsets[history + 1]]
+    length, width, final = events.shape[1], rows.shape[1], len(memory) - 1
     slots, found = pages.slots[pages.offsets[history] : pages.offsets[history + 1]], pages.found[history]
 
     restored = min(found, (length - 1) // PAGE)  # the last event's output is needed, and is not kept
     for page in range(restored):
         _copy_page(memory[:, :, page * PAGE :], pages.store[slots[page]])
-    for start in range(restored * PAGE, length, PANEL):
-        count = min(PANEL, length - start)
+    start = restored * PAGE
+    while start < length:
+        count = _tile_tokens(length - start)
+        _prefetch_rows(rows, events[0, start + count : start + count + PANEL])
         for token in range(count):
-            event = first + start + token
+            event = start + token
             item, action, gap = events[0, event], events[1, event], events[2, event]
             for at in range(0, width, LANES):
                 features = load(weights.actions, (action, at)) + load(weights.gaps, (gap, at))
@@ -62,7 +122,8 @@ def encode(
             normalise(tile[1], tile[0], width)
             normed = tile[1, :, count - 1 - lane]
             for at in range(width):
-                out.users[history, at] = normed[at] * weights.user[0, at] + weights.user[1, at]
+                histories.users[history, at] = normed[at] * weights.user[0, at] + weights.user[1, at]
+        start += count
     for page in range(found, len(slots)):
         if slots[page] >= 0:
             _copy_page(pages.store[slots[page]], memory[:, :, page * PAGE :])
@@ -91,10 +152,11 @@ def _advance(tile: Array, weights: Encoder, layer: int, memory: Array, position:
     linear(x, weights.project[layer], attended, True)
     normalise(normed, x, width)
     linear(inner, weights.expand[layer], normed, False)
+    active = attended  # in place, this would become a masked store, which is slow on AMD
     for feature in range(2 * width):
         for lane in range(0, x.shape[1], LANES):
-            store(inner, (feature, lane), maximum(load(inner, (feature, lane)), splat(0)))
-    linear(x, weights.shrink[layer], inner, True)
+            store(active, (feature, lane), maximum(load(inner, (feature, lane)), splat(0)))
+    linear(x, weights.shrink[layer], active, True)
 
 
 @subroutine
@@ -104,31 +166,19 @@ def _copy_page(out: Array, source: Array) -> None:
             copy(out[layer, plane], source[layer, plane, :PAGE])
 
 
-@Kernel
-def score(
-    task: int,
-    weights: Head,
-    encoded: Encoded,
-    waits: Array,
-    rows: Array,
-    listed: Array,
-    offsets: Array,
-    out: Array,
+@subroutine
+def _score(
+    out: Array, weights: Head, rows: Array, listed: Array, memory: Array, user: Array, wait: int
 ) -> None:
-    """listed: [C], indices into `rows`. out: [C, 2 + actions], as from Forward.score."""
     gathered, tiles = scratch((PANEL, MAX_WIDTH), np.float32), scratch((3, _BIASED, PANEL), np.float32)
-    context = scratch((MAX_WIDTH,), np.float32)
-    readout = scratch((_READOUTS, _BIASED), np.float32)
-    history, begin, end = find_chunk(offsets, TASK_CANDIDATES, task)
-    if begin == end:
-        return
-    user, width, actions = encoded.users[history], rows.shape[1], len(weights.action_user)
-    length = encoded.offsets[history + 1] - encoded.offsets[history]
-    memory = encoded.memory[-1, :, encoded.starts[history] : encoded.starts[history] + length]
-    _specialise(readout, context, weights, user, waits[history])
+    context, readout = scratch((MAX_WIDTH,), np.float32), scratch((_READOUTS, _BIASED), np.float32)
+    length, width, actions = memory.shape[1], rows.shape[1], len(weights.action_user)
+    _specialise(readout, context, weights, user, wait)
 
-    for start in range(offsets[history] + begin, offsets[history] + end, PANEL):
-        count = min(PANEL, offsets[history] + end - start)
+    start = 0
+    while start < len(listed):
+        count = _tile_tokens(len(listed) - start)
+        _prefetch_rows(rows, listed[start + count : start + count + PANEL])
         for token in range(count):
             for at in range(0, width, LANES):
                 store(gathered, (token, at), load(rows, (listed[start + token], at)))
@@ -145,6 +195,7 @@ def score(
             out[start + token, 0], out[start + token, 1] = inner[0, token], recalled[0, token]
             for action in range(actions):
                 out[start + token, 2 + action] = inner[1 + action, token]
+        start += count
 
 
 @subroutine

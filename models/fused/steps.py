@@ -77,10 +77,9 @@ def attend(out: Array, q: Array, memory: Array, position: int) -> None:
             matmul(scores, memory[head, first:last], q[head * size : (head + 1) * size], False)
             for key in range(max(first, position + 1), last):
                 for lane in range(0, lanes, LANES):
-                    hidden = lanes_below(key - position - lane)
-                    store(
-                        scores, (key - first, lane), where(hidden, HIDDEN, load(scores, (key - first, lane)))
-                    )
+                    # Choosing between HIDDEN and the score would become a masked store, which is slow on AMD.
+                    penalty = where(lanes_below(key - position - lane), HIDDEN, splat(0))
+                    store(scores, (key - first, lane), load(scores, (key - first, lane)) + penalty)
             advance_softmax(scores, peak, total, decay)
             if first:
                 _scale_lanes(result, decay)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...kernels.jagged import offsets_of
 from ..errors import InputError
 from ..events import MAX_ACTIONS, NO_ACTION, NO_TIME, action_name
-from ..history import Events, offsets_of, positions_in
+from ..history import Events, positions_in
 from ..logs.event_log import EventLog, ItemFile
 from ..network import Settings
 from ..vocabulary import UNKNOWN, Strings, Vocabulary

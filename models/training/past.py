@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from ...kernels.jagged import offsets_of
 from ..batch import NO_ROWS, SHORTLIST, Query
 from ..counts import Blend, Counts, Popularity
 from ..events import events_to_drop
-from ..history import offsets_of
 from ..neighbours import Neighbours
 from ..network import Settings
 from .dataset import Dataset

@@ -21,8 +21,8 @@ _REQUEST = {"history": ["pro-tent-green", {"item": "pro-tent-blue", "action": "p
 
 def demo(host: Host = ServeOptions.host, port: Port = ServeOptions.port) -> None:
     """Simulate a shop, train on it, and serve the result."""
-    from ...models.devices import respect_cpu_limit
     from ...models.logs.items import read_items
+    from ...models.threads import respect_cpu_limit
     from ...models.training.run import train
     from .. import server
 

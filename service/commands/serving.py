@@ -65,7 +65,7 @@ def serve(
     if metrics_port:
         raise InputError("--metrics-port goes with --replicas; a single server has /metrics on --port")
 
-    from ...models.devices import respect_cpu_limit
+    from ...models.threads import respect_cpu_limit
     from .. import server
 
     respect_cpu_limit()

@@ -51,8 +51,8 @@ def train(
     items_encoding: Annotated[str | None, Option(help="The item file's encoding.")] = None,
 ) -> None:
     """Train a ranker on an event log, test it, and add it to a model folder."""
-    from ...models.devices import respect_cpu_limit
     from ...models.logs.items import read_items
+    from ...models.threads import respect_cpu_limit
     from ...models.training import run
 
     events = read_aloud(log, options)
