@@ -21,11 +21,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import uvloop
-from connections import Connections, encode
+from connections import Connections, Reply, encode
 from traffic import TOP_K, Body, fault_in, rank_requests
 from verdict import OVERLOAD, Check, Record, judge
 
@@ -49,14 +49,17 @@ class Load:
         self._port, self._connections, self.record = port, Connections(port), Record()
         self._requests = [(body, encode("/v1/rank", body)) for body in bodies]
         self._chance, self._event_ids = random.Random(0), map(str, itertools.count())
+        self._in_flight = 0
 
     async def closed_loop(self, callers: int, seconds: float) -> Record:
-        async def keep_calling() -> None:
-            while time.monotonic() < start + seconds:
-                await self._call()
+        def keep_calling() -> None:
+            if time.monotonic() < start + seconds:
+                self._call(then=keep_calling)
 
         self.record, start = Record(), time.monotonic()
-        await asyncio.gather(*(keep_calling() for _ in range(callers)))
+        for _ in range(callers):
+            keep_calling()
+        await self._drain()
         self.record.seconds = time.monotonic() - start
         return self.record
 
@@ -66,7 +69,6 @@ class Load:
             json.loads((await self._connections.ask(encode("/v1/models"))).body)["versions"]
         )
         self.record, start, due = Record(seconds), time.monotonic(), 0
-        in_flight: set[asyncio.Task[None]] = set()
 
         async def every(period: float, chore: Callable[[], Awaitable[None]]) -> None:
             while time.monotonic() < start + seconds:
@@ -79,43 +81,60 @@ class Load:
             while (elapsed := time.monotonic() - start) < seconds:
                 sent, due = due, int(rate * elapsed)
                 # What does not fit is never sent, and the check of the offered load shows that.
-                for _ in range(min(due - sent, _MAX_IN_FLIGHT - len(in_flight))):
-                    in_flight.add(call := tasks.create_task(self._call()))
-                    call.add_done_callback(in_flight.discard)
+                for _ in range(min(due - sent, _MAX_IN_FLIGHT - self._in_flight)):
+                    self._call()
                     if self._chance.random() < _VANISHING_SHARE:
-                        tasks.create_task(self._vanish())
+                        self._vanish()
                 await asyncio.sleep(_TICK_SECONDS)
-            await asyncio.gather(*in_flight)
+            await self._drain()
             self.record.overtime = time.monotonic() - start - seconds
         self._connections.close()
         return self.record
 
-    async def _call(self) -> None:
-        (body, request), draw = self._chance.choice(self._requests), self._chance.random()
-        user = f"user-{self._chance.randrange(_USERS)}"
-        if draw < _EVENT_SHARE:
-            event = {"user": user, "item": body["history"][-1]["item"], "id": next(self._event_ids)}
-            reply = await self._connections.ask(encode("/v1/events", {"events": [event]}))
-            if reply.status == 200:
-                self.record.acknowledged.add(event["id"])
-        elif draw < _EVENT_SHARE + _STORED_SHARE:
-            stored = {"user": user, "candidates": body.get("candidates"), "top_k": TOP_K}
-            reply = await self._connections.ask(encode("/v1/rank", stored))
-        else:
-            reply = await self._connections.ask(request)
-            sampled = reply.status == 200 and draw > 1 - _CHECKED_SHARE
-            if sampled and (fault := fault_in(json.loads(reply.body), body)):
-                self.record.wrong_replies[fault] += 1
-        self.record.statuses[reply.status] += 1
+    def _call(self, then: Callable[[], object] = lambda: None) -> None:
+        """With callbacks, as a task for each request would take more from the server's cores."""
+        (body, request), draw, event = self._chance.choice(self._requests), self._chance.random(), None
+        if draw < _EVENT_SHARE + _STORED_SHARE:
+            user = f"user-{self._chance.randrange(_USERS)}"
+            if draw < _EVENT_SHARE:
+                event = {"user": user, "item": body["history"][-1]["item"], "id": next(self._event_ids)}
+                request = encode("/v1/events", {"events": [event]})
+            else:
+                request = encode(
+                    "/v1/rank", {"user": user, "candidates": body.get("candidates"), "top_k": TOP_K}
+                )
 
-    async def _vanish(self) -> None:
+        def note(reply: Reply) -> None:
+            if reply.status == 200 and event:
+                self.record.acknowledged.add(event["id"])
+            elif (
+                reply.status == 200
+                and draw > 1 - _CHECKED_SHARE
+                and (fault := fault_in(json.loads(reply.body), body))
+            ):
+                self.record.wrong_replies[fault] += 1
+            self.record.statuses[reply.status] += 1
+            self._in_flight -= 1
+            then()
+
+        self._in_flight += 1
+        self._connections.send(request, note)
+
+    def _vanish(self) -> None:
         """Half of them leave in the middle of the body, and half while they wait for the reply."""
+
+        def note(reply: Reply) -> None:
+            self.record.vanished += not reply.status
+            caller.close()
+
         _, request = self._chance.choice(self._requests)
-        with suppress(OSError):
-            await self._connections.vanish(
-                self._chance.choice((request, request[:-20])), self._chance.random() / 20
-            )
-            self.record.vanished += 1
+        # On its own connection: one that was refused in mid-body could carry nothing more.
+        caller = Connections(self._port)
+        caller.send(self._chance.choice((request, request[:-20])), note, self._chance.random() / 20)
+
+    async def _drain(self) -> None:
+        while self._in_flight:
+            await asyncio.sleep(_TICK_SECONDS)
 
     async def _probe(self) -> None:
         for probe in "live", "ready":

@@ -31,7 +31,7 @@ class JaggedBatch:
     """B queries with a history each: first those that name candidates, then those that need a shortlist."""
 
     queries: list[Query]
-    lease: Lease  # on the U distinct rows that they name, in rising order
+    lease: Lease | None  # on the U distinct rows that they name, in rising order; None for the whole table
     events: Events  # [L], in table rows
     offsets: np.ndarray  # [B + 1]
     columns: np.ndarray  # [5, L], see history_columns; items index the leased rows
@@ -46,11 +46,13 @@ class JaggedBatch:
 def pack(queries: list[Query], table: Table) -> JaggedBatch:
     events = Events(*map(np.concatenate, zip(*(query.history for query in queries), strict=True)))
     named = [query.candidates for query in queries if query.candidates is not None]
-    rows, inverse = _unique(np.concatenate([events.items, *named]))
+    wanted = np.concatenate([events.items, *named])
+    rows, inverse = (None, wanted) if table.in_place else _unique(wanted)
     offsets, total = offsets_along([query.history.items for query in queries]), len(events.items)
     columns = history_columns(inverse[:total], events.actions, events.times, offsets)
     waits = gap_buckets(events.times[offsets[1:] - 1], np.array([query.timestamp for query in queries]))
-    return JaggedBatch(queries, table.lease(rows), events, offsets, columns, inverse[total:], waits)
+    lease = None if rows is None else table.lease(rows)
+    return JaggedBatch(queries, lease, events, offsets, columns, inverse[total:], waits)
 
 
 def _unique(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

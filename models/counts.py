@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,10 +25,12 @@ class Blend:
     popularity: float = 0.0  # the prior's weights on the logs of an item's counts: of all events,
     trend: float = 0.0  # and of the newest ones
 
-    def scores(self, parts: np.ndarray, evidence: np.ndarray, prior: np.ndarray) -> np.ndarray:
-        """[C] from the network's parts [C, 2 + actions], the evidence [C, CHANNELS] and the prior [C]."""
+    def scores(
+        self, parts: np.ndarray, evidence: np.ndarray, prior: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray:
+        """For `rows` [C], from the network's parts [C, 2 + actions] and the evidence [C, CHANNELS]."""
         scores = self.boost(evidence)
-        if not _add_parts(scores, parts, prior, float(self.dot), float(self.term)):
+        if not _add_parts(scores, parts, prior, rows, float(self.dot), float(self.term)):
             raise FloatingPointError("the model gave a score that is huge or not a number")
         return scores
 
@@ -49,11 +51,11 @@ def _boost(evidence: np.ndarray, curves: np.ndarray) -> np.ndarray:
 
 
 @cached_jit
-def _add_parts(scores: np.ndarray, parts: np.ndarray, prior: np.ndarray, dot: float, term: float) -> bool:
+def _add_parts(scores: Any, parts: Any, prior: Any, rows: Any, dot: float, term: float) -> bool:
     """Whether every number is sane. The reply's writer trusts that."""
     sane = True
     for index in range(len(scores)):
-        scores[index] += dot * parts[index, 0] + term * parts[index, 1] + prior[index]
+        scores[index] += dot * parts[index, 0] + term * parts[index, 1] + prior[rows[index]]
         sane &= abs(scores[index]) < _SANE_SCORE
         for action in range(2, parts.shape[1]):
             sane &= 0 <= parts[index, action] < 2

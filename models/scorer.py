@@ -40,6 +40,7 @@ class Scorer:
         """Later changes to the network may not be seen. `history_bytes` bounds the history cache."""
         self.network, self.table, self.counts = network, table, counts
         self.token_budget = 8_192 if table.device.type == "cpu" else 131_072
+        self.prepares_ahead = not table.in_place
         if table.device.type == "cpu" and isinstance(network, Transformer) and FusedForward.suits(network):
             self.forward: Forward = FusedForward(network, history_bytes)
         else:
@@ -73,7 +74,7 @@ class Scorer:
         return [found.get(index) or self._by_popularity(query) for index, query in enumerate(queries)]
 
     def release(self, prepared: Prepared) -> None:
-        if prepared.batch:
+        if prepared.batch and prepared.batch.lease:
             prepared.batch.lease.release()
 
     def score(self, queries: Sequence[Query]) -> list[Scores]:
@@ -107,7 +108,7 @@ class Scorer:
     def _run_network(self, batch: JaggedBatch) -> list[Scores]:
         listed, offsets, parts = self._parts(batch)
         evidence = self.counts.neighbours.evidence(batch.events.items, batch.offsets, listed, offsets)
-        scores = self.counts.blend.scores(parts, evidence, self.counts.prior[listed])
+        scores = self.counts.blend.scores(parts, evidence, self.counts.prior, listed)
         actions = parts[:, 2:] if self.network.action_head else self._usual_actions(listed)
         spans = map(slice, offsets[:-1].tolist(), offsets[1:].tolist())
         return [
@@ -116,7 +117,7 @@ class Scorer:
 
     def _parts(self, batch: JaggedBatch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """All the queries' candidates, their offsets, and what the network says of each."""
-        rows = batch.lease.gather()
+        rows = batch.lease.gather() if batch.lease else self.table.vectors
         candidates = [query.candidates for query in batch.queries if query.candidates is not None]
         if (named := len(candidates)) == len(batch.queries):
             listed, offsets = end_to_end(candidates)
@@ -124,10 +125,12 @@ class Scorer:
         users, encoded = self.forward.encode(rows, batch)
         candidates += shortlists(users[named:], batch.queries[named:], self.table, self.counts)
         listed, offsets = end_to_end(candidates)
-        shortlisted = self.table.read(listed[offsets[named] :])
-        indices = np.concatenate([batch.candidates, len(rows) + np.arange(len(shortlisted))])
-        parts = self.forward.score(encoded, batch.waits, torch.cat([rows, shortlisted]), indices, offsets)
-        return listed, offsets, parts
+        indices = listed
+        if batch.lease:
+            shortlisted = self.table.read(listed[offsets[named] :])
+            indices = np.concatenate([batch.candidates, len(rows) + np.arange(len(shortlisted))])
+            rows = torch.cat([rows, shortlisted])
+        return listed, offsets, self.forward.score(encoded, batch.waits, rows, indices, offsets)
 
     def _by_popularity(self, query: Query) -> Scores:
         popularity = self.counts.popularity

@@ -11,7 +11,9 @@ from typing import TypeVar
 
 import torch
 
-Batch, Prepared, Result = TypeVar("Batch"), TypeVar("Prepared"), TypeVar("Result")
+Batch = TypeVar("Batch")
+Prepared = TypeVar("Prepared")
+Result = TypeVar("Result")
 
 
 def respect_cpu_limit(limit: Path = Path("/sys/fs/cgroup/cpu.max")) -> None:

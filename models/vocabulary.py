@@ -23,8 +23,8 @@ class Strings:
 
     def __post_init__(self) -> None:
         # Mapped arrays are read-only. If all are, each compiled function is needed for one type alone.
-        self.data.setflags(False)
-        self.starts.setflags(False)
+        self.data.setflags(write=False)
+        self.starts.setflags(write=False)
 
     @staticmethod
     def of(texts: Iterable[str]) -> Strings:

@@ -3,16 +3,18 @@
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Request, Response
 from starlette.exceptions import HTTPException
 
 from .core import Service
 from .gate import Gate, json_response
 from .routes import events, inference, items, models, page, probes, rank
+from .routes.bare import App
 
 
-def create_app(service: Service) -> FastAPI:
-    app = FastAPI(
+def create_app(service: Service) -> App:
+    app = App(
+        Gate(service),
         title="jagrank",
         version=version("jagrank"),
         lifespan=lambda _: service.running(),
@@ -20,10 +22,10 @@ def create_app(service: Service) -> FastAPI:
         redirect_slashes=False,
         exception_handlers={HTTPException: _routing_error},
     )
-    for module in rank, items, events, models, inference, probes, page:
+    rank.add_to(app, service)
+    events.add_to(app, service)
+    for module in items, models, inference, probes, page:
         app.include_router(module.router(service))
-    app.add_middleware(rank.Shortcut, service=service)
-    app.add_middleware(Gate, service=service)
     if service.options.api_key:
         _document_key(app.openapi())
     return app

@@ -12,6 +12,7 @@ from ..models.request import Request
 from ..models.resolve import Job
 from ..models.scorer import Scores
 from ..models.selfcheck import check_scores
+from .admission import Admission
 from .errors import ClientLeft, Forbidden, TimedOut, Unavailable
 from .exchange import Exchange
 from .metrics import Metrics
@@ -22,7 +23,7 @@ from .stores.threaded import ThreadedStore
 from .versions import Versions
 
 Reply = TypeVar("Reply")
-_GLANCE_SECONDS = 0.1  # how often a waiting request looks whether its client is still there
+_GLANCE_SECONDS = 0.25  # how often a waiting request looks whether its client is still there
 _log = logging.getLogger(__name__)
 
 
@@ -35,7 +36,8 @@ class Service:
         self.scheduler = Scheduler(
             options.max_queue, lambda: check_scores(self.versions.live), self.metrics.batch_ran
         )
-        self.metrics.watch(self.versions, self.scheduler)
+        self.admission = Admission(self.scheduler)
+        self.metrics.watch(self.versions, self.scheduler, self.admission)
         self.warm = False
         self.failure: Exception | None = None  # what stopped the warm-up
         self.after_warm_up: Callable[[], None] = lambda: None  # whether it worked or not
@@ -79,12 +81,13 @@ class Service:
         exchange.finished("parse")
         entry = self.scheduler.submit(ranker.scorer, job.query)
         try:
-            while not entry.reply.done():
-                if (left := deadline - time.perf_counter()) <= 0:
-                    raise TimedOut(f"timeout_ms: no ranking within {request.timeout_ms} ms")
-                await asyncio.wait([entry.reply], timeout=min(left, _GLANCE_SECONDS))
-                if not entry.reply.done() and await exchange.client_left():
+            while (left := deadline - time.perf_counter()) > 0:
+                if await entry.done_within(min(left, _GLANCE_SECONDS)):
+                    break
+                if await exchange.client_left():
                     raise ClientLeft("the client left")
+            else:
+                raise TimedOut(f"timeout_ms: no ranking within {request.timeout_ms} ms")
         finally:
             self.scheduler.withdraw(entry)
         exchange.finished("queue", entry.started)

@@ -6,6 +6,7 @@ import itertools
 import logging
 import re
 import secrets
+from functools import partial
 from urllib.parse import urlsplit
 
 from pydantic_core import to_json
@@ -38,20 +39,35 @@ def exchange_of(request: Request) -> Exchange:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service, self._held_bytes = app, service, 0
+    def __init__(self, service: Service) -> None:
+        self._service, self._held_bytes = service, 0
         self._key = None if service.options.api_key is None else service.options.api_key.encode()
         self._exposed = self._key is None and not service.options.on_loopback
         self._ids = map(f"{secrets.token_hex(4)}-{{:x}}".format, itertools.count())
+        self._full = to_json({"error": service.scheduler.when_full})
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def around(self, app: ASGIApp) -> ASGIApp:
+        return partial(self._pass, app)
+
+    def expect_ranking(self) -> bool:
+        """Whether there will be room for a rank request that is just arriving."""
+        return self._service.admission.expect()
+
+    def refuse_early(self, headers: dict[bytes, bytes]) -> tuple[str, bytes] | None:
+        """The id and the body of its 429, unless there is more to say or to log."""
+        service = self._service
+        if not self._has_key(headers) or service.scheduler.fault or service.options.access_log:
+            return None
+        service.metrics.answered("/v1/rank", Overloaded.status)
+        return self._identify(headers), self._full
+
+    async def _pass(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._app(scope, receive, send)
+            return await app(scope, receive, send)
         headers, status = dict(scope["headers"]), 0
-        given = headers.get(b"x-request-id", b"")
-        request_id.set(identifier := given.decode() if _GOOD_ID.fullmatch(given) else next(self._ids))
+        request_id.set(identifier := self._identify(headers))
         exchange = scope["exchange"] = Exchange(
-            Request(scope, receive).is_disconnected, self._refusal(headers)
+            lambda: Request(scope, receive).is_disconnected(), self._refusal(headers)
         )
         ranking = scope["method"] == "POST" and _RANKING.fullmatch(scope["path"])
 
@@ -60,39 +76,47 @@ class Gate:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 exchange.finished("reply")
-                timing = ", ".join(
-                    [f"{name};dur={1000 * spent:.2f}" for name, spent in exchange.stages.items()]
-                )
-                stamps = (b"x-request-id", identifier.encode()), (b"server-timing", timing.encode())
+                stamps = (b"x-request-id", identifier.encode()), (b"server-timing", exchange.server_timing())
                 message["headers"] = [*message["headers"], *stamps]
             await send(message)
 
         try:
             self._require_key(scope, headers)
             if ranking:
-                self._service.scheduler.require_room()
+                self._service.admission.require_room()
             await self._read_body(exchange, receive, int(headers.get(b"content-length", 0)))
             if (encoding := headers.get(b"content-encoding", b"identity").lower()) != b"identity":
                 inflated = inflate(exchange.body, encoding.decode("latin-1"))
                 self._hold(len(inflated) - len(exchange.body))
                 exchange.body = inflated
-            await self._app(scope, receive, stamp_and_send)
+            if ranking:
+                await self._service.admission.take_turn()
+            await app(scope, receive, stamp_and_send)
         except Exception as error:
             if status:
                 raise
             await _error_response(error)(scope, receive, stamp_and_send)
         finally:
+            del scope["exchange"]  # they refer to each other, which would keep the body until a collection
             self._held_bytes -= len(exchange.body)
             self._record(scope, exchange, status, ranking[0] if ranking else None)
         return None
 
+    def _identify(self, headers: dict[bytes, bytes]) -> str:
+        given = headers.get(b"x-request-id")
+        return given.decode() if given and _GOOD_ID.fullmatch(given) else next(self._ids)
+
+    def _has_key(self, headers: dict[bytes, bytes]) -> bool:
+        if self._key is None:
+            return True
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        return scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), self._key)
+
     def _require_key(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
-        if self._key is not None and not (
-            scope["method"] in ("GET", "HEAD") and _OPEN.fullmatch(scope["path"])
+        if not (
+            self._has_key(headers) or (scope["method"] in ("GET", "HEAD") and _OPEN.fullmatch(scope["path"]))
         ):
-            scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), self._key):
-                raise Unauthorized("Authorization: send the server's key, as `Bearer KEY`")
+            raise Unauthorized("Authorization: send the server's key, as `Bearer KEY`")
 
     def _refusal(self, headers: dict[bytes, bytes]) -> str | None:
         if self._exposed:

@@ -2,62 +2,56 @@
 
 import mmap
 import time
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import torch
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from ..models.resolve import Job
+from .admission import Admission
 from .scheduler import Entry, Scheduler
+from .tally import Tally
 from .versions import Versions
 
 _SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _QPS_SECONDS = 5
+_TOTALS = {
+    "padding_avoided_tokens": "Tokens that padding each batch would have added",
+    "items": "History events and candidates sent",
+    "unknown_items": "Those of them that the model does not know",
+    "empty_histories": "Rankings with no known event",
+    "stored_events": "Events added to the store",
+}
 
 
-class Metrics:
+class Metrics(Collector):
+    """Each figure has one writer, the event loop or the scheduler's thread, so none needs a lock."""
+
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(f"jagrank_{name}", text, labels, registry=registry)
-
-        def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
-            return Histogram(f"jagrank_{name}", text, labels, buckets=buckets, registry=registry)
-
-        self._requests = cache(counter("requests", "Requests answered", "route", "status").labels)
-        self._seconds = histogram("request_seconds", "Time to answer a ranking", _SECONDS)
-        self._stages = cache(
-            histogram("stage_seconds", "Time in each stage of a ranking", _SECONDS, "stage").labels
-        )
-        self._batch_requests = histogram(
-            "batch_requests", "Requests in a batch", tuple(2**n for n in range(11))
-        )
-        self._batch_tokens = histogram("batch_tokens", "Tokens in a batch", tuple(2**n for n in range(5, 19)))
-        self._padding = counter("padding_avoided_tokens", "Tokens that padding each batch would have added")
-        self._items = counter("items", "History events and candidates sent")
-        self._unknown = counter("unknown_items", "Those of them that the model does not know")
-        self._empty = counter("empty_histories", "Rankings with no known event")
-        self.stored_events = counter("stored_events", "Events added to the store")
+        self.registry = CollectorRegistry()
+        self.totals, self._answers = dict.fromkeys(_TOTALS, 0), Counter[tuple[str, int]]()
+        self._seconds, self._stages = Tally(_SECONDS), defaultdict[str, Tally](lambda: Tally(_SECONDS))
+        self._batch_requests = Tally([2**n for n in range(11)])
+        self._batch_tokens = Tally([2**n for n in range(5, 19)])
         self._rankings: deque[list[int]] = deque(maxlen=_QPS_SECONDS + 1)  # [second, count]
 
-    def watch(self, versions: Versions, scheduler: Scheduler) -> None:
-        self.registry.register(_Gauges(self, versions, scheduler))
+    def watch(self, versions: Versions, scheduler: Scheduler, admission: Admission) -> None:
+        ProcessCollector(registry=self.registry)
+        self.registry.register(self)
+        self.registry.register(_Gauges(self, versions, scheduler, admission))
 
     def answered(self, route: str, status: int) -> None:
-        self._requests(route, str(status)).inc()
+        self._answers[route, status] += 1
 
     def ranked(self, stages: dict[str, float]) -> None:
         self._seconds.observe(sum(stages.values()))
         for stage, seconds in stages.items():
-            self._stages(stage).observe(seconds)
+            self._stages[stage].observe(seconds)
         second = int(time.monotonic())
         if not self._rankings or self._rankings[-1][0] != second:
             self._rankings.append([second, 0])
@@ -65,18 +59,36 @@ class Metrics:
 
     def resolved(self, job: Job) -> None:
         named = 0 if job.query.candidates is None else len(job.query.candidates)
-        self._items.inc(sum(job.history) + named + len(job.unknown))
-        self._unknown.inc(job.history.unknown + len(job.unknown))
-        self._empty.inc(not job.history.used)
+        self.totals["items"] += sum(job.history) + named + len(job.unknown)
+        self.totals["unknown_items"] += job.history.unknown + len(job.unknown)
+        self.totals["empty_histories"] += not job.history.used
 
     def batch_ran(self, entries: list[Entry]) -> None:
         self._batch_requests.observe(len(entries))
         self._batch_tokens.observe(sum(entry.tokens for entry in entries))
         histories = [len(entry.query.history.items) for entry in entries]
         candidates = [len(entry.query.candidates) for entry in entries if entry.query.candidates is not None]
-        self._padding.inc(
-            sum(len(rows) * max(rows, default=0) - sum(rows) for rows in (histories, candidates))
+        for rows in histories, candidates:
+            self.totals["padding_avoided_tokens"] += len(rows) * max(rows, default=0) - sum(rows)
+
+    def collect(self) -> Iterator[Metric]:
+        answers = CounterMetricFamily("jagrank_requests", "Requests answered", labels=["route", "status"])
+        for (route, status), count in list(self._answers.items()):
+            answers.add_metric([route, str(status)], count)
+        stages = HistogramMetricFamily(
+            "jagrank_stage_seconds", "Time in each stage of a ranking", labels=["stage"]
         )
+        for stage, tally in list(self._stages.items()):
+            tally.add_to(stages, stage)
+        yield from (answers, stages)
+        for name, text, tally in (
+            ("request_seconds", "Time to answer a ranking", self._seconds),
+            ("batch_requests", "Requests in a batch", self._batch_requests),
+            ("batch_tokens", "Tokens in a batch", self._batch_tokens),
+        ):
+            yield tally.add_to(HistogramMetricFamily(f"jagrank_{name}", text))
+        for name, text in _TOTALS.items():
+            yield CounterMetricFamily(f"jagrank_{name}", text, self.totals[name])
 
     def qps(self) -> float:
         now = time.monotonic()
@@ -87,15 +99,22 @@ class Metrics:
 class _Gauges(Collector):
     """Figures that are read when scraped."""
 
-    def __init__(self, metrics: Metrics, versions: Versions, scheduler: Scheduler) -> None:
-        self._metrics, self._versions, self._scheduler = metrics, versions, scheduler
+    def __init__(
+        self, metrics: Metrics, versions: Versions, scheduler: Scheduler, admission: Admission
+    ) -> None:
+        self._metrics, self._versions, self._scheduler, self._admission = (
+            metrics,
+            versions,
+            scheduler,
+            admission,
+        )
 
     def collect(self) -> Iterator[Metric]:
         ranker, (stats, histories) = self._versions.live, self._versions.cache_stats()
         trained_at = ranker.model.report.get("trained_at", float("nan"))
         for name, text, value in (
             ("qps", f"Rankings a second, over the last {_QPS_SECONDS} s", self._metrics.qps()),
-            ("queue_requests", "Requests waiting for a batch", len(self._scheduler)),
+            ("queue_requests", "Requests waiting for a batch", len(self._admission) + len(self._scheduler)),
             ("device_fault", "1 while the device fails", self._scheduler.fault is not None),
             ("model_version", "The live version", ranker.version),
             ("model_age_seconds", "Time since it was trained", time.time() - trained_at),

@@ -1,7 +1,6 @@
 """Running the application as Ray Serve replicas. Ray routes and restarts; Redis is all that they share."""
 
 import asyncio
-import gc
 import logging
 import signal
 import threading
@@ -13,11 +12,12 @@ from prometheus_client import CollectorRegistry, start_http_server
 
 from ..models.errors import InputError
 from ..models.folder import load_version
+from .accepting import listen
 from .app import create_app
 from .cluster import keep_replica_on_loopback, share_of, start_ray
 from .core import Service
 from .options import ServeOptions
-from .server import configure_logging, listen
+from .server import calm_garbage_collector, configure_logging
 from .stores import open_store
 from .stores.sqlite import SqliteStore
 
@@ -35,7 +35,7 @@ class Replica:
         self._service, self._warmed = Service(options), asyncio.Event()
         self._service.after_warm_up = self._warmed.set
         _expose(self._service.metrics.registry, options.host, metrics_ports)
-        gc.freeze()
+        calm_garbage_collector()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_app(self._service)

@@ -26,6 +26,7 @@ class Engine(Protocol):
     """One model version. A batch never mixes two."""
 
     token_budget: int
+    prepares_ahead: bool  # whether `prepare` starts anything that is worth overlapping with `compute`
 
     def tokens(self, query: Any, /) -> int: ...
     def expect(self, query: Any, /) -> int: ...
@@ -43,6 +44,22 @@ class Entry:
     ticket: int
     reply: asyncio.Future[Any]
     started: float = 0.0  # when its batch began to compute
+    _waking: asyncio.Future[None] | None = None
+
+    async def done_within(self, seconds: float) -> bool:
+        """`asyncio.wait` on the reply, but a turn of the loop sooner."""
+        if not self.reply.done():
+            loop = self.reply.get_loop()
+            self._waking, timer = loop.create_future(), loop.call_later(seconds, self.wake)
+            try:
+                await self._waking
+            finally:
+                timer.cancel()
+        return self.reply.done()
+
+    def wake(self) -> None:
+        if self._waking and not self._waking.done():
+            self._waking.set_result(None)
 
 
 class _Batch(NamedTuple):
@@ -56,6 +73,7 @@ class Scheduler:
     ) -> None:
         """`canary` is work that only a broken device fails. `on_batch` sees each batch that succeeds."""
         self._max_queue, self._canary, self._on_batch = max_queue, canary, on_batch
+        self.when_full = f"the queue is full, at {max_queue} requests"
         self._queue: OrderedDict[Entry, None] = OrderedDict()
         self._queued_tokens = self._computed = self._delivered = 0
         self._ahead: _Batch | None = None
@@ -76,12 +94,17 @@ class Scheduler:
         stalled = since is not None and time.perf_counter() - since > _STALL_SECONDS
         return "the device has not finished its batch" if stalled else self._fault
 
-    def require_room(self) -> None:
+    @property
+    def room(self) -> int:
+        """Results that the event loop has not come back for count too: it may be the loop that is behind."""
+        return self._max_queue - len(self._queue) - self._computed + self._delivered
+
+    def require_room(self, ahead: int = 0) -> None:
+        """`ahead` requests are yet to join the queue."""
         if fault := self.fault:
             raise Unavailable(fault)
-        # Results that the event loop has not come back for count too: it may be the loop that is behind.
-        if len(self._queue) + self._computed - self._delivered >= self._max_queue:
-            raise Overloaded(f"the queue is full, at {self._max_queue} requests")
+        if self.room <= ahead:
+            raise Overloaded(self.when_full)
 
     def submit(self, engine: Engine, query: Any) -> Entry:
         """Call on the event loop; await the entry's `reply`, or `withdraw` it."""
@@ -135,7 +158,7 @@ class Scheduler:
         """While one batch computes, prepare the next, once later arrivals could no longer join it."""
         if self._busy_since is not None and self._queue and not self._ahead:
             engine = next(iter(self._queue)).engine
-            if self._queued_tokens >= engine.token_budget:
+            if engine.prepares_ahead and self._queued_tokens >= engine.token_budget:
                 entries = self._take()
                 self._ahead = _Batch(entries, self._packer.submit(engine.prepare, [e.query for e in entries]))
 
@@ -193,6 +216,8 @@ class Scheduler:
         self._delivered += len(outcomes)
         for entry, outcome in zip(entries, outcomes, strict=True):
             if not entry.reply.done():
-                (entry.reply.set_exception if isinstance(outcome, Exception) else entry.reply.set_result)(
-                    outcome
+                settle = (
+                    entry.reply.set_exception if isinstance(outcome, Exception) else entry.reply.set_result
                 )
+                settle(outcome)
+                entry.wake()

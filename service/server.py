@@ -1,19 +1,22 @@
 """Running the application on uvicorn."""
 
+import asyncio
 import gc
 import logging
 import signal
-import socket
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import uvicorn
 
-from ..models.errors import InputError
 from ..models.threads import leave_a_core
+from .accepting import accept_forever, listen
 from .app import create_app
 from .core import Service
 from .exchange import request_id
 from .options import ServeOptions
+from .shedding import SheddingProtocol
 
 _DRAIN_SECONDS = 30
 _log = logging.getLogger(__name__)
@@ -26,9 +29,7 @@ def serve(options: ServeOptions, when_ready: Callable[[str], None] = lambda _: N
         leave_a_core()
         host = f"[{options.host}]" if ":" in options.host else options.host
         url, service = f"http://{host}:{listener.getsockname()[1]}", Service(options)
-        settings = {"log_config": None, "access_log": False, "server_header": False, "proxy_headers": False}
-        config = uvicorn.Config(create_app(service), timeout_graceful_shutdown=_DRAIN_SECONDS, **settings)  # pyright: ignore
-        server = uvicorn.Server(config)
+        server = Server(service)
 
         def after_warm_up() -> None:
             if service.failure:
@@ -40,21 +41,36 @@ def serve(options: ServeOptions, when_ready: Callable[[str], None] = lambda _: N
         # uvicorn raises the signal again once it has drained; this makes that a clean exit.
         for stop in signal.SIGTERM, signal.SIGINT:
             signal.signal(stop, lambda *_: setattr(server, "should_exit", True))
-        gc.freeze()  # or every full collection would pause requests to walk torch's objects
+        calm_garbage_collector()
         _log.info("Listening on %s", url)
         server.run([listener])
     if service.failure:
         raise service.failure
 
 
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=2_048)
-    except OSError as error:
-        raise InputError(
-            f"cannot listen on {host} port {port}: {error.strerror}; try another --port"
-        ) from error
+class Server(uvicorn.Server):
+    """Runs on one listening socket. It does its own accepting, and sheds load before ASGI."""
+
+    def __init__(self, service: Service) -> None:
+        self.app = create_app(service)
+        settings = {"log_config": None, "access_log": False, "server_header": False, "proxy_headers": False}
+        super().__init__(uvicorn.Config(self.app, timeout_graceful_shutdown=_DRAIN_SECONDS, **settings))  # pyright: ignore
+
+    async def startup(self, sockets: Any = None) -> None:
+        await super().startup([])
+        state = {"config": self.config, "server_state": self.server_state, "app_state": self.lifespan.state}
+        new_protocol = partial(SheddingProtocol, self.app.gate, **state)
+        self._accepting = asyncio.create_task(accept_forever(sockets[0], new_protocol))
+
+    async def shutdown(self, sockets: Any = None) -> None:
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
+        await super().shutdown(sockets)
+
+
+def calm_garbage_collector() -> None:
+    gc.freeze()  # or every full collection would pause requests to walk torch's objects
+    gc.set_threshold(50_000)  # or it would keep walking the requests in flight, which free themselves
 
 
 def configure_logging() -> None:

@@ -14,11 +14,10 @@ from pathlib import Path
 
 import httpx
 import pytest
-import uvicorn
 
-from jagrank.service.app import create_app
 from jagrank.service.core import Service
 from jagrank.service.options import ServeOptions
+from jagrank.service.server import Server
 
 JAGRANK = (sys.executable, "-m", "jagrank.service")
 
@@ -59,17 +58,17 @@ class Client(httpx.Client):
 
 @contextmanager
 def serving(folder, *, before_start=None, wait=True, **options):
-    """The app on a real socket, in this process. The client has the `service` too. Always on loopback."""
+    """The app on a real socket, in this process. The client has `service` and `gate`. Always on loopback."""
     service = Service(ServeOptions(folder, **options))
     if before_start:
         before_start(service)
-    server = uvicorn.Server(uvicorn.Config(create_app(service), log_config=None, access_log=False))
+    server = Server(service)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
             with Client(f"http://127.0.0.1:{listener.getsockname()[1]}") as client:
-                client.service = service
+                client.service, client.gate = service, server.app.gate
                 if wait:
                     eventually(lambda: service.warm or service.failure)
                     assert service.failure is None

@@ -7,9 +7,10 @@ from pathlib import Path
 import litserve
 import torch
 from fastapi import Request, Response
+from litserve.server import BaseRequestHandler
 
-from jagrank.models.request import parse_request
 from jagrank.models.resolve import Job
+from jagrank.service.bodies import read_request
 
 from .peers import Recipe, answer_in_batches, plain_ranker
 
@@ -17,7 +18,7 @@ from .peers import Recipe, answer_in_batches, plain_ranker
 class Api(litserve.LitAPI):
     def __init__(self, folder: Path, workers: int, batch: int) -> None:
         # With a timeout of zero, its workers would poll the queue without blocking.
-        super().__init__(max_batch_size=batch, batch_timeout=0.001 * (batch > 1), api_path="/v1/rank")
+        super().__init__(max_batch_size=batch, batch_timeout=0.001 * batch * (batch > 1), api_path="/v1/rank")
         self._folder, self._threads = folder, max(1, len(os.sched_getaffinity(0)) // workers)
         self._recipe = Recipe("flat" if batch > 1 else "padded", batch)
 
@@ -26,8 +27,7 @@ class Api(litserve.LitAPI):
         self._ranker = plain_ranker(self._folder, self._recipe.layout, "cpu")
 
     def decode_request(self, request: Request) -> Job:
-        """With this annotation, LitServe passes the parsed JSON."""
-        return self._ranker.resolve(parse_request(request))
+        return self._ranker.resolve(read_request(request))
 
     def batch(self, inputs: list[Job]) -> list[Job]:
         return inputs
@@ -41,6 +41,8 @@ class Api(litserve.LitAPI):
 
 
 if __name__ == "__main__":
+    # LitServe would parse the JSON and pickle its objects for the worker. Bytes for our reader are quicker.
+    BaseRequestHandler._prepare_request = lambda _, request, __: request.body()
     port, workers, batch = map(int, sys.argv[2:])
     api = Api(Path(sys.argv[1]), workers, batch)
     server = litserve.LitServer(

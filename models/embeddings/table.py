@@ -42,14 +42,17 @@ class Table:
     def __len__(self) -> int:
         return len(self.vectors)
 
+    @property
+    def in_place(self) -> bool:
+        """Whether a batch may index `vectors` itself, with no lease on its distinct rows."""
+        return self.device.type == "cpu"
+
     def lease(self, rows: np.ndarray) -> Lease:
         """Start making these distinct rows available."""
         return DirectLease(self, rows)
 
     def read(self, rows: np.ndarray) -> Tensor:
         """Any rows, on the device, straight from the full table."""
-        if self.device.type == "cpu":  # NumPy's calls cost less
-            return torch.from_numpy(self.vectors.numpy().take(rows, 0))
         return self.vectors.index_select(0, torch.from_numpy(rows).to(self.vectors.device)).to(self.device)
 
     def scan(self) -> Iterator[tuple[int, Tensor]]:

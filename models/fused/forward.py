@@ -91,6 +91,6 @@ class FusedForward(Forward):
         return histories
 
     def _launch(self, work: tuple[Any, ...], rows: Tensor, *arguments: Any) -> None:
-        tasks = Tasks(*work, np.zeros(1, np.int64))
+        tasks = Tasks(np.zeros(1, np.int64), *work)
         workers = workers_for(len(tasks.histories))
         kernels.work(workers, tasks, self._encoder, self._head, rows.numpy(), *arguments)

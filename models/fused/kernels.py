@@ -32,11 +32,11 @@ class Candidates(NamedTuple):
 class Tasks(NamedTuple):
     """Task t encodes `histories[t]`, if `encoding`, and scores the candidates `begins[t]` to `ends[t]`."""
 
+    taken: Array  # [1], zero at first
     histories: Array
     begins: Array
     ends: Array
     encoding: bool
-    taken: Array  # [1], zero at first
 
 
 class Memory(NamedTuple):

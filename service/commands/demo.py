@@ -25,12 +25,13 @@ def demo(host: Host = ServeOptions.host, port: Port = ServeOptions.port) -> None
     from ...models.threads import respect_cpu_limit
     from ...models.training.run import train
     from .. import server
+    from ..accepting import listen
 
     def invite(url: str) -> None:
         echo(f"\nThe shop is simulated, and so is its quality figure. Open {url} or try:\n")
         echo(f"  curl {url}/v1/rank -d '{json.dumps(_REQUEST)}'\n\nCtrl-C stops the server.")
 
-    server.listen(host, port).close()  # fail now, and not after training
+    listen(host, port).close()  # fail now, and not after training
     respect_cpu_limit()
     with tempfile.TemporaryDirectory(prefix="jagrank-demo-") as scratch:
         echo("Simulating a shop, and training on its log. The first run also compiles the kernels.")

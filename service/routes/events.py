@@ -11,9 +11,11 @@ from ...models.events import MAX_ID_BYTES
 from ...models.request import parse_action, parse_id, parse_list, parse_time, require_object
 from ..bodies import parse_json
 from ..core import Service
+from ..exchange import Exchange
 from ..gate import exchange_of, json_response
 from ..stores.store import Event
 from . import schemas
+from .bare import App
 
 
 class _AnyText(PathConvertor):
@@ -24,17 +26,16 @@ register_url_convertor("text", _AnyText())
 User = Annotated[str, Path(openapi_examples={"a user": {"value": "ada"}})]
 
 
-def router(service: Service) -> APIRouter:
+def add_to(app: App, service: Service) -> None:
     routes = APIRouter(tags=["stored histories"])
 
-    @routes.post("/v1/events", **schemas.EVENTS)
-    async def add_events(request: Request) -> dict[str, int]:
+    async def add_events(exchange: Exchange) -> bytes:
         """Store all the events durably, or none. A user's repeated `id` is stored once."""
-        store = service.store_for(exchange := exchange_of(request))
+        store = service.store_for(exchange)
         events = _parse_events(parse_json(exchange.body), now=round(time.time(), 6))
         stored = await store.call(lambda store: store.append(events))
-        service.metrics.stored_events.inc(stored)
-        return {"stored": stored, "repeated": len(events) - stored}
+        service.metrics.totals["stored_events"] += stored
+        return b'{"stored":%d,"repeated":%d}' % (stored, len(events) - stored)
 
     @routes.get("/v1/users/{user:text}/events", **schemas.HISTORY)
     async def history(user: User, request: Request) -> Response:
@@ -50,7 +51,8 @@ def router(service: Service) -> APIRouter:
         store = service.store_for(exchange_of(request))
         return {"erased": await store.call(lambda store: store.erase(parse_id("user", user)))}
 
-    return routes
+    app.post_bare("/v1/events", add_events, tags=routes.tags, **schemas.EVENTS)
+    app.include_router(routes)
 
 
 def _parse_events(body: Any, now: float) -> list[tuple[str, Event]]:

@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +12,7 @@ from jagrank.models.embeddings.table import Table
 from jagrank.models.events import NO_TIME
 from jagrank.models.forward import Forward
 from jagrank.models.fused.forward import FusedForward
+from jagrank.models.fused.history_cache import HistoryCache
 from jagrank.models.history import Events
 from jagrank.models.neighbours import Neighbours
 from jagrank.models.network import Settings
@@ -64,6 +68,43 @@ def test_a_returning_user_is_encoded_from_their_last_whole_page():
         assert_agree(fused, plain, [Query(events.take(slice(length)), np.arange(20))])
         after = fused.forward.history_stats()
         assert (after.hits - before.hits, after.misses - before.misses) == (reused, length - reused)
+
+
+def test_a_few_histories_with_many_candidates_are_shared_out_among_threads():
+    random = np.random.default_rng(0)
+    assert_agree(*scorers(), [Query(history(random, 70), random.integers(ITEMS, size=1_001))])
+
+
+@pytest.mark.parametrize("history_bytes", [0, 70_000, 1 << 24])
+def test_batches_side_by_side_give_the_scores_of_one_at_a_time(history_bytes):
+    (fused, plain), random = scorers(history_bytes), np.random.default_rng(0)
+    users, threads = [history(random, length) for length in range(5, 200, 13)], torch.get_num_threads()
+    queries = [
+        Query(users[n].take(slice(random.integers(1, 200))), np.arange(9))
+        for n in random.integers(15, size=600)
+    ]
+    fused.token_budget = 300
+    torch.set_num_threads(4)
+    try:
+        found = [found.scores for found in fused.score_all(queries)]
+        with ThreadPoolExecutor(1) as later:
+            assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 4
+    finally:
+        torch.set_num_threads(threads)
+    np.testing.assert_allclose(found, [found.scores for found in plain.score_all(queries)], atol=1e-4, rtol=0)
+
+
+def test_pages_of_a_running_or_failed_batch_are_neither_read_nor_evicted():
+    cache, features, offsets = HistoryCache(3 * 200, (1,)), np.zeros((2, 17), np.int64), np.array([0, 17])
+    first, second = ((np.full(17, item), features, offsets) for item in (1, 2))
+    with suppress(ZeroDivisionError), cache.pages_for(*first) as running:
+        with cache.pages_for(*first) as same, cache.pages_for(*second) as other:
+            assert (same.found[0], *same.slots) == (0, -1, -1)
+            assert sorted([*running.slots, *other.slots]) == [-1, 0, 1, 2]
+        raise ZeroDivisionError
+    for found in 0, 2:
+        with cache.pages_for(*first) as again:
+            assert again.found[0] == found
 
 
 def test_histories_that_just_fit_are_all_kept():

@@ -10,7 +10,7 @@ from jagrank.models import Ranker, RequestError
 from jagrank.models.events import action_name
 from jagrank.models.request import parse_request
 from jagrank.models.scan import scan
-from jagrank.models.scorer import Scores
+from jagrank.models.scorer import Scores, best_first
 from jagrank.models.vocabulary import Strings, Vocabulary
 from jagrank.service.bodies import parse_json, read_request
 from tests.models.test_ranker import random_bodies
@@ -19,6 +19,8 @@ SEEDS = [
     b'{"history": ["a", 7, {"item": 0, "action": 4.50, "timestamp": 964982703000}], "candidates": [1, "b"]}',
     b'{ "top_k":3,"candidates" : [ ] ,\n"weights":{"history":1},'
     b'"history":[{"timestamp":5,"action":"x","item":"i"}]}',
+    b'{"history": [{"item": "eight888", "timestamp": 1700000000.25},'
+    b'{"item": "a rather long id", "timestamp": 0.1}]}',
     b'{"exclude": ["history", "]"], "user": "candidates", '
     b'"history": [{"item": "a", "item": "bb"}, {"item": 1}]}',
 ]
@@ -66,6 +68,15 @@ def test_the_longest_lists_take_the_shortcut_and_longer_ones_do_not():
         assert scan(longer) is None
 
 
+def test_scores_are_sorted_stably_as_they_print():
+    random = np.random.default_rng(0)
+    for size in *range(20), 100, 1_000:
+        steps = random.integers(-5, 5, size)
+        rounded, order = best_first(steps * 1e-6 + random.uniform(-4e-7, 4e-7, size))
+        assert order.tolist() == np.argsort(-steps, kind="stable").tolist()
+        assert rounded.tolist() == (steps / 1e6).tolist()
+
+
 def test_the_json_reply_is_the_typed_one(ranker):
     for body in random_bodies(30):
         job = ranker.resolve(parse_request(body | {"top_k": 10, "weights": {"cart": 2}}))
@@ -74,7 +85,7 @@ def test_the_json_reply_is_the_typed_one(ranker):
 
 
 def test_odd_ids_names_and_numbers_are_written_rightly(ranker):
-    ids = ['"\\', "\0\n\x7f", "é😀", "</script>", "plain"]
+    ids = ['"\\', "\0\n\x7f", "é😀", '</script> and then a "quote"', "plain"]
     model = replace(ranker.model, vocabulary=Vocabulary.of(ids), names=Strings.of(["", *ids[:4]]))
     odd = Ranker(model, 1, ranker.scorer.table)
     job = odd.resolve(parse_request({"candidates": [*ids, 'new"']}))

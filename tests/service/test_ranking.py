@@ -121,7 +121,8 @@ def test_bad_input_gets_its_status_and_a_message(server, content, status, words)
 def test_unfinished_uploads_count_against_admission_until_their_client_leaves(server, monkeypatch):
     monkeypatch.setattr(gate, "MAX_HELD_BYTES", 1_000)
     with raw_request(server, b" " * 999, announced=2_000) as upload:
-        eventually(lambda: server.rank().status_code == 429)
+        eventually(lambda: server.gate._held_bytes == 999)
+        assert server.rank().status_code == 429
         assert server.get("/health/live").status_code == 200
         upload.close()
         eventually(lambda: server.rank().status_code == 200)

@@ -11,7 +11,7 @@ from tests.servers import eventually
 class Engine:
     """A query is its own token count, and its result is its negative. It computes only while `open`."""
 
-    token_budget = 10
+    token_budget, prepares_ahead = 10, True
 
     def __init__(self):
         self.open, self.busy, self.broken = threading.Event(), threading.Event(), False
