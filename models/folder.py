@@ -19,7 +19,7 @@ from .architectures import ARCHITECTURES, build_network
 from .arrays import flush, map_arrays, write_arrays
 from .counts import Blend, Counts, Popularity
 from .errors import InputError
-from .neighbours import Neighbours
+from .neighbours import CHANNELS, Neighbours
 from .network import Network, Settings
 from .vocabulary import Strings, Vocabulary
 
@@ -183,6 +183,8 @@ def _check(model: Model) -> None:
         raise ValueError("its files disagree on the number or the width of the items")
     if not 0 <= order.min() <= order.max() < items:
         raise ValueError("its counts are damaged")
+    if {len(counts.blend.weights), len(counts.blend.floors)} != {len(CHANNELS)}:
+        raise ValueError("its blend is damaged")
     model.vocabulary.check()
     counts.neighbours.check(items)
     if model.names:

@@ -7,7 +7,16 @@ from torch.nn import functional
 from ..kernels import Jagged, jagged_attention
 from .attend import CandidateAttention
 from .history import Histories
-from .network import Dropout, Encoding, EventEmbedding, Network, Prefixes, Settings, last_events
+from .network import (
+    Dropout,
+    Encoding,
+    EventEmbedding,
+    Network,
+    Prefixes,
+    Settings,
+    last_events,
+    through_layers,
+)
 
 # Fixed, since a divisor taken from the batch would make a score depend on its batch mates.
 _DIVISOR = 16.0
@@ -23,10 +32,7 @@ class Hstu(Network):
         self.attend = CandidateAttention(settings, rotary=None)
 
     def encode(self, rows: Tensor, histories: Histories, *, every_event: bool = False) -> Encoding:
-        x, (*early, final) = self.embed(rows, histories), self.layers
-        for layer in early:
-            x, _ = layer(x, histories.times, every_event=True)
-        x, memory = final(x, histories.times, every_event)
+        x, memory = through_layers(self.layers, self.embed(rows, histories), histories.times, every_event)
         return Encoding(self.user_norm(x.values), memory)
 
     def interact(self, memory: Jagged, candidates: Jagged, prefixes: Prefixes) -> Tensor:

@@ -101,6 +101,17 @@ def optional_embedding(count: int, width: int) -> nn.Embedding:
     return nn.Embedding.from_pretrained(torch.zeros(count, width), freeze=False, padding_idx=0)
 
 
+def through_layers(
+    layers: nn.ModuleList, x: Jagged, beside: Tensor, every_event: bool
+) -> tuple[Jagged, Jagged]:
+    """The last layer's output, and its keys and values. `beside` [L] goes to every layer."""
+    *early, final = layers
+    for layer in early:
+        x, _ = layer(x, beside, every_event=True)
+    # Candidates read the final layer's keys and values, so serving needs its output for one event only.
+    return final(x, beside, every_event)
+
+
 def last_events(x: Jagged, first: Tensor, second: Tensor) -> tuple[Jagged, Tensor, Tensor]:
     """Each row's last entry, of `x` and of two tensors that run alongside it."""
     last = x.offsets[1:] - 1

@@ -42,7 +42,8 @@ def check_scores(ranker: Ranker) -> None:
     plain = Scorer(scorer.network, uncached, scorer.counts)
     plain.forward = Forward(scorer.network)
     try:
-        served = scorer.score(queries)
+        served = scorer.score(queries) + scorer.score(queries[:1])  # alone, it takes another path
+        queries.append(queries[0])
         again = plain.score(
             [q._replace(candidates=found.rows) for q, found in zip(queries, served, strict=True)]
         )

@@ -7,7 +7,16 @@ from torch.nn import functional
 from ..kernels import Jagged, jagged_attention
 from .attend import CandidateAttention, Rotary
 from .history import Histories
-from .network import Dropout, Encoding, EventEmbedding, Network, Prefixes, Settings, last_events
+from .network import (
+    Dropout,
+    Encoding,
+    EventEmbedding,
+    Network,
+    Prefixes,
+    Settings,
+    last_events,
+    through_layers,
+)
 
 
 class Transformer(Network):
@@ -20,11 +29,7 @@ class Transformer(Network):
         self.attend = CandidateAttention(settings, rotary)
 
     def encode(self, rows: Tensor, histories: Histories, *, every_event: bool = False) -> Encoding:
-        x, (*early, final) = self.embed(rows, histories), self.blocks
-        for block in early:
-            x, _ = block(x, histories.positions, every_event=True)
-        # Candidates read the final block's keys and values, so serving needs its output for one event only.
-        x, memory = final(x, histories.positions, every_event)
+        x, memory = through_layers(self.blocks, self.embed(rows, histories), histories.positions, every_event)
         return Encoding(self.user_norm(x.values), memory)
 
     def interact(self, memory: Jagged, candidates: Jagged, prefixes: Prefixes) -> Tensor:

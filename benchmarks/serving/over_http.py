@@ -10,17 +10,19 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 from .. import Row
 from .peers import require_same_replies
 from .workloads import Workload
 
 P99_LIMIT_MS = 50
-_CONNECTIONS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
-_BATCHES = (1, 4, 16)
-_SECONDS = 3
+_CONNECTIONS = (1, 2, 4, 6, 8, 12, 16, 24, 32, 40, 48, 64, 96, 128, 192)
+_BATCHES = (1, 4, 8, 16)
+_SECONDS, _TURNS = 2, 3
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -30,8 +32,22 @@ def _post(url: str, body: bytes) -> bytes:
         return reply.read()
 
 
+class _Server(NamedTuple):
+    """It is stopped between its turns, so that an idle one's polling takes nothing from the other."""
+
+    url: str
+    group: int  # LitServe has worker processes
+    replies: list[bytes]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        os.killpg(self.group, signal.SIGCONT)
+        yield
+        os.killpg(self.group, signal.SIGSTOP)
+
+
 @contextmanager
-def _server(arguments: Sequence[object], first_body: bytes) -> Iterator[str]:
+def _started(arguments: Sequence[object], samples: Sequence[bytes]) -> Iterator[_Server]:
     """The argument PORT is replaced by a free one."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -44,7 +60,7 @@ def _server(arguments: Sequence[object], first_body: bytes) -> Iterator[str]:
             deadline = time.monotonic() + 180
             while True:
                 try:
-                    _post(url, first_body)
+                    replies = [_post(url, body) for body in samples]
                     break
                 except OSError as error:
                     refused = getattr(error, "code", 503) != 503
@@ -52,10 +68,11 @@ def _server(arguments: Sequence[object], first_body: bytes) -> Iterator[str]:
                         log.seek(0)
                         raise RuntimeError(f"{command[0]} did not start:\n{log.read()}") from error
                     time.sleep(0.2)
-            yield url
+            os.killpg(process.pid, signal.SIGSTOP)
+            yield _Server(url, process.pid, replies)
         finally:
             if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)  # LitServe has worker processes
+                os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
 
@@ -77,14 +94,23 @@ def _load(url: str, bodies: Path, connections: int, seconds: int) -> Row:
     return {"connections": connections} | json.loads(output.splitlines()[-1])
 
 
-def _sweep(url: str, bodies: Path, quick: bool) -> list[Row]:
+def _sweep(server: _Server, bodies: Path, quick: bool) -> list[Row]:
     """More and more connections, until p99 has twice passed the limit."""
-    points = [_load(url, bodies, 8, 1 if quick else _SECONDS)]  # a warm-up, or all that a quick run does
-    for connections in () if quick else _CONNECTIONS:
-        points.append(_load(url, bodies, connections, _SECONDS))
-        if sum(point["p99_ms"] > P99_LIMIT_MS for point in points[1:]) == 2:
-            break
+    with server.running():
+        points = [_load(server.url, bodies, 8, 1)]  # a warm-up, or all that a quick run does
+        for connections in () if quick else _CONNECTIONS:
+            points.append(_load(server.url, bodies, connections, _SECONDS))
+            if sum(point["p99_ms"] > P99_LIMIT_MS for point in points[1:]) == 2:
+                break
     return points[1:] or points
+
+
+def _median_curve(sweeps: Sequence[list[Row]]) -> list[Row]:
+    return [
+        {name: median(point[name] for point in points) for name in points[0]}
+        | {"errors": sum(point["errors"] for point in points)}
+        for points in zip(*sweeps, strict=False)
+    ]
 
 
 def _goodput(points: Sequence[Row]) -> float:
@@ -92,32 +118,38 @@ def _goodput(points: Sequence[Row]) -> float:
 
 
 def race(case: str, work: Workload, quick: bool) -> Iterator[Row]:
+    """LitServe's settings are tried one by one. The best then takes turns with ours."""
     bodies, cores = work.bodies(), len(os.sched_getaffinity(0))
     setups = [(1, 2)] if quick else [(workers, batch) for workers in sorted({1, cores}) for batch in _BATCHES]
+
+    def litserve(setup: tuple[int, int]) -> AbstractContextManager[_Server]:
+        return _started([f"{__package__}.litserve_peer", work.folder, "PORT", *setup], bodies[:20])
+
     with tempfile.TemporaryDirectory() as scratch:
         (file := Path(scratch, "bodies")).write_bytes(b"\n".join(bodies))
-        with _server(
-            ["jagrank.service", "serve", work.folder, "--port", "PORT", "--history-cache-mb", 0], bodies[0]
-        ) as url:
-            expected, own = [_post(url, body) for body in bodies[:20]], _sweep(url, file, quick)
-        curves = {}
-        for workers, batch in setups:
-            with _server(
-                [f"{__package__}.litserve_peer", work.folder, "PORT", workers, batch], bodies[0]
-            ) as url:
-                require_same_replies("litserve", [_post(url, body) for body in bodies[:20]], expected)
-                curves[f"{workers} workers, batches of {batch}"] = _sweep(url, file, quick)
-    best = max(curves, key=lambda setup: _goodput(curves[setup]))
-    qps, peer_qps = _goodput(own), _goodput(curves[best])
+        trials = {}
+        for setup in setups:
+            with litserve(setup) as peer:
+                trials[setup] = _sweep(peer, file, quick)
+        best = max(trials, key=lambda setup: _goodput(trials[setup]))
+        command = ["jagrank.service", "serve", work.folder, "--port", "PORT", "--history-cache-mb", 0]
+        with _started(command, bodies[:20]) as ours, litserve(best) as peer:
+            require_same_replies("litserve", peer.replies, ours.replies)
+            turns = [
+                [_sweep(server, file, quick) for server in (ours, peer)]
+                for _ in range(1 if quick else _TURNS)
+            ]
+    own, theirs = map(_median_curve, zip(*turns, strict=True))
+    qps, peer_qps = _goodput(own), _goodput(theirs)
     yield {
         "case": case,
         "peer": "litserve",
         "speedup": qps / peer_qps if peer_qps else None,
         "ours_qps": qps,
         "peer_qps": peer_qps,
-        "setup": best,
+        "setup": "{} workers, batches of {}".format(*best),
     }
-    alone, peer_alone = own[0]["p50_ms"], min(curve[0]["p50_ms"] for curve in curves.values())
+    alone, peer_alone = own[0]["p50_ms"], min(curve[0]["p50_ms"] for curve in trials.values())
     yield {
         "case": f"lone-{case}",
         "peer": "litserve",
@@ -125,5 +157,5 @@ def race(case: str, work: Workload, quick: bool) -> Iterator[Row]:
         "ours_ms": alone,
         "peer_ms": peer_alone,
     }
-    for server, curve in ("jagrank", own), ("litserve", curves[best]):
+    for server, curve in ("jagrank", own), ("litserve", theirs):
         yield from ({"case": f"curve-{case}", "server": server} | point for point in curve)

@@ -16,7 +16,7 @@ from ..forward import Forward
 from ..history import positions_in
 from ..transformer import Transformer
 from . import kernels
-from .history_cache import PAGE, HistoryCache, HistoryStats
+from .history_cache import PAGE, HistoryCache, HistoryStats, Pages
 from .kernels import Candidates, Histories, Memory, Tasks
 from .weights import arrange
 
@@ -39,11 +39,10 @@ class FusedForward(Forward):
 
     def rank(self, rows: Tensor, batch: JaggedBatch, offsets: np.ndarray) -> np.ndarray:
         """Each history's candidates are scored at once, while its keys and values are in the core's cache."""
-        count, lengths = len(batch.queries), batch.lengths
-        workers = workers_for(count)
+        workers = workers_for(len(batch.queries))
         if workers < workers_for(len(batch.candidates) // _TASK_CANDIDATES):
             return super().rank(rows, batch, offsets)  # which shares out a history's candidates
-        memory = self._memory(np.arange(workers + 1) * (max(lengths.tolist()) + LANES), kept=False)
+        memory = self._memory(np.arange(workers + 1) * (max(batch.lengths.tolist()) + LANES), kept=False)
         candidates = self._candidates(batch.candidates)
         self._encode(rows, batch, memory, candidates, offsets)
         return candidates.out
@@ -90,7 +89,18 @@ class FusedForward(Forward):
             )
         return histories
 
-    def _launch(self, work: tuple[Any, ...], rows: Tensor, *arguments: Any) -> None:
+    def _launch(
+        self,
+        work: tuple[Any, ...],
+        rows: Tensor,
+        histories: Histories,
+        candidates: Candidates,
+        memory: Memory,
+        pages: Pages,
+    ) -> None:
         tasks = Tasks(np.zeros(1, np.int64), *work)
         workers = workers_for(len(tasks.histories))
-        kernels.work(workers, tasks, self._encoder, self._head, rows.numpy(), *arguments)
+        workers = workers if memory.kept else min(workers, len(memory.starts) - 1)
+        kernels.work(
+            workers, tasks, self._encoder, self._head, rows.numpy(), histories, candidates, memory, pages
+        )

@@ -2,15 +2,13 @@
 
 import json
 import sys
-from itertools import islice
+from itertools import tee
 from typing import Annotated
 
 from typer import Argument, Exit, FileBinaryRead, Option, echo
 
 from ...models.errors import RequestError
 from .training import Device, Folder
-
-_LINES_AT_ONCE = 512
 
 
 def rank(
@@ -25,9 +23,11 @@ def rank(
     """Rank offline: one request a line in, one reply a line out. A bad line gets an error in its place."""
     from ...models.ranker import Ranker
     from ...models.resolve import Job
+    from ...models.threads import respect_cpu_limit
     from ..bodies import read_request
     from ..stores import open_store
 
+    respect_cpu_limit()
     ranker, histories = Ranker.load(folder, version=version, device=device), open_store(store, folder)
 
     def resolve(line: bytes) -> Job | RequestError:
@@ -37,16 +37,14 @@ def rank(
         except RequestError as error:
             return error
 
-    lines, failed = ((number, line) for number, line in enumerate(requests, 1) if line.strip()), False
-    while jobs := [(number, resolve(line)) for number, line in islice(lines, _LINES_AT_ONCE)]:
-        scores = ranker.scorer.score_all([job.query for _, job in jobs if isinstance(job, Job)])
-        for number, job in jobs:
-            if isinstance(job, Job):
-                reply = ranker.answer_as_json(job, next(scores))
-            else:
-                echo(f"Error: line {number}: {job}", err=True)
-                reply, failed = json.dumps({"error": str(job)}).encode(), True
-            sys.stdout.buffer.write(reply + b"\n")
-        sys.stdout.flush()
+    jobs, ahead = tee((number, resolve(line)) for number, line in enumerate(requests, 1) if line.strip())
+    scores, failed = ranker.scorer.score_all(job.query for _, job in ahead if isinstance(job, Job)), False
+    for number, job in jobs:
+        if isinstance(job, Job):
+            reply = ranker.answer_as_json(job, next(scores))
+        else:
+            echo(f"Error: line {number}: {job}", err=True)
+            reply, failed = json.dumps({"error": str(job)}).encode(), True
+        sys.stdout.buffer.write(reply + b"\n")
     histories.close()
     raise Exit(int(failed))

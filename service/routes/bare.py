@@ -1,4 +1,4 @@
-"""Routes that carry the traffic. FastAPI describes them, but its layers would double their cost."""
+"""The routes that carry the traffic skip FastAPI's middleware and routing, which would double their cost."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
