@@ -123,7 +123,7 @@ def _slot(slots: Ints, mask: int, candidates: Ints, row: int) -> Any:
     return slot
 
 
-@cached_jit
+@_jit
 def _evidence(
     offsets: Ints, rows: Ints, strengths: Floats, histories: Ints, ends: Ints, candidates: Ints, bounds: Ints
 ) -> Floats:
