@@ -11,6 +11,7 @@ import time
 import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -106,10 +107,13 @@ def _sweep(server: _Server, bodies: Path, quick: bool) -> list[Row]:
 
 
 def _median_curve(sweeps: Sequence[list[Row]]) -> list[Row]:
+    """As far as most of the sweeps went."""
+    steps = [list(filter(None, points)) for points in zip_longest(*sweeps)]
     return [
         {name: median(point[name] for point in points) for name in points[0]}
-        | {"errors": sum(point["errors"] for point in points)}
-        for points in zip(*sweeps, strict=False)
+        | {"connections": points[0]["connections"], "errors": sum(point["errors"] for point in points)}
+        for points in steps
+        if 2 * len(points) > len(sweeps)
     ]
 
 
