@@ -19,9 +19,13 @@ def _overwrite(file, name, value):
     return damage
 
 
-def _newer_format(version):
-    file = version / "settings.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 99}))
+def _edit_settings(change):
+    def damage(version):
+        file = version / "settings.json"
+        settings = json.loads(file.read_text())
+        file.write_text(json.dumps(settings | change(settings)))
+
+    return damage
 
 
 DAMAGE = {
@@ -30,6 +34,7 @@ DAMAGE = {
     "infinite": _overwrite("items.safetensors", "vectors", float("inf")),
     "neighbours is damaged": _overwrite("counts.safetensors", "rows", 10**9),
     "index is damaged": _overwrite("vocabulary.safetensors", "slots", 10**9),
-    "format 99": _newer_format,
+    "blend is damaged": _edit_settings(lambda old: {"blend": old["blend"] | {"floors": [1.0]}}),
+    "format 99": _edit_settings(lambda _: {"format": 99}),
     "No such file": lambda version: (version / "vocabulary.safetensors").unlink(),
 }
