@@ -39,7 +39,7 @@ class Scorer:
     def __init__(self, network: Network, table: Table, counts: Counts, history_bytes: int = 0) -> None:
         """Later changes to the network may not be seen. `history_bytes` bounds the history cache."""
         self.network, self.table, self.counts = network, table, counts
-        self.token_budget = 8_192 if table.device.type == "cpu" else 131_072
+        self.token_budget = 16_384 if table.device.type == "cpu" else 131_072
         self.prepares_ahead = not table.in_place
         if table.device.type == "cpu" and isinstance(network, Transformer) and FusedForward.suits(network):
             self.forward: Forward = FusedForward(network, history_bytes)
