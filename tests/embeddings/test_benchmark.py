@@ -15,6 +15,7 @@ def test_every_case_runs_and_the_chart_is_drawn(tmp_path, monkeypatch):
     rows = list(cache.run(torch.device("cpu"), quick=True))
     kinds = {row["case"].split()[0].strip(",") for row in rows}
     assert kinds == {"rows", "planner", "waiting", "serving", "starting", "training"}
+    assert all(row["peer_ms"] > 0 for row in rows if row["case"].startswith("waiting"))
     (tmp_path / "rows.json").write_text(json.dumps({"rows": rows}))
     chart.draw(tmp_path / "rows.json", tmp_path / "chart.svg")
     assert "Belady" in (tmp_path / "chart.svg").read_text()
