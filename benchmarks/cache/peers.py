@@ -26,10 +26,6 @@ class LruTable(Table):
         self._engine = make_engine(vectors, vectors.new_empty((capacity, vectors.shape[1])), 1)
         copy_in_bulk(self._engine.load, by_count[:capacity][::-1].astype(np.int64), np.arange(capacity))
 
-    @property
-    def in_place(self) -> bool:
-        return False
-
     def lease(self, rows: np.ndarray) -> Lease:
         return _LazyLease(self, rows)
 

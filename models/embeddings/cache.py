@@ -52,10 +52,6 @@ class CachedTable(Table):
         self._hits = self._misses = self._evictions = 0
         self._waited = 0.0
 
-    @property
-    def in_place(self) -> bool:
-        return False
-
     def lease(self, rows: np.ndarray) -> Lease:
         with self._planning:
             if self._spoiled and not self._open:

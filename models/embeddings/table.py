@@ -45,7 +45,8 @@ class Table:
     @property
     def in_place(self) -> bool:
         """Whether a batch may index `vectors` itself, with no lease on its distinct rows."""
-        return self.device.type == "cpu"
+        # A table with leases of its own, such as a cache, must see every batch.
+        return self.device.type == "cpu" and type(self).lease is Table.lease
 
     def lease(self, rows: np.ndarray) -> Lease:
         """Start making these distinct rows available."""
