@@ -19,8 +19,8 @@ import torch
 from jagrank.models.logs.items import read_items
 from jagrank.models.logs.options import LogOptions, TextOptions
 from jagrank.models.logs.reader import read_log
+from jagrank.models.training.next_item.run import train
 from jagrank.models.training.options import Part, TrainOptions
-from jagrank.models.training.run import train
 
 from . import Row
 from .datasets import data_dir

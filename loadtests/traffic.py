@@ -7,7 +7,7 @@ from typing import Any
 from jagrank.models.logs.event_log import EventLog
 from jagrank.models.logs.options import LogOptions
 from jagrank.models.logs.reader import read_log
-from jagrank.models.logs.shop import ITEMS, shoppers
+from jagrank.service.commands.shop import ITEMS, shoppers
 
 Body = dict[str, Any]
 History = list[dict[str, Any]]

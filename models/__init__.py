@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from .errors import InputError, RequestError
-from .ranking import HistoryUse, RankedItem, Ranking
+from .requests.ranking import HistoryUse, RankedItem, Ranking
 
 if TYPE_CHECKING:
     from .ranker import Ranker

@@ -5,24 +5,25 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
 from itertools import tee
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 
+from .catalogue.vocabulary import texts_at
 from .devices import choose_device
 from .embeddings.placement import serving_table
 from .embeddings.table import Table
-from .folder import Model, load_version
-from .ranking import RankedItem, Ranking
-from .reply import ItemWriter
-from .request import Request, parse_request
-from .resolve import Job, Resolver
-from .scorer import Scorer, Scores, best_first
-from .vocabulary import Strings
+from .errors import RequestError
+from .requests.rank import RANK, Request
+from .requests.ranking import RankedItem, Ranking
+from .scoring.reply import ItemWriter
+from .scoring.resolve import Job, Resolver
+from .scoring.scorer import Scorer, Scores, best_first
+from .storage.folder import Model, load_version
+from .strings import Strings
 
 _HEAD = b'{"model_version":%d,"items":['
 _TAIL = b'],"history":{"used":%d,"unknown":%d,"truncated":%d}}'
@@ -56,22 +57,22 @@ class Ranker:
         table = serving_table(model.vectors, popularity.order, popularity.counts, device, cache_rows)
         return Ranker(model, version, table, history_cache_mb << 20)
 
+    @property
+    def report(self) -> dict[str, Any]:
+        """The version's evaluation, as `jagrank report --json` prints it."""
+        return {"version": self.version} | self.model.report
+
+    @RANK.as_keywords
     def rank(
         self,
         history: Sequence[str | int | Mapping[str, Any]] = (),
         candidates: Sequence[str | int] | None = None,
-        *,
-        top_k: int | None = None,
-        exclude: Sequence[str | int] = (),
-        exclude_seen: bool | None = None,
-        weights: Mapping[str, float] | None = None,
-        timestamp: float | str | datetime | None = None,
+        **fields: Any,
     ) -> Ranking:
         """The arguments are the fields of `POST /v1/rank`. Raises RequestError for a bad one."""
-        body = {"history": history, "candidates": candidates, "top_k": top_k, "exclude": exclude}
-        request = parse_request(
-            body | {"exclude_seen": exclude_seen, "weights": weights, "timestamp": timestamp}
-        )
+        request = RANK.parse({"history": history, "candidates": candidates} | fields)
+        if request.user is not None:
+            raise RequestError("user: only a server has stored histories; pass the user's `history`")
         return next(self.rank_all([request]))
 
     def rank_all(self, requests: Iterable[Request]) -> Iterator[Ranking]:
@@ -81,11 +82,11 @@ class Ranker:
     def answer(self, job: Job, found: Scores) -> Ranking:
         scores, order, unknown = _choose(job, found)
         rows, nothing, predicted = found.rows[order], [None] * len(order), self._predicted
-        names = [name or None for name in self._names.take(rows)] if self._names else nothing
+        names = [name or None for name in texts_at(self._names, rows)] if self._names else nothing
         chances = found.actions[order].astype(np.float64).round(6).tolist()
         actions = [dict(zip(predicted, row, strict=True)) for row in chances] if predicted else nothing
         items = list(
-            map(RankedItem, self.model.vocabulary.ids.take(rows), scores[order].tolist(), names, actions)
+            map(RankedItem, texts_at(self.model.vocabulary.ids, rows), scores[order].tolist(), names, actions)
         )
         return Ranking(self.version, items + [RankedItem(item, None) for item in unknown], job.history)
 
@@ -97,6 +98,16 @@ class Ranker:
             others = b",".join(b'{"item":%s,"score":null}' % json.dumps(item).encode() for item in unknown)
             parts += b"," * bool(len(order)), others
         return b"".join([*parts, _TAIL % job.history])
+
+    def close(self) -> None:
+        """Stop the embedding cache's thread. Rankings that are under way still finish."""
+        self.scorer.table.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def _choose(job: Job, found: Scores) -> tuple[np.ndarray, np.ndarray, list[str]]:

@@ -4,15 +4,14 @@ import numpy as np
 import torch
 
 from ..kernels import Jagged, jagged_attention
-from .batch import Query
 from .embeddings.table import Table
 from .errors import InputError
-from .forward import Forward
-from .history import Events
+from .networks.history import Events
 from .ranker import Ranker
-from .request import parse_request
-from .scan import scan
-from .scorer import Scorer
+from .requests.rank import RANK
+from .scoring.batch import Query
+from .scoring.forward import Forward
+from .scoring.scorer import Scorer
 
 _TOLERANCE = 1e-4
 
@@ -54,6 +53,5 @@ def check_scores(ranker: Ranker) -> None:
             raise InputError(
                 f"version {ranker.version} scores differently through its caches or fused kernels"
             )
-    job = ranker.resolve(parse_request({"history": [{"item": "?", "action": "?"}], "candidates": ["?"]}))
+    job = ranker.resolve(RANK.parse({"history": [{"item": "?", "action": "?"}], "candidates": ["?"]}))
     ranker.answer_as_json(job, served[0])
-    scan(b"{}")

@@ -18,7 +18,8 @@ from urllib.parse import quote
 
 import httpx
 
-from ..models.ranking import HistoryUse, RankedItem, Ranking
+from ..models.requests.rank import RANK
+from ..models.requests.ranking import HistoryUse, RankedItem, Ranking
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -78,7 +79,7 @@ class _route(Generic[Arguments, Result]):
     ) -> Callable[Arguments, Coroutine[Any, Any, Result]]: ...
     def __get__(self, client: Any, owner: type) -> Any:
         describe = self._describe.__get__(client, owner)
-        return wraps(describe)(lambda *args, **named: client._send(describe(*args, **named)))
+        return wraps(describe, updated=())(lambda *args, **named: client._send(describe(*args, **named)))
 
 
 class _Routes:
@@ -99,32 +100,16 @@ class _Routes:
         raise NotImplementedError
 
     @_route
+    @RANK.as_keywords
     def rank(
         self,
         history: Sequence[Id | Mapping[str, Any]] = (),
         candidates: Sequence[Id] | None = None,
-        *,
-        user: Id | None = None,
-        top_k: int | None = None,
-        exclude: Sequence[Id] = (),
-        exclude_seen: bool | None = None,
-        weights: Mapping[str, float] | None = None,
-        timestamp: float | str | datetime | None = None,
-        timeout_ms: int | None = None,
+        **fields: Any,
     ) -> _Call[Ranking]:
         """Rank `candidates`, or the whole catalogue. The arguments are the fields of `POST /v1/rank`."""
-        body = {
-            "history": history,
-            "candidates": candidates,
-            "user": user,
-            "top_k": top_k,
-            "exclude": exclude,
-            "exclude_seen": exclude_seen,
-            "weights": weights,
-            "timestamp": timestamp,
-            "timeout_ms": timeout_ms,
-        }
-        return _Call("POST", "/v1/rank", _ranking, body)
+        body = {"history": history, "candidates": candidates} | fields
+        return _Call("POST", "/v1/rank", _ranking, {name: x for name, x in body.items() if x is not None})
 
     @_route
     def add_events(self, events: Sequence[Mapping[str, Any]]) -> _Call[int]:

@@ -8,19 +8,21 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from ..models.ranker import Ranker
-from ..models.request import Request
-from ..models.resolve import Job
-from ..models.scorer import Scores
+from ..models.requests.rank import DEFAULT_TIMEOUT_MS, Request
+from ..models.scoring.resolve import Job
+from ..models.scoring.scorer import Scores
 from ..models.selfcheck import check_scores
-from .admission import Admission
+from .engine.admission import Admission
+from .engine.scheduler import Scheduler
+from .engine.versions import Versions
 from .errors import ClientLeft, Forbidden, TimedOut, Unavailable
 from .exchange import Exchange
-from .metrics import Metrics
+from .metrics.collector import Metrics
 from .options import ServeOptions
-from .scheduler import Scheduler
 from .stores import open_store
+from .stores.store import Event
 from .stores.threaded import ThreadedStore
-from .versions import Versions
+from .wire.bodies import read_request
 
 Reply = TypeVar("Reply")
 _GLANCE_SECONDS = 0.25  # how often a waiting request looks whether its client is still there
@@ -33,10 +35,8 @@ class Service:
         self.options, self.metrics = options, Metrics()
         self._store = ThreadedStore(open_store(options.store, options.folder), options.max_queue)
         self.versions = Versions(options, self._store)
-        self.scheduler = Scheduler(
-            options.max_queue, lambda: check_scores(self.versions.live), self.metrics.batch_ran
-        )
-        self.admission = Admission(self.scheduler)
+        self.scheduler = Scheduler(lambda: check_scores(self.versions.live), self.metrics.batch_ran)
+        self.admission = Admission(options.max_queue, self.scheduler.backlog)
         self.metrics.watch(self.versions, self.scheduler, self.admission)
         self.warm = False
         self.failure: Exception | None = None  # what stopped the warm-up
@@ -52,7 +52,7 @@ class Service:
             background.cancel()
             self.scheduler.close()
             self._store.close()
-            self.versions.live.scorer.table.close()
+            self.versions.live.close()
 
     def require_live(self) -> None:
         if fault := self.failure or self.scheduler.fault:
@@ -72,9 +72,11 @@ class Service:
     async def rank(
         self, request: Request, exchange: Exchange, render: Callable[[Ranker, Job, Scores], Reply]
     ) -> Reply:
-        deadline = exchange.arrived + request.timeout_ms / 1000
+        timeout_ms = request.timeout_ms or DEFAULT_TIMEOUT_MS
+        deadline = exchange.arrived + timeout_ms / 1000
         if request.user is not None:
-            request = await self._with_stored_history(request, request.user, exchange, deadline)
+            stored = await self._stored_history(request.user, exchange, deadline)
+            request = request._replace(history=request.history.after(stored))
         self.require_ready()
         ranker = self.versions.live
         job = ranker.resolve(request)
@@ -87,7 +89,7 @@ class Service:
                 if await exchange.client_left():
                     raise ClientLeft("the client left")
             else:
-                raise TimedOut(f"timeout_ms: no ranking within {request.timeout_ms} ms")
+                raise TimedOut(f"timeout_ms: no ranking within {timeout_ms} ms")
         finally:
             self.scheduler.withdraw(entry)
         exchange.finished("queue", entry.started)
@@ -95,21 +97,20 @@ class Service:
         self.metrics.resolved(job)
         return render(ranker, job, entry.reply.result())
 
-    async def _with_stored_history(
-        self, request: Request, user: str, exchange: Exchange, deadline: float
-    ) -> Request:
+    async def _stored_history(self, user: str, exchange: Exchange, deadline: float) -> list[Event]:
         exchange.finished("parse")
         try:
             async with asyncio.timeout(deadline - time.perf_counter()):
                 events = await self.store_for(exchange).call(lambda store: store.history(user))
         except TimeoutError:
-            raise TimedOut(f"timeout_ms: the store did not answer within {request.timeout_ms} ms") from None
+            raise TimedOut("timeout_ms: the store did not answer in time") from None
         exchange.finished("store")
-        return request.after(events)
+        return events
 
     async def _keep_up(self) -> None:
         try:
             await self.versions.warm_up()
+            await asyncio.to_thread(read_request, b"{}")  # compiles the reader
             self.warm = True
             _log.info("Ready, with version %d", self.versions.live.version)
         except Exception as error:

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-MAX_BODY_BYTES = 4 << 20
 request_id: ContextVar[str] = ContextVar("request_id", default="-")
 
 

@@ -14,9 +14,9 @@ def shop(tmp_path_factory):
     """A folder with events.csv, items.csv and model/, whose versions 1 and 2 score differently. Read only."""
     from benchmarks.datasets import log_of
     from jagrank.models.logs.event_log import ItemFile
-    from jagrank.models.logs.shop import ITEMS, shoppers, write_shop
+    from jagrank.models.training.next_item.run import train
     from jagrank.models.training.options import TrainOptions
-    from jagrank.models.training.run import train
+    from jagrank.service.commands.shop import ITEMS, shoppers, write_shop
 
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shop"

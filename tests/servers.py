@@ -16,8 +16,8 @@ import httpx
 import pytest
 
 from jagrank.service.core import Service
+from jagrank.service.http.server import Server
 from jagrank.service.options import ServeOptions
-from jagrank.service.server import Server
 
 JAGRANK = (sys.executable, "-m", "jagrank.service")
 

@@ -13,17 +13,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from jagrank.models.architectures import build_network
-from jagrank.models.batch import Query
-from jagrank.models.counts import Blend, Counts, Popularity
+from jagrank.models.catalogue.vocabulary import Vocabulary
 from jagrank.models.embeddings.cache import CachedTable
 from jagrank.models.embeddings.placement import serving_table
 from jagrank.models.embeddings.table import Table
-from jagrank.models.folder import Model, add_version, load_version
-from jagrank.models.neighbours import Neighbours
-from jagrank.models.network import Settings
-from jagrank.models.scorer import Scorer
-from jagrank.models.vocabulary import Vocabulary
+from jagrank.models.networks.architectures import build_network
+from jagrank.models.networks.network import Settings
+from jagrank.models.scoring.batch import Query
+from jagrank.models.scoring.counts import Blend, Counts
+from jagrank.models.scoring.scorer import Scorer
+from jagrank.models.signals.neighbours import Neighbours
+from jagrank.models.signals.popularity import Popularity
+from jagrank.models.storage.folder import Model, add_version, load_version
 
 from .. import Row
 from ..timing import require_agreement

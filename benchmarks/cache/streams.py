@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jagrank.models.events import NO_TIME
-from jagrank.models.history import Events
+from jagrank.models.networks.history import Events
 
 from ..datasets import data_dir
 

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from jagrank.models.architectures import build_network
 from jagrank.models.embeddings.pipeline import DEPTH, PipelinedTable
 from jagrank.models.embeddings.trainable import TrainableTable, WorkingRows
-from jagrank.models.history import Histories, pack_histories
-from jagrank.models.network import Settings
+from jagrank.models.networks.architectures import build_network
+from jagrank.models.networks.history import Histories, pack_histories
+from jagrank.models.networks.network import Settings
 
 from .. import Row
 from ..timing import require_agreement

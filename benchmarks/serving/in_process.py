@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from jagrank.models import Ranker
-from jagrank.models.scan import read_with_shortcut
+from jagrank.service.wire.fast_reader import read_request_quickly
 
 from .. import Row
 from ..memory import peak_extra_bytes
@@ -32,7 +32,7 @@ _share: list[bytes] = []  # a worker process's requests
 
 def ours(ranker: Ranker, bodies: Sequence[bytes]) -> Iterator[bytes]:
     """As `jagrank rank` does it."""
-    jobs, ahead = tee(ranker.resolve(read_with_shortcut(body, json.loads)) for body in bodies)
+    jobs, ahead = tee(ranker.resolve(read_request_quickly(body, json.loads)) for body in bodies)
     return map(ranker.answer_as_json, jobs, ranker.scorer.score_all(job.query for job in ahead))
 
 

@@ -9,8 +9,8 @@ import torch
 from fastapi import Request, Response
 from litserve.server import BaseRequestHandler
 
-from jagrank.models.resolve import Job
-from jagrank.service.bodies import read_request
+from jagrank.models.scoring.resolve import Job
+from jagrank.service.wire.bodies import read_request
 
 from .peers import Recipe, answer_in_batches, plain_ranker
 

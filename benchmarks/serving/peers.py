@@ -16,10 +16,10 @@ from torch.nn.functional import relu, silu
 from torch.nn.functional import scaled_dot_product_attention as flash
 
 from jagrank.models import Ranker
-from jagrank.models.batch import JaggedBatch
-from jagrank.models.forward import Forward
-from jagrank.models.resolve import Job
-from jagrank.models.scan import read_with_shortcut
+from jagrank.models.scoring.batch import JaggedBatch
+from jagrank.models.scoring.forward import Forward
+from jagrank.models.scoring.resolve import Job
+from jagrank.service.wire.fast_reader import read_request_quickly
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]  # over [..., H, D]
 
@@ -58,14 +58,18 @@ class _Plain(Forward):
         return net.user_norm(x), k, v, turns
 
     def score(
-        self, encoded: Any, waits: np.ndarray, rows: Tensor, listed: np.ndarray, offsets: np.ndarray
+        self, encoded: Any, request_gaps: np.ndarray, rows: Tensor, listed: np.ndarray, offsets: np.ndarray
     ) -> np.ndarray:
         """Every request has equally many candidates, so these need no padding."""
         (users, k, v, turns), whole = encoded
-        users, step, head = users.view(len(waits), 1, -1), self.net.attend, self.net.action_head
-        items = torch.embedding(rows, torch.from_numpy(listed).to(rows.device).view(len(waits), -1))
-        q = _rotate(step.query(items).unflatten(-1, (self.heads, -1)), turns.view(len(waits), 1, 1, -1))
-        context = step.context(users) + step.waits(torch.from_numpy(waits).to(rows.device))[:, None]
+        users, step, head = users.view(len(request_gaps), 1, -1), self.net.attend, self.net.action_head
+        items = torch.embedding(rows, torch.from_numpy(listed).to(rows.device).view(len(request_gaps), -1))
+        q = _rotate(
+            step.query(items).unflatten(-1, (self.heads, -1)), turns.view(len(request_gaps), 1, 1, -1)
+        )
+        context = (
+            step.context(users) + step.request_gaps(torch.from_numpy(request_gaps).to(rows.device))[:, None]
+        )
         parts = [items @ users.mT, step.term(silu(step.mix(whole(q, k, v).flatten(-2) * items) + context))]
         parts += [head(users, items).softmax(-1)] if head else []
         return torch.cat(parts, -1).flatten(0, 1).cpu().numpy()
@@ -121,7 +125,7 @@ def plain_ranker(folder: Path, layout: str, device: torch.device | str) -> Ranke
 
 
 def resolve_all(ranker: Ranker, bodies: Sequence[bytes]) -> list[Job]:
-    return [ranker.resolve(read_with_shortcut(body, json.loads)) for body in bodies]
+    return [ranker.resolve(read_request_quickly(body, json.loads)) for body in bodies]
 
 
 def answer_in_batches(ranker: Ranker, jobs: Sequence[Job], recipe: Recipe) -> Iterator[bytes]:

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from jagrank.models.logs.event_log import ItemFile
+from jagrank.models.training.next_item.run import train
 from jagrank.models.training.options import TrainOptions
-from jagrank.models.training.run import train
 
 from .. import datasets
 from ..datasets import Event

@@ -1,1 +1,1 @@
-"""Numba kernels, written over explicit SIMD vectors."""
+"""The operators' CPU back end: Numba kernels, written with the tools of `jit`."""

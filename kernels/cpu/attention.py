@@ -7,13 +7,25 @@ import torch
 from torch import Tensor
 
 from ..attention_spec import MAX_HEAD_SIZE, AttentionSpec
-from .attention_scores import HIDDEN, Rules, describe_tile, fill_scores, rules_of, sigmoid
-from .launch import Kernel, chunk_count, find_chunk, floats, subroutine
-from .simd import LANES, Array, load, maximum, scratch, splat, store
-from .tiles import LOG2_E, PANEL, clear, exp2, matmul, scale_rows, transpose, whole_vectors
+from ..jit import Kernel, subroutine
+from ..jit.simd import LANES, Array, load, scratch, splat, store
+from ..jit.tiles import (
+    HIDDEN,
+    LOG2_E,
+    PANEL,
+    TILE_KEYS,
+    advance_softmax,
+    clear,
+    matmul,
+    scale_rows,
+    sigmoid,
+    transpose,
+    whole_vectors,
+)
+from .attention_scores import Rules, describe_tile, fill_scores, rules_of
+from .tasks import chunk_count, find_chunk, floats
 
 TILE_QUERIES = PANEL
-TILE_KEYS = 128
 TASK_QUERIES = 4 * TILE_QUERIES
 
 
@@ -69,25 +81,6 @@ def _attend(task: int, q: Array, k: Array, v: Array, rules: Rules, out: Array, l
             factors[lane] = 1 if unscaled else 1 / total[lane]
             log_total[start + lane, head] = 0 if unscaled else peak[lane] + math.log2(total[lane])
         scale_rows(result, factors)
-
-
-@subroutine
-def advance_softmax(scores: Array, peak: Array, total: Array, decay: Array) -> None:
-    """Turn scores into weights under the running `peak`; `decay` gets the factor for what came before."""
-    count, lanes = scores.shape
-    for lane in range(0, lanes, LANES):
-        old_peak = new_peak = load(peak, (lane,))
-        for j in range(count):
-            new_peak = maximum(new_peak, load(scores, (j, lane)))
-        added = splat(0)
-        for j in range(count):
-            weight = exp2(load(scores, (j, lane)) - new_peak)
-            store(scores, (j, lane), weight)
-            added = added + weight
-        factor = exp2(old_peak - new_peak)
-        store(decay, (lane,), factor)
-        store(peak, (lane,), new_peak)
-        store(total, (lane,), load(total, (lane,)) * factor + added)
 
 
 @subroutine

@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 
 from ..attention_spec import MAX_HEAD_SIZE, AttentionSpec
+from ..jit import Kernel, subroutine
+from ..jit.simd import LANES, Array, load, scratch, store
+from ..jit.tiles import LOG2_E, PANEL, clear, dot, exp2, matmul, sigmoid, transpose, whole_vectors
 from .attention_scores import (
     Rules,
     Tile,
@@ -17,12 +20,9 @@ from .attention_scores import (
     fill_scores,
     position_buckets,
     rules_of,
-    sigmoid,
     time_buckets,
 )
-from .launch import Kernel, floats, subroutine
-from .simd import LANES, Array, load, scratch, store
-from .tiles import LOG2_E, PANEL, clear, dot, exp2, matmul, transpose, whole_vectors
+from .tasks import floats
 
 TILE_QUERIES = max(PANEL, 48)
 TILE_KEYS = 64

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..attention_spec import MAX_TIME_GAP, AttentionSpec
-from .launch import floats, subroutine
-from .simd import (
+from ..jit import subroutine
+from ..jit.simd import (
     LANES,
     Array,
     Vector,
@@ -25,9 +25,9 @@ from .simd import (
     to_int32,
     where,
 )
-from .tiles import LOG2_E, exp2, matmul, whole_vectors
+from ..jit.tiles import HIDDEN, LOG2_E, matmul, whole_vectors
+from .tasks import floats
 
-HIDDEN = -2e38  # finite, so that SiLU and its slope come to zero and not to NaN
 POSITION, BEGIN, END = range(3)
 
 
@@ -144,9 +144,3 @@ def fill_scores(scores: Array, rules: Rules, tile: Tile, keys: Array, first: int
             begin, last = load(tile.spans, (BEGIN, lane)) - first, load(tile.spans, (END, lane)) - (first + 1)
             for j in range(count):
                 store(scores, (j, lane), where((j < begin) | (last < j), HIDDEN, load(scores, (j, lane))))
-
-
-@subroutine
-def sigmoid(score: Vector) -> Vector:
-    decay = exp2(minimum(score, 0.0 - score))
-    return where(score < 0.0, decay, 1.0) / (decay + 1.0)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from . import tiles
-from .launch import Kernel, chunk_count, find_chunk, new_result, subroutine
+from ..jit import Kernel, subroutine, tiles
+from ..jit.simd import LANES, Array, scratch
 from .matrices import BLOCKS, DENSE, Matrices, matrices, matrix_of
-from .simd import LANES, Array, scratch
+from .tasks import chunk_count, find_chunk, new_result
 
 TASK_LINES = 192
 DEPTH = 256  # steps of the inner axis at a time, so that both operands stay in L2

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from numba.core import cgutils, types
 from torch import Tensor
 
-from .launch import floats
-from .simd import Array, Code, advance, intrinsic, view
+from ..jit.simd import Array, Code, advance, intrinsic, view
+from .tasks import floats
 
 BLOCKS, ROWS, DENSE = 1, 2, 3  # the number of axes in [S], [L, D] and [B, D, T]
 

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .launch import Kernel, find_group, floats, group_count, subroutine
-from .simd import LANES, Array, load_some, maximum, splat, store_some, where
-from .tiles import clear
+from ..jit import Kernel, subroutine
+from ..jit.simd import LANES, Array, load_some, maximum, splat, store_some, where
+from ..jit.tiles import clear
+from .tasks import find_group, floats, group_count
 
 TASK_ELEMENTS = 16384
 _BAND = 16  # entries folded in a register at a time: few, so that memory is read nearly in order

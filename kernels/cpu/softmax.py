@@ -3,10 +3,8 @@
 import numpy as np
 from torch import Tensor
 
-from .launch import Kernel, chunk_count, find_chunk, find_group, group_count, new_result, subroutine
-from .matrices import BLOCKS, Matrices, matrices, matrix_of
-from .segments import TASK_ELEMENTS, column_maxima, group_size
-from .simd import (
+from ..jit import Kernel, subroutine
+from ..jit.simd import (
     LANES,
     Array,
     fma,
@@ -22,7 +20,10 @@ from .simd import (
     store_some,
     where,
 )
-from .tiles import LOG2_E, dot, exp2
+from ..jit.tiles import LOG2_E, dot, exp2
+from .matrices import BLOCKS, Matrices, matrices, matrix_of
+from .segments import TASK_ELEMENTS, column_maxima, group_size
+from .tasks import chunk_count, find_chunk, find_group, group_count, new_result
 
 _COLUMNS = 256  # at a time
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...kernels.cpu.launch import cached_jit, subroutine
+from ...kernels.jit import cached_jit, subroutine
 
 # Heat halves in the time that this many ids for each slot take to pass.
 HALF_LIFE = 32

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-SCAN_ROWS = 16_384
+CHUNK_ROWS = 16_384
 
 
 class Lease(Protocol):
@@ -56,10 +56,10 @@ class Table:
         """Any rows, on the device, straight from the full table."""
         return self.vectors.index_select(0, torch.from_numpy(rows).to(self.vectors.device)).to(self.device)
 
-    def scan(self) -> Iterator[tuple[int, Tensor]]:
+    def chunks(self) -> Iterator[tuple[int, Tensor]]:
         """The whole table on the device, a chunk at a time, each with its first row."""
-        for start in range(0, len(self), SCAN_ROWS):
-            yield start, self.vectors[start : start + SCAN_ROWS].to(self.device)
+        for start in range(0, len(self), CHUNK_ROWS):
+            yield start, self.vectors[start : start + CHUNK_ROWS].to(self.device)
 
     def expect(self, *rows: np.ndarray) -> int:
         """Tell of a queued request's rows, in constant time. Returns a ticket for `forget`."""

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import flush, map_arrays, write_arrays
 from ..errors import InputError
+from ..storage.arrays import flush, map_arrays, write_arrays
 
 Curve = list[dict[str, Any]]  # an entry for each epoch
 

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..architectures import build_network
-from ..embeddings.table import SCAN_ROWS
+from ..embeddings.table import CHUNK_ROWS
 from ..embeddings.trainable import TrainableTable
-from ..network import Settings
-from .dataset import Dataset, Tags
-from .loss import step_loss
+from ..networks.architectures import build_network
+from ..networks.network import Settings
+from .next_item.dataset import Dataset, Tags
+from .next_item.loss import step_loss
+from .next_item.steps import Epoch
 from .options import Recipe, TrainOptions
-from .steps import Epoch
 
 _RAREST = 1_000
 
@@ -36,17 +36,17 @@ class Learner:
         self._features = nn.EmbeddingBag.from_pretrained(tags, freeze=False, include_last_offset=True)
         self._dense = nn.ModuleList([self.network, self._features]).to(device)
         self._optimizer = torch.optim.Adam(self._dense.parameters(), betas=(0.9, 0.98), fused=True)
-        for chunk in table.state.split(SCAN_ROWS):
+        for chunk in table.state.split(CHUNK_ROWS):
             chunk[:, :-1] = torch.randn(len(chunk), settings.width) * recipe.initial_scale
 
     def run_epoch(
-        self, ends: np.ndarray, number: int, pace: float, advance: Callable[[float], None]
+        self, ends: np.ndarray, number: int, rate_factor: float, advance: Callable[[float], None]
     ) -> float:
         """Returns the mean loss. Randomness comes from `number` alone, so a resumed run repeats exactly."""
         seed = [self._options.seed, number]
         epoch = Epoch(self._data, ends, self._recipe, self._options.max_history, seed)
         torch.manual_seed(np.random.SeedSequence(seed).generate_state(1)[0])
-        self._optimizer.param_groups[0]["lr"] = pace * self._recipe.dense_rate
+        self._optimizer.param_groups[0]["lr"] = rate_factor * self._recipe.dense_rate
         self._dense.train()
         losses = []
         for step, rows in self._table.steps(epoch):
@@ -57,7 +57,7 @@ class Learner:
             self._optimizer.zero_grad()
             loss.backward()
             self._optimizer.step()
-            rows.descend(own.grad, pace * self._recipe.table_rate)  # pyright: ignore[reportArgumentType]
+            rows.descend(own.grad, rate_factor * self._recipe.table_rate)  # pyright: ignore[reportArgumentType]
             losses.append(loss.detach())
             advance(len(losses) / len(epoch))
         self._dense.eval()
@@ -69,11 +69,11 @@ class Learner:
         state, seen = self._table.state, np.flatnonzero(frequencies)
         rarest = seen[np.argsort(frequencies[seen], kind="stable")[: min(_RAREST, len(seen) // 10 + 1)]]
         newcomer = state[torch.from_numpy(rarest), :-1].mean(0).to(self.device)
-        for start in range(0, len(state), SCAN_ROWS):
-            rows = np.arange(start, min(start + SCAN_ROWS, len(state)))
-            own = state[start : start + SCAN_ROWS, :-1].to(self.device)
+        for start in range(0, len(state), CHUNK_ROWS):
+            rows = np.arange(start, min(start + CHUNK_ROWS, len(state)))
+            own = state[start : start + CHUNK_ROWS, :-1].to(self.device)
             own = torch.where(torch.from_numpy(frequencies[rows, None] > 0).to(self.device), own, newcomer)
-            vectors[start : start + SCAN_ROWS] = self._with_tags(own, self._data.tags.take(rows))
+            vectors[start : start + CHUNK_ROWS] = self._with_tags(own, self._data.tags.take(rows))
 
     def snapshot(self) -> dict[str, np.ndarray]:
         tensors = {f"dense/{name}": tensor for name, tensor in self._dense.state_dict().items()}
@@ -92,8 +92,8 @@ class Learner:
             _, index, name = key.split("/")
             moments.setdefault(int(index), {})[name] = torch.tensor(snapshot[key])
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
-        for index, chunk in enumerate(self._table.state.split(SCAN_ROWS)):
-            chunk.copy_(torch.tensor(snapshot["table"][index * SCAN_ROWS :][:SCAN_ROWS]))
+        for index, chunk in enumerate(self._table.state.split(CHUNK_ROWS)):
+            chunk.copy_(torch.tensor(snapshot["table"][index * CHUNK_ROWS :][:CHUNK_ROWS]))
 
     def _with_tags(self, own: Tensor, tags: Tags) -> Tensor:
         if not len(tags.values):

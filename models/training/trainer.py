@@ -6,14 +6,14 @@ from contextlib import closing, contextmanager
 import numpy as np
 from torch import Tensor
 
-from ..counts import Blend
 from ..embeddings.placement import serving_table
-from ..scorer import Scorer
+from ..scoring.counts import Blend
+from ..scoring.scorer import Scorer
 from .checkpoints import Checkpoints, Curve
-from .evaluation import by_model, judge
 from .learner import Learner
+from .next_item.evaluation import by_model, judge
+from .next_item.past import Past
 from .options import TrainOptions
-from .past import Past
 
 Progress = Callable[[str, float], None]  # what is going on, and the share of it that is done
 
@@ -59,14 +59,14 @@ class Trainer:
         self._epochs = len(curve)
         return curve
 
-    def catch_up(self, ends: np.ndarray, paces: tuple[float, ...]) -> None:
+    def catch_up(self, ends: np.ndarray, rate_factors: tuple[float, ...]) -> None:
         """A few slowing epochs that take in the events which were held out."""
-        for pace in paces[-min(len(paces), self._epochs) :]:
+        for rate_factor in rate_factors[-min(len(rate_factors), self._epochs) :]:
             self._epochs += 1
-            self._epoch(ends, self._epochs, pace, "Learning the held-out events")
+            self._epoch(ends, self._epochs, rate_factor, "Learning the held-out events")
 
-    def _epoch(self, ends: np.ndarray, number: int, pace: float, label: str) -> float:
-        return self._learner.run_epoch(ends, number, pace, lambda done: self._progress(label, done))
+    def _epoch(self, ends: np.ndarray, number: int, rate_factor: float, label: str) -> float:
+        return self._learner.run_epoch(ends, number, rate_factor, lambda done: self._progress(label, done))
 
 
 def _has_levelled_off(curve: Curve, spacing: int) -> bool:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typer import echo
 
 from ...models.logs.options import LogOptions, TextOptions
-from ...models.logs.shop import ITEMS, write_shop
 from ...models.training.options import TrainOptions
 from ..options import ServeOptions
-from ..reports.text import report_as_text
-from .logs import read_aloud
+from .logs import read_and_count
+from .reports.text import report_as_text
 from .serving import Host, Port
+from .shop import ITEMS, write_shop
 from .training import progress_bar
 
 _EPOCHS = 4
@@ -23,9 +23,9 @@ def demo(host: Host = ServeOptions.host, port: Port = ServeOptions.port) -> None
     """Simulate a shop, train on it, and serve the result."""
     from ...models.logs.items import read_items
     from ...models.threads import respect_cpu_limit
-    from ...models.training.run import train
-    from .. import server
-    from ..accepting import listen
+    from ...models.training.next_item.run import train
+    from ..http import server
+    from ..http.accepting import listen
 
     def invite(url: str) -> None:
         echo(f"\nThe shop is simulated, and so is its quality figure. Open {url} or try:\n")
@@ -36,7 +36,7 @@ def demo(host: Host = ServeOptions.host, port: Port = ServeOptions.port) -> None
     with tempfile.TemporaryDirectory(prefix="jagrank-demo-") as scratch:
         echo("Simulating a shop, and training on its log. The first run also compiles the kernels.")
         (log, items), folder = write_shop(Path(scratch)), Path(scratch, "model")
-        events, catalogue = read_aloud(str(log), LogOptions()), read_items(items, TextOptions(), "item")
+        events, catalogue = read_and_count(str(log), LogOptions()), read_items(items, TextOptions(), "item")
         with progress_bar() as progress:
             trained = train(events, catalogue, folder, TrainOptions(epochs=_EPOCHS), progress=progress)
         echo(report_as_text(*trained))

@@ -12,7 +12,7 @@ from ...models.logs.options import LogOptions
 from ..stores import open_store
 from ..stores.store import MAX_EVENTS, Store
 from ..stores.transfer import export_log, import_log
-from .logs import LogPath, read_aloud, with_log_flags
+from .logs import LogPath, read_and_count, with_log_flags
 from .serving import StoreLocation
 
 Folder = Annotated[Path | None, Argument(metavar="[DIR]", help="The model folder whose store.db is meant.")]
@@ -22,7 +22,7 @@ Folder = Annotated[Path | None, Argument(metavar="[DIR]", help="The model folder
 def import_(log: LogPath, options: LogOptions, folder: Folder = None, store: StoreLocation = None) -> None:
     """Load a log into the stored histories. Twice is the same as once."""
     with closing(_store(store, folder)) as histories:
-        added, present, over_cap = import_log(read_aloud(log, options), histories)
+        added, present, over_cap = import_log(read_and_count(log, options), histories)
     echo(f"Stored {added:,} events; {present:,} were there already.")
     if over_cap:
         echo(f"Left out {over_cap:,} old events: a user keeps the newest {MAX_EVENTS:,}.")

@@ -50,7 +50,7 @@ def with_log_flags(command: Callable[..., None]) -> Callable[..., None]:
     return with_flags
 
 
-def read_aloud(path: str, options: LogOptions) -> EventLog:
+def read_and_count(path: str, options: LogOptions) -> EventLog:
     from ...models.logs.reader import read_log
 
     log = read_log(path, options)

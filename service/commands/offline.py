@@ -22,10 +22,10 @@ def rank(
 ) -> None:
     """Rank offline: one request a line in, one reply a line out. A bad line gets an error in its place."""
     from ...models.ranker import Ranker
-    from ...models.resolve import Job
+    from ...models.scoring.resolve import Job
     from ...models.threads import respect_cpu_limit
-    from ..bodies import read_request
     from ..stores import open_store
+    from ..wire.bodies import read_request
 
     respect_cpu_limit()
     ranker, histories = Ranker.load(folder, version=version, device=device), open_store(store, folder)
@@ -33,7 +33,9 @@ def rank(
     def resolve(line: bytes) -> Job | RequestError:
         try:
             request = read_request(line)
-            return ranker.resolve(request.after(histories.history(request.user)) if request.user else request)
+            if request.user:
+                request = request._replace(history=request.history.after(histories.history(request.user)))
+            return ranker.resolve(request)
         except RequestError as error:
             return error
 

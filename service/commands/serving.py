@@ -58,7 +58,7 @@ def serve(
     options = ServeOptions(folder, version, host, port, device, *limits, store, api_key, access_log)
 
     if replicas:
-        from ..replicas import serve as serve_replicas
+        from ..replicas.deployment import serve as serve_replicas
 
         serve_replicas(options, replicas, metrics_port)
         return
@@ -66,7 +66,7 @@ def serve(
         raise InputError("--metrics-port goes with --replicas; a single server has /metrics on --port")
 
     from ...models.threads import respect_cpu_limit
-    from .. import server
+    from ..http import server
 
     respect_cpu_limit()
     server.serve(options)

@@ -12,8 +12,8 @@ from typer import Argument, Exit, Option, echo
 
 from ...models.logs.options import LogOptions, TextOptions
 from ...models.training.options import SplitKind, TrainOptions
-from ..reports.text import report_as_text
-from .logs import AsJson, LogPath, read_aloud, with_log_flags
+from .logs import AsJson, LogPath, read_and_count, with_log_flags
+from .reports.text import report_as_text
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The model folder.")]
 Device = Literal["auto", "cpu", "cuda"]
@@ -53,9 +53,9 @@ def train(
     """Train a ranker on an event log, test it, and add it to a model folder."""
     from ...models.logs.items import read_items
     from ...models.threads import respect_cpu_limit
-    from ...models.training import run
+    from ...models.training.next_item import run
 
-    events = read_aloud(log, options)
+    events = read_and_count(log, options)
     text = TextOptions(items_columns, items_sep, items_encoding, prefix="--items-")
     catalogue = read_items(items, text, events.columns["item"] or "") if items else None
     targets = tuple(action.strip() for action in target_actions.split(",") if action.strip())
@@ -77,8 +77,8 @@ def report(
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained page.")] = None,
 ) -> None:
     """Show the evaluation that is stored with a version."""
-    from ...models.folder import load_version
-    from ..reports.page import report_as_page
+    from ...models.storage.folder import load_version
+    from .reports.page import report_as_page
 
     version, model = load_version(folder, version)
     if html:

@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from jagrank.models import InputError
-from jagrank.service.cluster import share_of
 from jagrank.service.options import ServeOptions
-from jagrank.service.replicas import serve
+from jagrank.service.replicas.cluster import share_of
+from jagrank.service.replicas.deployment import serve
 from tests.deploy.prometheus import scraping
 from tests.servers import JAGRANK, Client, RedisServer, eventually, free_port
 

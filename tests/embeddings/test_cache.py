@@ -5,17 +5,18 @@ import numpy as np
 import pytest
 import torch
 
-from jagrank.models.architectures import build_network
-from jagrank.models.batch import Query
-from jagrank.models.counts import Blend, Counts, Popularity
 from jagrank.models.embeddings.cache import CachedTable
 from jagrank.models.embeddings.engines import engine_for
 from jagrank.models.embeddings.table import CacheStats, Table
 from jagrank.models.events import NO_TIME
-from jagrank.models.history import Events
-from jagrank.models.neighbours import Neighbours
-from jagrank.models.network import Settings
-from jagrank.models.scorer import Scorer
+from jagrank.models.networks.architectures import build_network
+from jagrank.models.networks.history import Events
+from jagrank.models.networks.network import Settings
+from jagrank.models.scoring.batch import Query
+from jagrank.models.scoring.counts import Blend, Counts
+from jagrank.models.scoring.scorer import Scorer
+from jagrank.models.signals.neighbours import Neighbours
+from jagrank.models.signals.popularity import Popularity
 from tests.embeddings.engines import delaying, with_hook
 
 pytestmark = pytest.mark.gpu
@@ -138,7 +139,7 @@ def test_it_starts_warm_and_counts_its_work(cached):
 
 def test_scanning_and_reading_go_past_the_cache(cached, device):
     table = cached(10)
-    chunks = [chunk for _, chunk in table.scan()]
+    chunks = [chunk for _, chunk in table.chunks()]
     assert chunks[0].device.type == device.type
     assert torch.equal(torch.cat(chunks).cpu(), VECTORS)
     assert torch.equal(table.read(np.arange(100, 200)).cpu(), VECTORS[100:200])

@@ -10,8 +10,8 @@ from jagrank.models.embeddings import placement
 from jagrank.models.embeddings.pipeline import PipelinedTable
 from jagrank.models.errors import InputError
 from jagrank.models.logs.event_log import EventLog
+from jagrank.models.training.next_item.run import train
 from jagrank.models.training.options import TrainOptions
-from jagrank.models.training.run import train
 from tests.embeddings.engines import delaying
 
 USERS, LENGTH, ITEMS = 100, 140, 12_000

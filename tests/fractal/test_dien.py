@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from jagrank.kernels import Jagged, fractal
-from jagrank.models.architectures import build_network
-from jagrank.models.dien import RECENT_EVENTS
 from jagrank.models.events import NO_TIME
-from jagrank.models.history import Events, pack_histories
-from jagrank.models.network import Prefixes, Settings
+from jagrank.models.networks.architectures import build_network
+from jagrank.models.networks.dien import RECENT_EVENTS
+from jagrank.models.networks.history import Events, pack_histories
+from jagrank.models.networks.network import Prefixes, Settings
 
 from .compare import assert_matches_interpreter, assert_same, nested
 

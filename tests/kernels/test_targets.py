@@ -52,11 +52,11 @@ def test_a_new_batch_compiles_nothing(compiled):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 CPU")
 def test_cpu_kernels_at_another_vector_width():
     """AVX2 on an AVX-512 host. A host with AVX2 alone runs that everywhere else, so it takes SSE here."""
-    from jagrank.kernels.cpu.simd import LANES
+    from jagrank.kernels.jit.simd import LANES
 
     name, features, lanes = ("haswell", "+avx,+avx2,+fma", 8) if LANES == 16 else ("nehalem", "+sse4.2", 4)
     target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
-    assert python("-c", "from jagrank.kernels.cpu.simd import LANES; print(LANES)", **target) == f"{lanes}\n"
+    assert python("-c", "from jagrank.kernels.jit.simd import LANES; print(LANES)", **target) == f"{lanes}\n"
     files = "tests/kernels/test_attention.py", "tests/kernels/test_interaction.py"
     chosen = "numba and (random_cases or head_sizes or widths or scores or nan)"
     assert " passed" in python("-m", "pytest", "-q", *files, "-k", chosen, **target)

@@ -2,7 +2,7 @@
 
 import json
 
-from jagrank.models.arrays import map_arrays, write_arrays
+from jagrank.models.storage.arrays import map_arrays, write_arrays
 
 
 def _cut_off(version):

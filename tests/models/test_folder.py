@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from jagrank.models import InputError, Ranker
-from jagrank.models.folder import add_version, load_version
+from jagrank.models.storage.folder import add_version, load_version
 from tests.models.damage import DAMAGE
 
 

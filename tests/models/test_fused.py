@@ -5,18 +5,19 @@ import numpy as np
 import pytest
 import torch
 
-from jagrank.models.architectures import build_network
-from jagrank.models.batch import Query
-from jagrank.models.counts import Blend, Counts, Popularity
 from jagrank.models.embeddings.table import Table
 from jagrank.models.events import NO_TIME
-from jagrank.models.forward import Forward
-from jagrank.models.fused.forward import FusedForward
-from jagrank.models.fused.history_cache import HistoryCache
-from jagrank.models.history import Events
-from jagrank.models.neighbours import Neighbours
-from jagrank.models.network import Settings
-from jagrank.models.scorer import Scorer
+from jagrank.models.networks.architectures import build_network
+from jagrank.models.networks.history import Events
+from jagrank.models.networks.network import Settings
+from jagrank.models.scoring.batch import Query
+from jagrank.models.scoring.counts import Blend, Counts
+from jagrank.models.scoring.forward import Forward
+from jagrank.models.scoring.fused.forward import FusedForward
+from jagrank.models.scoring.fused.history_cache import HistoryCache
+from jagrank.models.scoring.scorer import Scorer
+from jagrank.models.signals.neighbours import Neighbours
+from jagrank.models.signals.popularity import Popularity
 
 ITEMS = 400
 
@@ -26,7 +27,7 @@ def scorers(history_bytes=0, **shape):
     torch.manual_seed(0)
     network = build_network(Settings(actions=tuple("abc"), predicted=tuple("abc"), **shape)).eval()
     for parameter in network.parameters():
-        parameter.data += 0.1 * torch.randn_like(parameter)
+        parameter.data += 0.1 * min(1, 128 / shape.get("width", 64)) * torch.randn_like(parameter)
     table, nothing = Table(0.3 * torch.randn(ITEMS, shape.get("width", 64))), np.zeros(ITEMS, np.float32)
     counts = Counts(Popularity(nothing), np.ones(3), Neighbours.none(ITEMS), nothing, Blend())
     fused, plain = Scorer(network, table, counts, history_bytes), Scorer(network, table, counts)
@@ -46,7 +47,16 @@ def assert_agree(fused, plain, queries):
         np.testing.assert_allclose(found.actions, expected.actions, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("shape", [{}, {"width": 128, "heads": 8, "layers": 3}, {"heads": 1, "layers": 1}])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {},
+        {"width": 256, "heads": 8, "layers": 3},
+        {"heads": 1, "layers": 1},
+        {"width": 250, "heads": 1},
+        {"width": 18, "heads": 3},
+    ],
+)
 def test_the_fused_kernels_give_pytorch_s_scores(shape):
     random, lengths = np.random.default_rng(0), [*range(1, 27), 63, 64, 65, 127, 128, 129, 300, 512]
     sizes = [0, 1, 7, 8, 9, 24, 25, 100, ITEMS]
@@ -58,7 +68,9 @@ def test_the_fused_kernels_give_pytorch_s_scores(shape):
         )
         for n in lengths
     ]
-    assert_agree(*scorers(**shape), queries)
+    fused, plain = scorers(1 << 24, **shape)
+    for _ in "cold", "cached":
+        assert_agree(fused, plain, queries)
 
 
 def test_a_returning_user_is_encoded_from_their_last_whole_page():

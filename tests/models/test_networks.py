@@ -3,12 +3,12 @@ import pytest
 import torch
 
 from jagrank.kernels import Jagged
-from jagrank.models.architectures import ARCHITECTURES, build_network
-from jagrank.models.catalogue import end_to_end
-from jagrank.models.history import Events, pack_histories
-from jagrank.models.neighbours import Neighbours
-from jagrank.models.network import Dropout, Prefixes, Settings
-from jagrank.models.training.loss import _SampledSoftmax
+from jagrank.models.networks.architectures import ARCHITECTURES, build_network
+from jagrank.models.networks.history import Events, pack_histories
+from jagrank.models.networks.network import Dropout, Prefixes, Settings
+from jagrank.models.scoring.batch import end_to_end
+from jagrank.models.signals.neighbours import Neighbours
+from jagrank.models.training.next_item.loss import _SampledSoftmax
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)

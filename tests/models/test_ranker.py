@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from jagrank.models import HistoryUse, RankedItem, Ranker, RequestError
+from jagrank.models.catalogue.vocabulary import UNKNOWN, Vocabulary, texts_at
 from jagrank.models.embeddings import table
-from jagrank.models.logs.shop import ITEMS, shoppers
-from jagrank.models.request import parse_request
-from jagrank.models.vocabulary import UNKNOWN, Vocabulary
+from jagrank.models.requests.rank import RANK
+from jagrank.service.commands.shop import ITEMS, shoppers
 
 pytestmark = pytest.mark.gpu
 IDS = [item for item, *_ in ITEMS]
@@ -33,7 +33,7 @@ def scores(ranking):
 
 def test_a_score_does_not_depend_on_batch_mates_other_candidates_or_the_cache(shop, ranker):
     bodies, cached = list(random_bodies(40)), Ranker.load(shop / "model", cache_rows=50)
-    for body, batched in zip(bodies, cached.rank_all(map(parse_request, bodies)), strict=True):
+    for body, batched in zip(bodies, cached.rank_all(map(RANK.parse, bodies)), strict=True):
         assert scores(batched) == pytest.approx(scores(ranker.rank(**body)), abs=1e-4)
         for item in batched.items[:1]:
             assert ranker.rank(body["history"], [item.item]).items[0].score == pytest.approx(
@@ -43,7 +43,7 @@ def test_a_score_does_not_depend_on_batch_mates_other_candidates_or_the_cache(sh
 
 
 def test_the_catalogue_is_ranked_like_all_items_as_candidates(ranker, monkeypatch):
-    monkeypatch.setattr(table, "SCAN_ROWS", 77)
+    monkeypatch.setattr(table, "CHUNK_ROWS", 77)
     for body in random_bodies(6, seed=1):
         best = [item.item for item in ranker.rank(body["history"]).items]
         found, expected = (ranker.rank(body["history"], c, exclude=best[:3], top_k=10) for c in (None, IDS))
@@ -128,7 +128,7 @@ def test_weights_add_the_log_of_the_expected_value(ranker):
 )
 def test_a_mistake_names_its_field(ranker, body, start):
     with pytest.raises(RequestError, match=f"^{re.escape(start)}"):
-        ranker.resolve(parse_request(body))
+        ranker.resolve(RANK.parse(body))
 
 
 def test_the_vocabulary_agrees_with_a_dict():
@@ -136,4 +136,4 @@ def test_the_vocabulary_agrees_with_a_dict():
     ids = list({"".join(choose.choices("07a\0é😀", k=choose.randint(1, 6))): None for _ in range(3_000)})
     vocabulary = Vocabulary.of(ids[:1_000])
     assert vocabulary.rows(ids).tolist() == [*range(1_000), *[UNKNOWN] * (len(ids) - 1_000)]
-    assert vocabulary.ids.take(np.arange(999, -1, -1)) == ids[999::-1]
+    assert texts_at(vocabulary.ids, np.arange(999, -1, -1)) == ids[999::-1]

@@ -3,9 +3,10 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from jagrank.models import search as module
-from jagrank.models.search import search
-from jagrank.models.vocabulary import Strings, Vocabulary
+from jagrank.models.catalogue import search as module
+from jagrank.models.catalogue.search import search
+from jagrank.models.catalogue.vocabulary import Vocabulary
+from jagrank.models.strings import Strings
 
 NAMES = {"a1": "Green tent", "a": "Große Straße", "TENT-9": "", "b": "Tent, green and ÉLÉGANT"}
 CATALOGUE = Vocabulary.of(NAMES), Strings.of(NAMES.values()), np.array([3, 2, 0, 1], np.int32)

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 from jagrank.models import InputError, Ranker
-from jagrank.models.architectures import ARCHITECTURES
 from jagrank.models.logs.event_log import ItemFile
 from jagrank.models.logs.reader import read_log
-from jagrank.models.logs.shop import ITEMS
-from jagrank.models.training.dataset import Dataset
-from jagrank.models.training.evaluation import auc
+from jagrank.models.networks.architectures import ARCHITECTURES
+from jagrank.models.training.next_item.dataset import Dataset
+from jagrank.models.training.next_item.evaluation import auc
+from jagrank.models.training.next_item.run import train
+from jagrank.models.training.next_item.splits import learnable, split
+from jagrank.models.training.next_item.steps import Epoch, rows_per_step
 from jagrank.models.training.options import Recipe, TrainOptions
-from jagrank.models.training.run import train
-from jagrank.models.training.splits import learnable, split
-from jagrank.models.training.steps import Epoch, rows_per_step
+from jagrank.service.commands.shop import ITEMS
 
 QUICK = TrainOptions(epochs=2, max_history=16, device="cpu")
 

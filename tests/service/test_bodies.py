@@ -7,15 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from jagrank.models import Ranker, RequestError
+from jagrank.models.catalogue.vocabulary import Vocabulary
 from jagrank.models.events import action_name
-from jagrank.models.request import parse_request
-from jagrank.models.scan import scan
-from jagrank.models.scorer import Scores, best_first
-from jagrank.models.vocabulary import Strings, Vocabulary
-from jagrank.service.bodies import parse_json, read_request
+from jagrank.models.requests.rank import RANK
+from jagrank.models.scoring.scorer import Scores, best_first
+from jagrank.models.strings import Strings
+from jagrank.service.wire.bodies import parse_json, read_request
+from jagrank.service.wire.fast_reader import split_off_lists
 from tests.models.test_ranker import random_bodies
 
 SEEDS = [
+    b'{"history": ["a"], "candidates": null, "top_k": null}',
     b'{"history": ["a", 7, {"item": 0, "action": 4.50, "timestamp": 964982703000}], "candidates": [1, "b"]}',
     b'{ "top_k":3,"candidates" : [ ] ,\n"weights":{"history":1},'
     b'"history":[{"timestamp":5,"action":"x","item":"i"}]}',
@@ -39,14 +41,20 @@ def outcome(read, body):
         request = read(body)
     except RequestError as error:
         return str(error)
-    actions = list(map(action_name, request.actions.tolist()))
+    actions = list(map(action_name, request.history.actions.tolist()))
     candidates = None if request.candidates is None else request.candidates.tolist()
-    return request.items.tolist(), actions, repr(request.times.tolist()), candidates, request[4:]
+    return (
+        request.history.items.tolist(),
+        actions,
+        repr(request.history.times.tolist()),
+        candidates,
+        request[2:],
+    )
 
 
 def test_the_shortcut_never_changes_what_a_body_means():
     choose, taken = random.Random(0), 0
-    assert all(map(scan, SEEDS))
+    assert all(map(split_off_lists, SEEDS))
     for _ in range(20_000):
         body = choose.choice(SEEDS)
         for _ in range(choose.randrange(3)):
@@ -56,16 +64,17 @@ def test_the_shortcut_never_changes_what_a_body_means():
                 or b"{"
             )
         found = outcome(read_request, body)
-        assert found == outcome(lambda text: parse_request(parse_json(text)), body), body
-        taken += body not in SEEDS and scan(body) is not None and not isinstance(found, str)
+        assert found == outcome(lambda text: RANK.parse(parse_json(text)), body), body
+        taken += body not in SEEDS and split_off_lists(body) is not None and not isinstance(found, str)
     assert taken > 300
 
 
 def test_the_longest_lists_take_the_shortcut_and_longer_ones_do_not():
     for field in "history", "candidates":
         longest, longer = (json.dumps({field: [1] * n}, separators=",:").encode() for n in (10_000, 10_001))
-        assert len(scan(longest).items) + len(scan(longest).candidates) == 10_000
-        assert scan(longer) is None
+        split = split_off_lists(longest)
+        assert len(split.history.items) + len(split.candidates) == 10_000
+        assert split_off_lists(longer) is None
 
 
 def test_scores_are_sorted_stably_as_they_print():
@@ -79,7 +88,7 @@ def test_scores_are_sorted_stably_as_they_print():
 
 def test_the_json_reply_is_the_typed_one(ranker):
     for body in random_bodies(30):
-        job = ranker.resolve(parse_request(body | {"top_k": 10, "weights": {"cart": 2}}))
+        job = ranker.resolve(RANK.parse(body | {"top_k": 10, "weights": {"cart": 2}}))
         (found,) = ranker.scorer.score([job.query])
         assert json.loads(ranker.answer_as_json(job, found)) == ranker.answer(job, found).to_dict()
 
@@ -88,7 +97,7 @@ def test_odd_ids_names_and_numbers_are_written_rightly(ranker):
     ids = ['"\\', "\0\n\x7f", "é😀", '</script> and then a "quote"', "plain"]
     model = replace(ranker.model, vocabulary=Vocabulary.of(ids), names=Strings.of(["", *ids[:4]]))
     odd = Ranker(model, 1, ranker.scorer.table)
-    job = odd.resolve(parse_request({"candidates": [*ids, 'new"']}))
+    job = odd.resolve(RANK.parse({"candidates": [*ids, 'new"']}))
     found = Scores(np.arange(5), np.array([123456789.5, 9.9999996, 4e-7, -4e-7, -10.25]), np.eye(5, 3))
     reply = json.loads(odd.answer_as_json(job, found))
     assert reply == odd.answer(job, found).to_dict()

@@ -16,9 +16,9 @@ import numpy as np
 import pytest
 
 from jagrank.models import Ranking
-from jagrank.models.logs.shop import ITEMS
 from jagrank.service import ApiError, AsyncClient, Client
 from jagrank.service import client as module
+from jagrank.service.commands.shop import ITEMS
 from tests.servers import free_port, serving
 
 IDS = [item for item, *_ in ITEMS]

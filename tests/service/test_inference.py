@@ -10,9 +10,9 @@ import pytest
 import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException
 
-from jagrank.models.logs.shop import ITEMS
-from jagrank.service.bodies import inflate
+from jagrank.service.commands.shop import ITEMS
 from jagrank.service.errors import TooLarge
+from jagrank.service.wire.bodies import inflate
 from tests.servers import serving
 
 IDS = [item for item, *_ in ITEMS]

@@ -11,10 +11,9 @@ from contextlib import ExitStack, contextmanager
 import pytest
 import uvloop
 
-from jagrank.service.accepting import accept_forever, listen
-from jagrank.service.admission import Admission
-from jagrank.service.gate import Gate
-from jagrank.service.scheduler import Scheduler
+from jagrank.service.engine.admission import Admission
+from jagrank.service.http.accepting import accept_forever, listen
+from jagrank.service.http.gate import Gate
 from tests.servers import eventually, serving
 
 KEY = b"Authorization: Bearer secret\r\n"
@@ -77,7 +76,7 @@ def test_an_early_refusal_is_the_gate_s_own_and_leaves_the_connection_usable(ful
         assert len(full.long_way) == 1
         assert full.metric('jagrank_requests_total{route="/v1/rank",status="429"}') == 2
         full.release()
-        eventually(lambda: full.service.scheduler.room)
+        eventually(lambda: full.service.admission.room)
         send(stream, rank())
         assert read(stream)[0] == 200
 
@@ -106,10 +105,10 @@ def test_a_full_server_still_checks_the_key_and_keeps_replies_in_order(full):
 
 def test_a_burst_passes_a_few_in_each_turn_and_counts_as_queued_meanwhile():
     async def main():
-        admission, passed, sizes = Admission(scheduler), [], Counter()
+        admission, passed, sizes = Admission(100, lambda: 0), [], Counter()
 
         async def request(number):
-            await admission.take_turn()
+            await admission.enter()
             passed.append(number)
 
         assert [admission.expect() for _ in range(101)] == [True] * 100 + [False]
@@ -123,9 +122,7 @@ def test_a_burst_passes_a_few_in_each_turn_and_counts_as_queued_meanwhile():
             sizes[len(passed) - before] += 1
         assert passed == [*range(50), *range(51, 100)] and max(sizes) == 16
 
-    scheduler = Scheduler(100, lambda: None, lambda _: None)
     asyncio.run(main())
-    scheduler.close()
 
 
 def test_waiting_connections_are_accepted_together():

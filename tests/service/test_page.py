@@ -9,10 +9,11 @@ from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 
 from jagrank.models import Ranker
-from jagrank.models.folder import add_version, load_version
-from jagrank.models.search import Found
-from jagrank.models.vocabulary import Strings, Vocabulary
-from jagrank.service.routes import items
+from jagrank.models.catalogue.search import Found
+from jagrank.models.catalogue.vocabulary import Vocabulary
+from jagrank.models.storage.folder import add_version, load_version
+from jagrank.models.strings import Strings
+from jagrank.service.http.routes import items
 from tests.servers import eventually, program, serving
 
 KEY, MARKUP_ID, MARKUP_NAME = "secret", "<b>&amp;</b>", '<img src=x onerror="document.title=1"> odd'

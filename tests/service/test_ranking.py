@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import json
 import socket
@@ -5,10 +6,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import httpx
 import pytest
 
-from jagrank.service import gate, versions
-from jagrank.service.routes import rank
+from jagrank.service.engine import versions
+from jagrank.service.http import gate
+from jagrank.service.http.app import create_app
 from tests.models.test_ranker import IDS, random_bodies
 from tests.servers import eventually, serving
 
@@ -56,10 +59,13 @@ def test_replies_are_those_of_the_ranker_in_process(server, ranker):
         assert (reply, found) == (expected, {})
 
 
-def test_the_route_that_the_shortcut_bypasses_answers_alike(server, monkeypatch):
-    direct = server.rank(history=IDS[:3]).json()
-    monkeypatch.setattr(rank, "PATH", "/elsewhere")
-    assert server.rank(history=IDS[:3]).json() == direct
+def test_under_a_path_prefix_the_route_answers_alike(server):
+    async def ask():
+        transport = httpx.ASGITransport(create_app(server.service), root_path="/ranker")
+        async with httpx.AsyncClient(transport=transport, base_url=server.url) as client:
+            return await client.post("/ranker/v1/rank", json={"history": IDS[:3]})
+
+    assert asyncio.run(ask()).json() == server.rank(history=IDS[:3]).json()
 
 
 def test_queued_requests_share_a_batch_and_one_too_many_gets_429(server):

@@ -1,10 +1,8 @@
 import asyncio
 import threading
 
-import pytest
-
-from jagrank.service.errors import Overloaded, ServiceError, Unavailable
-from jagrank.service.scheduler import Scheduler
+from jagrank.service.engine.scheduler import Scheduler
+from jagrank.service.errors import ServiceError, Unavailable
 from tests.servers import eventually
 
 
@@ -42,11 +40,11 @@ class Engine:
         self.released.append(queries)
 
 
-def run(scenario, max_queue=100):
+def run(scenario):
     """The scenario starts with the engine held on the query 1."""
 
     async def main():
-        scheduler = Scheduler(max_queue, lambda: engine.compute([1]), lambda _: None)
+        scheduler = Scheduler(lambda: engine.compute([1]), lambda _: None)
         first = scheduler.submit(engine, 1)
         engine.busy.wait()
         try:
@@ -92,15 +90,15 @@ def test_a_batch_holds_one_version():
     assert run(scenario) == [[2], [4]]
 
 
-def test_a_full_queue_refuses_until_a_request_is_withdrawn():
+def test_a_withdrawn_request_leaves_the_backlog_and_is_never_computed():
     async def scenario(scheduler, engine):
         leaving, staying = scheduler.submit(engine, 2), scheduler.submit(engine, 3)
-        with pytest.raises(Overloaded):
-            scheduler.submit(engine, 4)
+        assert scheduler.backlog() == 2
         scheduler.withdraw(leaving)
+        assert scheduler.backlog() == 1
         await finish(engine, [staying, scheduler.submit(engine, 5)])
 
-    assert run(scenario, max_queue=2) == [[3, 5]]
+    assert run(scenario) == [[3, 5]]
 
 
 def test_results_that_a_busy_event_loop_has_not_fetched_count_as_queued():
@@ -108,12 +106,11 @@ def test_results_that_a_busy_event_loop_has_not_fetched_count_as_queued():
         entries = [scheduler.submit(engine, 9), scheduler.submit(engine, 8)]
         engine.open.set()
         eventually(lambda: len(engine.released) == 3)  # blocks the loop
-        with pytest.raises(Overloaded):
-            scheduler.submit(engine, 2)
+        assert scheduler.backlog() >= 2
         await finish(engine, entries)
-        assert await scheduler.submit(engine, 2).reply == -2
+        assert scheduler.backlog() == 0
 
-    run(scenario, max_queue=2)
+    run(scenario)
 
 
 def test_a_request_that_breaks_its_batch_harms_no_other():
@@ -130,8 +127,7 @@ def test_a_broken_device_is_reported_until_it_recovers():
     async def scenario(scheduler, engine):
         engine.broken = True
         assert isinstance((await finish(engine, [scheduler.submit(engine, 2)]))[0], Unavailable)
-        with pytest.raises(Unavailable, match="device is failing"):
-            scheduler.submit(engine, 3)
+        assert "device is failing" in scheduler.fault
         engine.broken = False
         await until(lambda: scheduler.fault is None)
         assert await scheduler.submit(engine, 4).reply == -4

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from jagrank.models import Ranker
-from jagrank.service import versions
+from jagrank.service.engine import versions
 from tests.models.damage import DAMAGE
 from tests.models.test_ranker import IDS
 from tests.servers import eventually, serving

@@ -1,0 +1,14 @@
+"""Tools for writing Numba code. This is all of the CPU back end that `models` and `service` may import.
+
+- Here: decorators that compile a function, and `Kernel`, which runs one on all of torch's threads.
+- `simd`: a vector type, with arithmetic, loads and stores.
+- `tiles`: products, transposes and softmax steps on blocks that fit the cache.
+- `words`: text, eight bytes at a time.
+
+Never use `numba.njit(cache=True)` itself: its cache misses a change to a helper in another file.
+"""
+
+from .compiling import cached_jit, inlined, subroutine
+from .parallel import Kernel, take_ticket, workers_for
+
+__all__ = ["Kernel", "cached_jit", "inlined", "subroutine", "take_ticket", "workers_for"]

@@ -1,0 +1,1 @@
+"""The architectures. Each is a `Network`, and `architectures` finds one by its name."""

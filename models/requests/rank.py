@@ -1,0 +1,54 @@
+"""A rank request. The server, OpenAPI, the client, `jagrank rank` and `Ranker.rank` all follow this file."""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NamedTuple
+
+from ..errors import RequestError
+from ..events import action_name
+from ..strings import Strings
+from .forms import Form, Rule, mistake
+from .history import HISTORY, NO_HISTORY, History
+from .rules import BOOLEAN, ID, IDS, MAX_LIST, TIME, whole_number
+
+DEFAULT_TOP_K = 10
+DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS = 10_000, 600_000
+
+
+def _weights(place: str, value: Any) -> dict[str, float]:
+    if not isinstance(value, Mapping) or len(value) > MAX_LIST:
+        raise mistake(place, "must be an object from action to weight", value)
+    for action, weight in value.items():
+        if isinstance(weight, bool) or not isinstance(weight, int | float) or not 0 <= weight <= 1e30:
+            raise mistake(f"{place}[{reprlib.repr(action)}]", "must be a number from 0 to 1e30", weight)
+    weights = {action_name(action): float(weight) for action, weight in value.items()}
+    if len(weights) < len(value):
+        raise RequestError(f"{place}: names one action twice")
+    if not any(weights.values()):
+        raise RequestError(f"{place}: at least one must be above zero")
+    return weights
+
+
+def _candidates(place: str, value: Any) -> Strings:
+    return Strings.of(ids) if (ids := IDS.check(place, value)) else NO_HISTORY.items
+
+
+_CANDIDATES = Rule(_candidates, IDS.schema)
+_WEIGHTS = Rule(_weights, {"type": "object", "additionalProperties": {"type": "number", "minimum": 0}})
+
+
+class Request(NamedTuple):
+    history: Annotated[History, HISTORY, "Ids or events, oldest first."] = NO_HISTORY
+    candidates: Annotated[Strings | None, _CANDIDATES, "The ids to rank; by default, the catalogue."] = None
+    user: Annotated[str | None, ID, "Puts this user's stored events in front of `history`."] = None
+    top_k: Annotated[int | None, whole_number(1, MAX_LIST), "By default, all candidates, or else 10."] = None
+    exclude: Annotated[Sequence[str], IDS, "Ids to leave out."] = ()
+    exclude_seen: Annotated[bool | None, BOOLEAN, "Leaves out the history's items."] = None
+    weights: Annotated[dict[str, float] | None, _WEIGHTS, "Ranks by the actions' expected value."] = None
+    timestamp: Annotated[float | None, TIME, "The request's time."] = None
+    timeout_ms: Annotated[int | None, whole_number(1, MAX_TIMEOUT_MS), "For a server; by default, 10 s."] = (
+        None
+    )
+
+
+RANK = Form(Request)

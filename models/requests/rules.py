@@ -1,0 +1,114 @@
+"""The kinds of value that requests hold."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from ..errors import RequestError
+from ..events import MAX_ID_BYTES, MILLISECONDS_FROM, action_name
+from .forms import Checked, Form, Rule, Schema, mistake
+
+MAX_LIST = 10_000
+_LATEST_TIME = 1000 * MILLISECONDS_FROM
+_NUMBERS = (int, float, np.integer, np.floating)
+
+
+def whole_number(least: int, most: int) -> Rule[int]:
+    def check(place: str, value: Any) -> int:
+        if not (_is_integer(value) and least <= value <= most):
+            raise mistake(place, f"must be a whole number from {least} to {most:,}", value)
+        return int(value)
+
+    return Rule(check, {"type": "integer", "minimum": least, "maximum": most})
+
+
+def list_of(rule: Rule[Checked] | Form[Checked]) -> Rule[list[Checked]]:
+    def check(place: str, value: Any) -> list[Checked]:
+        return [rule.check(f"{place}[{index}]", one) for index, one in enumerate(parse_list(place, value))]
+
+    return Rule(check, array_of(rule.schema))
+
+
+def array_of(items: Schema) -> Schema:
+    return {"type": "array", "items": items, "maxItems": MAX_LIST}
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, int | Integral) and not isinstance(value, bool)
+
+
+def _boolean(place: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise mistake(place, "must be true or false", value)
+    return value
+
+
+def parse_list(place: str, value: Any) -> list[Any]:
+    if value is None:
+        return []
+    if not isinstance(value, list | tuple | range | np.ndarray):
+        raise mistake(place, "must be a list", value)
+    if len(value) > MAX_LIST:
+        raise RequestError(f"{place}: may hold at most {MAX_LIST:,} entries, not {len(value):,}")
+    return value.tolist() if isinstance(value, np.ndarray) else list(value)
+
+
+def parse_id(place: str, value: Any) -> str:
+    if not (isinstance(value, str) or _is_integer(value)):
+        raise mistake(place, "an id must be a string or an integer", value)
+    try:
+        size = len(str(value).encode())
+    except UnicodeEncodeError:
+        raise mistake(place, "an id must be valid Unicode", value) from None
+    if not 1 <= size <= MAX_ID_BYTES:
+        raise RequestError(f"{place}: an id must have 1 to {MAX_ID_BYTES} bytes, not {size:,}")
+    return str(value)
+
+
+def parse_ids(values: list[Any], place: Callable[[int], str]) -> list[str]:
+    """The list is first checked as a whole, at C speed. Only an unusual one is walked entry by entry."""
+    kinds = set(map(type, values))
+    texts = list(map(str, values)) if kinds == {int} else values
+    plain = kinds in ({str}, {int}) and all(texts) and "".join(texts).isascii()
+    if plain and max(map(len, texts)) <= MAX_ID_BYTES:
+        return texts
+    return [parse_id(place(index), value) for index, value in enumerate(values)]
+
+
+def _ids(place: str, value: Any) -> list[str]:
+    return parse_ids(parse_list(place, value), f"{place}[{{}}]".format)
+
+
+def parse_action(place: str, value: Any) -> str | None:
+    if isinstance(value, bool) or not isinstance(value, str | Real | None):
+        raise mistake(place, "must be a string or a number", value)
+    return None if value is None else action_name(value) or None
+
+
+def parse_time(place: str, value: Any) -> float:
+    """Unix seconds, from seconds, milliseconds or ISO 8601. A time with no zone is UTC."""
+    value = value.isoformat() if isinstance(value, datetime) else value
+    number: Any = value
+    if isinstance(value, str):
+        try:
+            # fromisoformat reads some long runs of digits as dates; only eight of them are one.
+            if len(value) != 8 and value.replace(".", "", 1).isdecimal():
+                number = float(value)
+            else:
+                moment = datetime.fromisoformat(value)
+                return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except ValueError:
+            number = None
+    if isinstance(number, bool) or not isinstance(number, _NUMBERS) or not abs(number) < _LATEST_TIME:
+        raise mistake(place, "must be Unix seconds, Unix milliseconds or ISO 8601", value)
+    return float(number) / (1000 if abs(number) >= MILLISECONDS_FROM else 1)
+
+
+BOOLEAN = Rule(_boolean, {"type": "boolean"})
+ID = Rule(parse_id, {"type": ["string", "integer"], "minLength": 1, "maxLength": MAX_ID_BYTES})
+IDS = Rule(_ids, array_of(ID.schema))
+ACTION = Rule(parse_action, {"type": ["string", "number"]})
+TIME = Rule(parse_time, {"type": ["number", "string"], "examples": [1767225600, "2026-01-01T00:00:00Z"]})

@@ -1,0 +1,43 @@
+"""The requests that change what a server has stored."""
+
+from typing import Annotated, Any, Literal, NamedTuple
+
+from ..errors import RequestError
+from ..events import MAX_ID_BYTES
+from .forms import Form, Rule
+from .rules import ACTION, ID, TIME, list_of
+
+
+def _short_action(place: str, value: Any) -> str | None:
+    if (action := ACTION.check(place, value)) and len(action.encode()) > MAX_ID_BYTES:
+        raise RequestError(f"{place}: may have at most {MAX_ID_BYTES} bytes")
+    return action
+
+
+def _version(place: str, value: Any) -> int | Literal["latest"]:
+    if value != "latest" and type(value) is not int:
+        raise RequestError(f'{place}: must be a whole number or "latest"')
+    return value
+
+
+_SHORT_ACTION = Rule(_short_action, ACTION.schema)
+_VERSION = Rule(_version, {"anyOf": [{"type": "integer"}, {"const": "latest"}]})
+
+
+class NewEvent(NamedTuple):
+    user: Annotated[str, ID, "Who did it."]
+    item: Annotated[str, ID, "To what."]
+    action: Annotated[str | None, _SHORT_ACTION, "What they did."] = None
+    timestamp: Annotated[float | None, TIME, "By default, its arrival."] = None
+    id: Annotated[str | None, ID, "A user's repeated id is stored once."] = None
+
+
+class AddEvents(NamedTuple):
+    events: Annotated[list[NewEvent], list_of(Form(NewEvent)), "All are stored, or none."]
+
+
+class LoadModel(NamedTuple):
+    version: Annotated[int | Literal["latest"], _VERSION, "A number pins that version, and `latest` unpins."]
+
+
+ADD_EVENTS, LOAD_MODEL = Form(AddEvents), Form(LoadModel)

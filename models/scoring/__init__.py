@@ -1,0 +1,1 @@
+"""From a request to its reply: `Resolver` finds the rows, `Scorer` scores batches, `ItemWriter` writes."""

@@ -1,0 +1,91 @@
+"""Packing queries into one jagged batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...kernels.jit import cached_jit
+from ..embeddings.table import Lease, Table
+from ..events import NO_TIME
+from ..networks.history import Events, gap_buckets, history_columns
+
+SHORTLIST = 500
+NO_ROWS = np.empty(0, np.int64)
+
+
+class Query(NamedTuple):
+    """A request in terms of table rows."""
+
+    history: Events  # known events, within max_history
+    candidates: np.ndarray | None  # None for the whole catalogue
+    timestamp: int = NO_TIME
+    excluded: np.ndarray = NO_ROWS  # from the whole catalogue
+    shortlist: int = SHORTLIST
+
+
+@dataclass(frozen=True)
+class JaggedBatch:
+    """B queries with a history each: first those that name candidates, then those that need a shortlist."""
+
+    queries: list[Query]
+    lease: Lease | None  # on the U distinct rows that they name, in rising order; None for the whole table
+    events: Events  # [L], in table rows
+    offsets: np.ndarray  # [B + 1]
+    columns: np.ndarray  # [5, L], see history_columns; items index the leased rows
+    candidates: np.ndarray  # [C], indices into the leased rows
+    request_gaps: np.ndarray  # [B]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.offsets[1:] - self.offsets[:-1]
+
+
+def pack(queries: list[Query], table: Table) -> JaggedBatch:
+    events = Events(*map(np.concatenate, zip(*(query.history for query in queries), strict=True)))
+    named = [query.candidates for query in queries if query.candidates is not None]
+    wanted = np.concatenate([events.items, *named])
+    rows, inverse = (None, wanted) if table.in_place else _unique(wanted)
+    offsets, total = offsets_along([query.history.items for query in queries]), len(events.items)
+    columns = history_columns(inverse[:total], events.actions, events.times, offsets)
+    request_gaps = gap_buckets(
+        events.times[offsets[1:] - 1], np.array([query.timestamp for query in queries])
+    )
+    lease = None if rows is None else table.lease(rows)
+    return JaggedBatch(queries, lease, events, offsets, columns, inverse[total:], request_gaps)
+
+
+def _unique(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """np.unique with its inverse. Sorting each row with its place attached is far faster than an argsort."""
+    keyed = _with_places(rows)
+    keyed.sort()
+    return _split_keys(keyed)
+
+
+@cached_jit
+def _with_places(rows: Any) -> Any:
+    keyed = np.empty(len(rows), np.int64)
+    for index in range(len(rows)):
+        keyed[index] = rows[index] << 32 | index
+    return keyed
+
+
+@cached_jit
+def _split_keys(keyed: Any) -> tuple[Any, Any]:
+    distinct, inverse, last = np.empty(len(keyed), np.int64), np.empty(len(keyed), np.int64), -1
+    for index in range(len(keyed)):
+        last += index == 0 or keyed[index] >> 32 != keyed[index - 1] >> 32
+        distinct[last], inverse[keyed[index] & 0xFFFFFFFF] = keyed[index] >> 32, last
+    return distinct[: last + 1], inverse
+
+
+def offsets_along(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Where each would start, laid end to end, and where the last would stop."""
+    return np.fromiter(accumulate(map(len, arrays), initial=0), np.int64, len(arrays) + 1)
+
+
+def end_to_end(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Values and offsets."""
+    return np.concatenate(arrays), offsets_along(arrays)

@@ -1,0 +1,52 @@
+"""Running a batch through a network, in PyTorch: any architecture, on any device."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...kernels import Jagged
+from ..networks.history import histories_on
+from ..networks.network import Network, Prefixes
+from .batch import JaggedBatch
+
+
+class HistoryStats(NamedTuple):
+    """Of the history cache."""
+
+    hits: int = 0  # in events, as are misses
+    misses: int = 0
+    size_bytes: int = 0
+
+
+class Forward:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+
+    def rank(self, rows: Tensor, batch: JaggedBatch, offsets: np.ndarray) -> np.ndarray:
+        """Both halves, for a batch whose queries all name their candidates."""
+        return self.score(self.encode(rows, batch)[1], batch.request_gaps, rows, batch.candidates, offsets)
+
+    def encode(self, rows: Tensor, batch: JaggedBatch) -> tuple[Tensor, Any]:
+        """The users [B, W], and whatever `score` needs of their histories."""
+        encoding = self._network.encode(rows, histories_on(rows.device, batch.columns, batch.offsets))
+        return encoding.users, encoding
+
+    def score(
+        self, encoded: Any, request_gaps: np.ndarray, rows: Tensor, listed: np.ndarray, offsets: np.ndarray
+    ) -> np.ndarray:
+        """[C, 2 + actions] for `rows[listed]`: the dot product, the term, and each action's chance."""
+        users, memory = encoded
+        owners = np.repeat(np.arange(len(users)), np.diff(offsets))
+        sent = [
+            torch.from_numpy(x).to(rows.device, non_blocking=True) for x in (listed, request_gaps, owners)
+        ]
+        vectors, prefixes = rows.index_select(0, sent[0]), Prefixes(users, sent[1], memory.lengths, sent[2])
+        parts = [self._network.score(memory, Jagged(vectors, offsets), prefixes)]
+        if head := self._network.action_head:
+            parts.append(head(users.index_select(0, prefixes.owners), vectors).softmax(1))
+        return torch.cat(parts, 1).cpu().numpy()
+
+    def history_stats(self) -> HistoryStats:
+        return HistoryStats()

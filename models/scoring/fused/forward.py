@@ -1,0 +1,110 @@
+"""Running a batch through the fused kernel."""
+
+from typing import Any, TypeGuard
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ....kernels.jagged import offsets_of
+from ....kernels.jit import workers_for
+from ....kernels.jit.simd import LANES
+from ....kernels.jit.tiles import PANEL, whole_vectors
+from ...events import MAX_ACTIONS
+from ...networks.history import positions_in
+from ...networks.network import Network
+from ...networks.transformer import Transformer
+from ..batch import NO_ROWS, JaggedBatch
+from ..forward import Forward, HistoryStats
+from . import kernels
+from .history_cache import PAGE, HistoryCache, Pages
+from .kernels import Candidates, Histories, Memory, Tasks
+from .weights import arrange
+
+_TASK_CANDIDATES = 8 * PANEL
+
+
+def is_fusable(network: Network) -> TypeGuard[Transformer]:
+    """The kernel is `Transformer` itself written out. It would ignore whatever a subclass changes."""
+    return (
+        type(network) is Transformer
+        and network.user_norm.normalized_shape[0] <= kernels.MAX_WIDTH
+        and network.embed.actions.num_embeddings <= MAX_ACTIONS + 1
+    )
+
+
+class FusedForward(Forward):
+    def __init__(self, network: Transformer, cache_bytes: int) -> None:
+        super().__init__(network)
+        self._encoder, self._head = arrange(network)
+        size, width = len(self._encoder.turns), self._encoder.gaps.shape[1]
+        self._planes, self._size = (len(network.blocks), 2 * width // size), whole_vectors(size)
+        self._cache = HistoryCache(cache_bytes, (*self._planes, PAGE, self._size))
+
+    def rank(self, rows: Tensor, batch: JaggedBatch, offsets: np.ndarray) -> np.ndarray:
+        """Each history's candidates are scored at once, while its keys and values are in the core's cache."""
+        workers = workers_for(len(batch.queries))
+        if workers < workers_for(len(batch.candidates) // _TASK_CANDIDATES):
+            return super().rank(rows, batch, offsets)  # which shares out a history's candidates
+        memory = self._memory(np.arange(workers + 1) * (max(batch.lengths.tolist()) + LANES), kept=False)
+        candidates = self._candidates(batch.candidates)
+        self._encode(rows, batch, memory, candidates, offsets)
+        return candidates.out
+
+    def encode(self, rows: Tensor, batch: JaggedBatch) -> tuple[Tensor, tuple[Histories, Memory]]:
+        memory = self._memory(offsets_of(batch.lengths + LANES), kept=True)
+        histories = self._encode(rows, batch, memory, self._candidates(NO_ROWS), 0 * batch.offsets)
+        return torch.from_numpy(histories.users), (histories, memory)
+
+    def score(
+        self,
+        encoded: tuple[Histories, Memory],
+        request_gaps: np.ndarray,
+        rows: Tensor,
+        listed: np.ndarray,
+        offsets: np.ndarray,
+    ) -> np.ndarray:
+        (histories, memory), candidates = encoded, self._candidates(listed)
+        shares = -(-np.diff(offsets) // _TASK_CANDIDATES)
+        owners = np.arange(len(shares)).repeat(shares)
+        begins = offsets[owners] + _TASK_CANDIDATES * positions_in(shares)
+        ends = np.minimum(begins + _TASK_CANDIDATES, offsets[owners + 1])
+        self._launch((owners, begins, ends, False), rows, histories, candidates, memory, self._cache.no_pages)
+        return candidates.out
+
+    def history_stats(self) -> HistoryStats:
+        return self._cache.stats()
+
+    def _memory(self, starts: np.ndarray, kept: bool) -> Memory:
+        return Memory(np.empty((*self._planes, starts[-1], self._size), np.float32), starts, kept)
+
+    def _candidates(self, listed: np.ndarray) -> Candidates:
+        return Candidates(listed, np.empty((len(listed), 2 + len(self._head.action_user)), np.float32))
+
+    def _encode(
+        self, rows: Tensor, batch: JaggedBatch, memory: Memory, candidates: Candidates, offsets: np.ndarray
+    ) -> Histories:
+        users = np.empty((len(batch.queries), rows.shape[1]), np.float32)
+        histories = Histories(batch.columns, batch.offsets, batch.request_gaps, users)
+        with self._cache.pages_for(batch.events.items, batch.columns[1:3], batch.offsets) as pages:
+            order = (PAGE * pages.found - batch.lengths).argsort()  # the longest first
+            self._launch(
+                (order, offsets[order], offsets[order + 1], True), rows, histories, candidates, memory, pages
+            )
+        return histories
+
+    def _launch(
+        self,
+        work: tuple[Any, ...],
+        rows: Tensor,
+        histories: Histories,
+        candidates: Candidates,
+        memory: Memory,
+        pages: Pages,
+    ) -> None:
+        tasks = Tasks(np.zeros(1, np.int64), *work)
+        workers = workers_for(len(tasks.histories))
+        workers = workers if memory.kept else min(workers, len(memory.starts) - 1)
+        kernels.work(
+            workers, tasks, self._encoder, self._head, rows.numpy(), histories, candidates, memory, pages
+        )

@@ -1,0 +1,255 @@
+"""The forward pass in one kernel. A tile of tokens goes through every layer while it is in cache."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ....kernels.jit import Kernel, subroutine, take_ticket
+from ....kernels.jit.simd import LANES, LINE, Array, load, load_some, maximum, prefetch, scratch, splat, store
+from ....kernels.jit.tiles import LOG2_E, PANEL, dot, exp2, sigmoid, transpose, whole_vectors
+from ...events import MAX_ACTIONS
+from .history_cache import PAGE, Pages
+from .steps import attend, copy, linear, normalise, rotate
+from .weights import Encoder, Head
+
+MAX_WIDTH = 256
+_STAGGERED = MAX_WIDTH + LINE  # rows a power of two apart would compete for a few cache sets
+_BIASED, _TALL, _READOUTS = MAX_WIDTH + 1, 2 * MAX_WIDTH + 1, MAX_ACTIONS + 1
+
+
+class Histories(NamedTuple):
+    columns: Array  # the batch's, which begin with the index into the rows, the action and the gap
+    offsets: Array  # [B + 1]
+    request_gaps: Array  # [B]
+    users: Array  # [B, W], once encoded
+
+
+class Candidates(NamedTuple):
+    listed: Array  # [C], indices into the rows
+    out: Array  # [C, 2 + actions], as from Forward.score
+
+
+class Tasks(NamedTuple):
+    """Task t encodes `histories[t]`, if `encoding`, and scores the candidates `begins[t]` to `ends[t]`."""
+
+    taken: Array  # [1], zero at first
+    histories: Array
+    begins: Array
+    ends: Array
+    encoding: bool
+
+
+class Memory(NamedTuple):
+    """Keys and values. Each history needs a vector's worth of room after its events."""
+
+    planes: Array  # [layers, 2 * heads, room, D rounded up to whole vectors]
+    starts: Array  # of each history if `kept`, and otherwise of the place that each worker reuses
+    kept: bool
+
+
+@Kernel
+def work(
+    worker: int,
+    tasks: Tasks,
+    encoder: Encoder,
+    head: Head,
+    rows: Array,
+    histories: Histories,
+    candidates: Candidates,
+    memory: Memory,
+    pages: Pages,
+) -> None:
+    task = take_ticket(tasks.taken)
+    while task < len(tasks.histories):
+        history, begin, end = tasks.histories[task], tasks.begins[task], tasks.ends[task]
+        planes = memory.planes[:, :, memory.starts[history if memory.kept else worker] :]
+        if tasks.encoding:
+            _encode(planes, encoder, rows, histories, history, pages)
+        if begin < end:
+            keys_values = planes[-1, :, : histories.offsets[history + 1] - histories.offsets[history]]
+            user, request_gap = histories.users[history], histories.request_gaps[history]
+            _score(
+                candidates.out[begin:end],
+                head,
+                rows,
+                candidates.listed[begin:end],
+                keys_values,
+                user,
+                request_gap,
+            )
+        task = take_ticket(tasks.taken)
+
+
+@subroutine
+def _tile_tokens(left: int) -> int:
+    """A last tile of a single vector could not keep the multipliers busy."""
+    return PANEL - LANES if PANEL < left <= PANEL + LANES else min(PANEL, left)
+
+
+@subroutine
+def _prefetch_rows(rows: Array, wanted: Array) -> None:
+    for index in range(len(wanted)):
+        for at in range(0, rows.shape[1], LINE):
+            prefetch(rows, (wanted[index], at))
+
+
+@subroutine
+def _encode(
+    memory: Array, weights: Encoder, rows: Array, histories: Histories, history: int, pages: Pages
+) -> None:
+    gathered, tiles = scratch((PANEL, _STAGGERED), np.float32), scratch((4, _TALL, PANEL), np.float32)
+    events = histories.columns[:, histories.offsets[history] : histories.offsets[history + 1]]
+    length, width, final = events.shape[1], rows.shape[1], len(memory) - 1
+    slots, found = pages.slots[pages.offsets[history] : pages.offsets[history + 1]], pages.found[history]
+
+    restored = min(found, (length - 1) // PAGE)  # the last event's output is needed, and is not kept
+    for page in range(restored):
+        _copy_page(memory[:, :, page * PAGE :], pages.store[slots[page]])
+    start = restored * PAGE
+    while start < length:
+        count = _tile_tokens(length - start)
+        _prefetch_rows(rows, events[0, start + count : start + count + PANEL])
+        for token in range(count):
+            event = start + token
+            item, action, gap = events[0, event], events[1, event], events[2, event]
+            for at in range(0, width, LANES):
+                left = width - at
+                features = load_some(weights.actions, (action, at), left) + load_some(
+                    weights.gaps, (gap, at), left
+                )
+                store(gathered, (token, at), load_some(rows, (item, at), left) + features)
+        tile = tiles[:, :, : whole_vectors(count)]
+        transpose(tile[0], gathered[:count, :width], 1.0)
+        for layer in range(final + 1):
+            _remember(tile, weights, layer, memory[layer], start)
+            if layer < final:
+                _advance(tile, weights, layer, memory[layer, :, : start + count], start)
+        if start + count == length:
+            lane = (count - 1) & -LANES
+            tile = tiles[:, :, lane : lane + LANES]
+            _advance(tile, weights, final, memory[final, :, :length], start + lane)
+            normalise(tile[1], tile[0], width)
+            normed = tile[1, :, count - 1 - lane]
+            for at in range(width):
+                histories.users[history, at] = normed[at] * weights.user[0, at] + weights.user[1, at]
+        start += count
+    for page in range(found, len(slots)):
+        if slots[page] >= 0:
+            _copy_page(pages.store[slots[page]], memory[:, :, page * PAGE :])
+
+
+@subroutine
+def _remember(tile: Array, weights: Encoder, layer: int, memory: Array, position: int) -> None:
+    """Write a layer's keys and values. tile[0] is its input, and tile[1] is left holding that, normalised."""
+    x, normed, key_value = tile[0], tile[1], tile[2]
+    width, size = weights.gaps.shape[1], len(weights.turns)
+    normalise(normed, x, width)
+    linear(key_value, weights.key_value[layer], normed, False)
+    rotate(key_value, width, weights.turns, position, True)
+    for plane in range(len(memory)):
+        transpose(memory[plane, position:], key_value[plane * size : (plane + 1) * size], 1.0)
+
+
+@subroutine
+def _advance(tile: Array, weights: Encoder, layer: int, memory: Array, position: int) -> None:
+    """The rest of the layer, after `_remember`: tile[0] becomes its output."""
+    x, normed, inner, attended = tile[0], tile[1], tile[2], tile[3]
+    width = weights.gaps.shape[1]
+    linear(inner, weights.query[layer], normed, False)
+    rotate(inner, width, weights.turns, position, True)
+    attend(attended, inner, memory[:, :, : len(weights.turns)], position)
+    linear(x, weights.project[layer], attended, True)
+    normalise(normed, x, width)
+    linear(inner, weights.expand[layer], normed, False)
+    active = attended  # in place, this would become a masked store, which is slow on AMD
+    for feature in range(2 * width):
+        for lane in range(0, x.shape[1], LANES):
+            store(active, (feature, lane), maximum(load(inner, (feature, lane)), splat(0)))
+    linear(x, weights.shrink[layer], active, True)
+
+
+@subroutine
+def _copy_page(out: Array, source: Array) -> None:
+    for layer in range(source.shape[0]):
+        for plane in range(source.shape[1]):
+            copy(out[layer, plane], source[layer, plane, :PAGE])
+
+
+@subroutine
+def _score(
+    out: Array, weights: Head, rows: Array, listed: Array, memory: Array, user: Array, request_gap: int
+) -> None:
+    gathered, tiles = scratch((PANEL, _STAGGERED), np.float32), scratch((3, _BIASED, PANEL), np.float32)
+    context, readout = scratch((MAX_WIDTH,), np.float32), scratch((_READOUTS, _BIASED), np.float32)
+    length, width, actions = memory.shape[1], rows.shape[1], len(weights.action_user)
+    _specialise(readout, context, weights, user, request_gap)
+
+    start = 0
+    while start < len(listed):
+        count = _tile_tokens(len(listed) - start)
+        _prefetch_rows(rows, listed[start + count : start + count + PANEL])
+        for token in range(count):
+            for at in range(0, width, LANES):
+                store(gathered, (token, at), load_some(rows, (listed[start + token], at), width - at))
+        tile = tiles[:, :, : whole_vectors(count)]
+        items, inner, recalled = tile[0], tile[1], tile[2]
+        transpose(items, gathered[:count, :width], 1.0)
+        linear(inner, weights.query, items, False)
+        rotate(inner, width, weights.turns, length - 1, False)
+        attend(recalled, inner, memory[:, :, : len(weights.turns)], length)
+        _interact(inner, recalled, items, context, weights)
+        linear(inner, readout[: 1 + actions, : width + 1], items, False)
+        _softmax(inner[1 : 1 + actions])
+        for token in range(count):
+            out[start + token, 0], out[start + token, 1] = inner[0, token], recalled[0, token]
+            for action in range(actions):
+                out[start + token, 2 + action] = inner[1 + action, token]
+        start += count
+
+
+@subroutine
+def _specialise(readout: Array, context: Array, weights: Head, user: Array, request_gap: int) -> None:
+    """Given the user, the dot product and the action logits are linear in the item: one small matrix."""
+    width = len(user)
+    readout[0, width] = 0
+    for at in range(width):
+        readout[0, at] = user[at]
+        context[at] = (
+            dot(user, weights.context[at])
+            + weights.context[at, width]
+            + weights.request_gaps[request_gap, at]
+        )
+    for action in range(len(weights.action_user)):
+        line, of_user = readout[1 + action], weights.action_user[action]
+        line[width] = dot(user, of_user) + of_user[width]
+        for at in range(width):
+            line[at] = weights.action_item[action, at] + weights.action_pair[action, at] * user[at]
+
+
+@subroutine
+def _interact(inner: Array, recalled: Array, items: Array, context: Array, weights: Head) -> None:
+    """Leaves the candidate-aware term in recalled[0]."""
+    width, lanes = len(weights.mix), items.shape[1]
+    for feature in range(width):
+        for lane in range(0, lanes, LANES):
+            store(recalled, (feature, lane), load(recalled, (feature, lane)) * load(items, (feature, lane)))
+    linear(inner, weights.mix, recalled, False)
+    for feature in range(width):
+        for lane in range(0, lanes, LANES):
+            mixed = load(inner, (feature, lane)) + context[feature]
+            store(inner, (feature, lane), mixed * sigmoid(mixed * LOG2_E))
+    linear(recalled, weights.term, inner, False)
+
+
+@subroutine
+def _softmax(logits: Array) -> None:
+    for lane in range(0, logits.shape[1], LANES):
+        peak, total = splat(-np.inf), splat(0)
+        for row in range(len(logits)):
+            peak = maximum(peak, load(logits, (row, lane)))
+        for row in range(len(logits)):
+            weight = exp2((load(logits, (row, lane)) - peak) * LOG2_E)
+            store(logits, (row, lane), weight)
+            total = total + weight
+        for row in range(len(logits)):
+            store(logits, (row, lane), load(logits, (row, lane)) / total)

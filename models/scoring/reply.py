@@ -1,0 +1,127 @@
+"""Writing ranked items as JSON straight from arrays. A reply holds up to a thousand numbers for 100 items."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...kernels.jit import cached_jit, inlined, subroutine
+from ...kernels.jit.simd import prefetch
+from ...kernels.jit.words import WORD, Bytes, before_mark, escapes_in, store_word, word_at, word_of
+from ..strings import Strings
+
+_ITEM, _SCORE, _NAME = map(word_of, (b'{"item":', b',"score"', b',"name":'))
+_QUOTE, _COMMA, _COLON, _MINUS, _ZERO, _CLOSE = b'",:-0}'
+_ESCAPES = np.array([word_of(b"\\u%04x" % byte) for byte in range(128)])
+# A number below ten is one word, "d.dddddd": an entry of each of these.
+_THOUSANDTHS = np.array([word_of(b"%d.%03d" % divmod(number, 1_000)) for number in range(10_000)])
+_MILLIONTHS = np.array([word_of(b"\0\0\0\0\0%03d" % number) for number in range(1_000)])
+_ITEM_BYTES = 80  # keys, marks and the score
+
+
+class ItemWriter:
+    def __init__(self, ids: Strings, names: Strings, actions: Sequence[str]) -> None:
+        """`names` and `actions` may be empty."""
+        keys = [json.dumps(action).encode() for action in actions]
+        form, blanks = b"", []
+        for key in keys:
+            form += b"%s%s:" % (b"," if form else b',"actions":{', key)
+            blanks.append(len(form))
+            form += b" " * WORD
+        form = np.frombuffer(form + b"}" * bool(keys), np.uint8)
+        self._texts = ids.data, ids.starts, names.data, names.starts, form, np.array(blanks, np.int64)
+
+    def __call__(self, order: np.ndarray, rows: np.ndarray, scores: np.ndarray, chances: np.ndarray) -> Bytes:
+        """The objects for `rows[order]`, with commas between."""
+        return _write(order, rows, scores, np.ascontiguousarray(chances, np.float32), *self._texts)
+
+
+@partial(cached_jit, error_model="numpy")
+def _write(
+    order: Any,
+    rows: Any,
+    scores: Any,
+    chances: Any,
+    ids: Bytes,
+    id_starts: Any,
+    names: Bytes,
+    name_starts: Any,
+    form: Bytes,
+    blanks: Any,
+) -> Bytes:
+    """`form` is an item's actions, with room for a probability at each of `blanks`."""
+    named, room = len(name_starts) > 1, WORD + len(order) * (_ITEM_BYTES + len(form))
+    for index in order:
+        row = rows[index]
+        room += 6 * (id_starts[row + 1] - id_starts[row])  # an escape takes six bytes
+        prefetch(ids, (id_starts[row],))
+        if named:
+            room += 6 * (name_starts[row + 1] - name_starts[row])
+            prefetch(names, (name_starts[row],))
+    out, at = np.empty(room, np.uint8), 0
+    for index in order:
+        row = rows[index]
+        at = _string(out, _word(out, at, _ITEM), ids, id_starts[row], id_starts[row + 1] - 1)
+        at = _number(out, _put(out, _word(out, at, _SCORE), _COLON), scores[index])
+        if named and name_starts[row + 1] - name_starts[row] > 1:
+            at = _string(out, _word(out, at, _NAME), names, name_starts[row], name_starts[row + 1] - 1)
+        at = _put(out, _put(out, _fill_in(out, at, form, blanks, chances, index), _CLOSE), _COMMA)
+    return out[: max(0, at - 1)]
+
+
+@inlined
+def _put(out: Bytes, at: int, byte: Any) -> int:
+    out[np.uint64(at)] = byte
+    return at + 1
+
+
+@inlined
+def _word(out: Bytes, at: int, word: Any) -> int:
+    store_word(out, at, word)
+    return at + WORD
+
+
+@inlined
+def _fill_in(out: Bytes, at: int, form: Bytes, blanks: Any, chances: Any, index: int) -> int:
+    for offset in range(0, len(form), WORD):
+        _word(out, at + offset, word_at(form, offset))
+    for action in range(len(blanks)):
+        _word(out, at + blanks[action], _below_ten(_millionths(chances[index, action])))
+    return at + len(form)
+
+
+@subroutine
+def _string(out: Bytes, at: int, text: Bytes, start: int, stop: int) -> int:
+    at = _put(out, at, _QUOTE)
+    while start < stop:
+        word = word_at(text, start)
+        plain = min(before_mark(escapes_in(word)), stop - start)
+        store_word(out, at, word if plain else _ESCAPES[text[start]])
+        at, start = at + (plain or 6), start + (plain or 1)
+    return _put(out, at, _QUOTE)
+
+
+@inlined
+def _number(out: Bytes, at: int, value: float) -> int:
+    """With six decimals."""
+    at = _put(out, at, _MINUS) - (value >= 0)
+    tens, rest = divmod(_millionths(value), np.uint64(10_000_000))
+    ten, power = np.uint64(10), np.uint64(tens > 0)
+    while tens >= power * ten > 0:
+        power *= ten
+    while power:
+        at, tens, power = _put(out, at, _ZERO + np.int64(tens // power)), tens % power, power // ten
+    return _word(out, at, _below_ten(rest))
+
+
+@inlined
+def _millionths(value: float) -> Any:
+    return np.uint64(np.int64(np.rint(abs(np.float64(value)) * 1e6)))
+
+
+@inlined
+def _below_ten(millionths: Any) -> Any:
+    thousand = np.uint64(1_000)
+    return _THOUSANDTHS[millionths // thousand] | _MILLIONTHS[millionths % thousand]

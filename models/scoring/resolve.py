@@ -1,0 +1,146 @@
+"""From a request's ids to table rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...kernels.jit import cached_jit, subroutine
+from ..catalogue.vocabulary import UNKNOWN, Vocabulary, texts_at
+from ..errors import RequestError
+from ..events import NO_ACTION, NO_TIME, action_name, events_to_drop
+from ..networks.history import Events
+from ..networks.network import Settings
+from ..requests.history import History
+from ..requests.rank import DEFAULT_TOP_K, Request
+from ..requests.ranking import HistoryUse
+from ..strings import Strings
+from .batch import NO_ROWS, SHORTLIST, Query
+
+subroutine(events_to_drop)
+
+
+class Job(NamedTuple):
+    """A request, resolved against one version: what to score, and what the reply needs beside the scores."""
+
+    query: Query
+    unknown: list[str]  # candidates
+    top_k: int | None
+    weights: np.ndarray | None  # [predicted actions]
+    history: HistoryUse
+
+
+class Resolver:
+    def __init__(self, vocabulary: Vocabulary, settings: Settings) -> None:
+        self._vocabulary, self._settings = vocabulary, settings
+        numbers = {name: number for number, name in enumerate(settings.actions, 1)}
+        # The usual spellings are looked up in compiled code.
+        pointed = {
+            f"{name}.0": number for name, number in numbers.items() if action_name(f"{name}.0") == name
+        }
+        self._actions = {"": NO_ACTION} | numbers | pointed
+        self._spellings, self._numbers = Vocabulary.of(self._actions), np.array(list(self._actions.values()))
+
+    def resolve(self, request: Request) -> Job:
+        seen, exclude_seen = self._vocabulary.find(request.history.items), request.exclude_seen
+        if exclude_seen is None:
+            exclude_seen = request.candidates is None and self._settings.exclude_seen
+        excluded = self._vocabulary.rows(request.exclude) if request.exclude else NO_ROWS
+        excluded = np.concatenate([excluded, seen]) if exclude_seen else excluded
+        history, use = self._history(request.history, seen)
+        timestamp = NO_TIME if request.timestamp is None else int(request.timestamp // 1)
+        weights = None if request.weights is None else self._weights(request.weights)
+
+        if request.candidates is None:
+            top_k = request.top_k or DEFAULT_TOP_K
+            query = Query(history, None, timestamp, excluded[excluded != UNKNOWN], max(SHORTLIST, top_k))
+            return Job(query, [], top_k, weights, use)
+        rows, unknown = self._vocabulary.find(request.candidates), []
+        wanted, unknown_count = _distinct_known(rows, excluded)
+        if unknown_count:
+            unwanted = {*request.exclude, *(request.history.items.tolist() if exclude_seen else ())}
+            ids = dict.fromkeys(texts_at(request.candidates, np.flatnonzero(rows == UNKNOWN)))
+            unknown = [item for item in ids if item not in unwanted]
+        return Job(Query(history, wanted, timestamp), unknown, request.top_k, weights, use)
+
+    def _history(self, sent: History, rows: np.ndarray) -> tuple[Events, HistoryUse]:
+        actions, times = self._action_numbers(sent.actions), sent.times
+        if _need_sorting(times):
+            order = np.argsort(times, kind="stable")
+            rows, actions, times = rows[order], actions[order], times[order]
+        kept, unknown, dropped = _keep(rows, actions, times, self._settings.max_history)
+        return Events(kept[0], kept[1], kept[2]), HistoryUse(kept.shape[1], unknown, dropped)
+
+    def _action_numbers(self, actions: Strings) -> np.ndarray:
+        numbers = self._spellings.find(actions)
+        if _renumber(numbers, self._numbers):
+            others = np.flatnonzero(numbers == UNKNOWN)
+            texts = texts_at(actions, others)
+            known = {text: self._actions.get(action_name(text), NO_ACTION) for text in set(texts)}
+            numbers[others] = list(map(known.__getitem__, texts))
+        return numbers
+
+    def _weights(self, weights: dict[str, float]) -> np.ndarray:
+        predicted = self._settings.predicted
+        if strange := [action for action in weights if action not in predicted]:
+            known = ", ".join(predicted) or "no actions"
+            raise RequestError(f"weights: {strange[0][:60]!r} is not predicted; this model predicts {known}")
+        return np.array([weights.get(action, 0.0) for action in predicted])
+
+
+@cached_jit
+def _renumber(rows: Any, numbers: Any) -> bool:
+    """In place. Returns whether any are unknown; those stay so."""
+    unknown = False
+    for index in range(len(rows)):
+        if rows[index] == UNKNOWN:
+            unknown = True
+        else:
+            rows[index] = numbers[rows[index]]
+    return unknown
+
+
+@cached_jit
+def _need_sorting(times: Any) -> bool:
+    """Only if every event has a time."""
+    backwards = False
+    for index in range(len(times)):
+        if np.isnan(times[index]):
+            return False
+        backwards |= index > 0 and times[index] < times[index - 1]
+    return backwards
+
+
+@cached_jit
+def _keep(rows: Any, actions: Any, times: Any, max_history: int) -> tuple[Any, int, int]:
+    """The newest known events [3, n], and how many were unknown and too old."""
+    known = 0
+    for row in rows:
+        known += row != UNKNOWN
+    dropped = events_to_drop(known, max_history)
+    kept, at = np.empty((3, known - dropped), np.int64), -dropped
+    for index in range(len(rows)):
+        if rows[index] != UNKNOWN and at >= 0:
+            kept[0, at], kept[1, at] = rows[index], actions[index]
+            kept[2, at] = NO_TIME if np.isnan(times[index]) else np.int64(np.floor(times[index]))
+        at += rows[index] != UNKNOWN
+    return kept, len(rows) - known, dropped
+
+
+@cached_jit
+def _distinct_known(rows: Any, excluded: Any) -> tuple[Any, int]:
+    """In the order sent, and the number of unknown ones."""
+    mask = 63
+    while mask < 4 * (len(rows) + len(excluded)):
+        mask = 2 * mask + 1
+    met, wanted, count, unknown = np.full(mask + 1, UNKNOWN), np.empty(len(rows), np.int64), 0, 0
+    for index in range(-len(excluded), len(rows)):
+        row = excluded[index] if index < 0 else rows[index]
+        slot = (row * 0x9E3779B1 >> 12) & mask
+        while met[slot] != UNKNOWN and met[slot] != row:
+            slot = (slot + 1) & mask
+        if index >= 0 and row == UNKNOWN:
+            unknown += 1
+        elif index >= 0 and met[slot] == UNKNOWN:
+            wanted[count], count = row, count + 1
+        met[slot] = row
+    return wanted[:count], unknown

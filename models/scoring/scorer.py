@@ -1,0 +1,161 @@
+"""The one scoring path. The server, the command line and evaluation all run it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ...kernels.jit import cached_jit
+from ..embeddings.table import Table
+from ..networks.network import Network
+from ..threads import side_by_side
+from .batch import NO_ROWS, JaggedBatch, Query, end_to_end, pack
+from .counts import Counts
+from .forward import Forward
+from .fused.forward import FusedForward, is_fusable
+from .shortlist import shortlists
+
+# Passing over this many items costs about as much as encoding one event.
+_ITEMS_PER_TOKEN = 128
+
+
+class Scores(NamedTuple):
+    rows: np.ndarray  # a query's candidates in their order, or its shortlist
+    scores: np.ndarray
+    actions: np.ndarray  # [C, predicted actions], the probability of each
+    signals: tuple[np.ndarray, np.ndarray] | None = None  # what the blend made the scores from
+
+
+class Prepared(NamedTuple):
+    queries: Sequence[Query]
+    packed: list[int]  # which of them the batch holds, in its order; popularity answers the rest
+    batch: JaggedBatch | None
+
+
+class Scorer:
+    def __init__(self, network: Network, table: Table, counts: Counts, history_bytes: int = 0) -> None:
+        """Later changes to the network may not be seen. `history_bytes` bounds the history cache."""
+        self.network, self.table, self.counts = network, table, counts
+        self.token_budget = 16_384 if table.device.type == "cpu" else 131_072
+        self.prepares_ahead = not table.in_place
+        if table.device.type == "cpu" and is_fusable(network):
+            self.forward: Forward = FusedForward(network, history_bytes)
+        else:
+            self.forward = Forward(network)
+
+    def tokens(self, query: Query) -> int:
+        """A query's share of a batch: its events and candidates, and any pass over the catalogue."""
+        if query.candidates is not None:
+            return len(query.history.items) + len(query.candidates)
+        items = len(self.table)
+        return len(query.history.items) + min(query.shortlist, items) + items // _ITEMS_PER_TOKEN
+
+    def expect(self, query: Query) -> int:
+        """Tell the cache of a queued query. Returns a ticket for `forget`."""
+        return self.table.expect(
+            query.history.items, NO_ROWS if query.candidates is None else query.candidates
+        )
+
+    def forget(self, ticket: int) -> None:
+        self.table.forget(ticket)
+
+    def prepare(self, queries: Sequence[Query]) -> Prepared:
+        """Host work, which may run beside another batch's `compute`. Must be followed by `release`."""
+        packed = [index for index, query in enumerate(queries) if len(query.history.items)]
+        packed.sort(key=lambda index: queries[index].candidates is None)
+        return Prepared(queries, packed, pack([queries[i] for i in packed], self.table) if packed else None)
+
+    def compute(self, prepared: Prepared) -> list[Scores]:
+        queries, packed, batch = prepared
+        found = dict(zip(packed, self._run_network(batch), strict=True)) if batch else {}
+        return [found.get(index) or self._by_popularity(query) for index, query in enumerate(queries)]
+
+    def release(self, prepared: Prepared) -> None:
+        if prepared.batch and prepared.batch.lease:
+            prepared.batch.lease.release()
+
+    def score(self, queries: Sequence[Query]) -> list[Scores]:
+        """One batch, from start to end."""
+        return self._finish(self.prepare(queries))
+
+    def _finish(self, prepared: Prepared) -> list[Scores]:
+        try:
+            return self.compute(prepared)
+        finally:
+            self.release(prepared)
+
+    def score_all(self, queries: Iterable[Query]) -> Iterator[Scores]:
+        """Any number of queries, in batches within the token budget."""
+        if isinstance(self.forward, FusedForward):
+            return chain.from_iterable(side_by_side(self.prepare, self._finish, self._batches(queries)))
+        return chain.from_iterable(map(self.score, self._batches(queries)))
+
+    def _batches(self, queries: Iterable[Query]) -> Iterator[list[Query]]:
+        batch, tokens = [], 0
+        for query in queries:
+            cost = max(1, self.tokens(query))
+            if batch and tokens + cost > self.token_budget:
+                yield batch
+                batch, tokens = [], 0
+            batch.append(query)
+            tokens += cost
+        yield batch
+
+    @torch.inference_mode()
+    def _run_network(self, batch: JaggedBatch) -> list[Scores]:
+        listed, offsets, parts = self._parts(batch)
+        evidence = self.counts.neighbours.evidence(batch.events.items, batch.offsets, listed, offsets)
+        scores = self.counts.blend.scores(parts, evidence, self.counts.prior, listed)
+        actions = parts[:, 2:] if self.network.action_head else self._usual_actions(listed)
+        spans = map(slice, offsets[:-1].tolist(), offsets[1:].tolist())
+        return [
+            Scores(listed[span], scores[span], actions[span], (parts[span], evidence[span])) for span in spans
+        ]
+
+    def _parts(self, batch: JaggedBatch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """All the queries' candidates, their offsets, and what the network says of each."""
+        rows = batch.lease.gather() if batch.lease else self.table.vectors
+        candidates = [query.candidates for query in batch.queries if query.candidates is not None]
+        if (named := len(candidates)) == len(batch.queries):
+            listed, offsets = end_to_end(candidates)
+            return listed, offsets, self.forward.rank(rows, batch, offsets)
+        users, encoded = self.forward.encode(rows, batch)
+        candidates += shortlists(users[named:], batch.queries[named:], self.table, self.counts)
+        listed, offsets = end_to_end(candidates)
+        indices = listed
+        if batch.lease:
+            shortlisted = self.table.read(listed[offsets[named] :])
+            indices = np.concatenate([batch.candidates, len(rows) + np.arange(len(shortlisted))])
+            rows = torch.cat([rows, shortlisted])
+        return listed, offsets, self.forward.score(encoded, batch.request_gaps, rows, indices, offsets)
+
+    def _by_popularity(self, query: Query) -> Scores:
+        popularity = self.counts.popularity
+        rows = (
+            popularity.top(query.shortlist, query.excluded) if query.candidates is None else query.candidates
+        )
+        return Scores(rows, popularity.scores(rows), self._usual_actions(rows))
+
+    def _usual_actions(self, rows: np.ndarray) -> np.ndarray:
+        return np.tile(self.counts.action_shares, (len(rows), 1))
+
+
+@cached_jit
+def best_first(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The scores as replies give them, and their order. Those that print alike keep their order."""
+    count = len(scores)
+    rounded, order, merged = np.empty(count), np.arange(count), np.empty(count, np.int64)
+    for index in range(count):
+        rounded[index] = np.rint(scores[index] * 1e6) / 1e6
+    run = 1
+    while run < count:  # NumPy's sort would hand the interpreter to another thread, once for every reply
+        for start in range(0, count, 2 * run):
+            middle, stop = min(start + run, count), min(start + 2 * run, count)
+            left, right = start, middle
+            for at in range(start, stop):
+                later = right < stop and (left == middle or rounded[order[right]] > rounded[order[left]])
+                merged[at], left, right = order[right if later else left], left + (not later), right + later
+        order, merged, run = merged, order, 2 * run
+    return rounded, order

@@ -1,0 +1,157 @@
+"""What plain counting knows: which items occur near each other, and what a history says of a candidate."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...kernels.jit import cached_jit, inlined, subroutine
+from ...kernels.jit.simd import LINE, prefetch
+
+# The kinds of evidence, and how much each keeps of an event for every later one.
+CHANNELS = ("near", "far", "seen lately", "seen")
+_NEAR_DECAY, _FAR_DECAY, _SEEN_DECAY = 0.7, 0.95, 0.8
+_NEAR_EVENTS, _FAR_EVENTS = 10, 40
+_PAIR_DISTANCE = 10
+_jit = partial(cached_jit, nogil=True)
+
+
+class Neighbours(NamedTuple):
+    """A jagged table: item i's strongest neighbours are `rows[offsets[i]:offsets[i + 1]]`."""
+
+    offsets: np.ndarray  # [items + 1] int64
+    rows: np.ndarray  # int32
+    strengths: np.ndarray  # float32
+
+    @staticmethod
+    def of(items: np.ndarray, offsets: np.ndarray, wanted: np.ndarray, size: int, keep: int) -> Neighbours:
+        """From jagged histories, in a catalogue of `size`. Only `wanted` events become neighbours."""
+        owners = np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
+        by_item, counts = np.argsort(items, kind="stable"), np.bincount(items, minlength=size)
+        room = np.minimum(2 * _PAIR_DISTANCE * counts, keep).sum()
+        table = Neighbours(np.zeros(size + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
+        _count_pairs(*table, items.astype(np.int32), owners, wanted, by_item, counts, keep)
+        for array in table:  # as when mapped, so that the same compiled code serves
+            array.flags.writeable = False
+        return Neighbours(
+            table.offsets, table.rows[: table.offsets[-1]], table.strengths[: table.offsets[-1]]
+        )
+
+    @staticmethod
+    def none(size: int) -> Neighbours:
+        return Neighbours(np.zeros(size + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
+
+    def check(self, size: int) -> None:
+        """Compiled code trusts these arrays, so a damaged file must not get that far."""
+        ends = len(self.offsets) == size + 1 and self.offsets[0] == 0 and self.offsets[-1] == len(self.rows)
+        inside = self.rows.min(initial=0) >= 0 and self.rows.max(initial=0) < size
+        sound = len(self.strengths) == len(self.rows) and 0 <= self.strengths.min(initial=0) < np.inf
+        if not (ends and inside and sound and (self.offsets[1:] >= self.offsets[:-1]).all()):
+            raise ValueError("the table of neighbours is damaged")
+
+    def reach(self, history: np.ndarray) -> np.ndarray:
+        """The rows for which a history holds any evidence, in rising order."""
+        return np.unique(_reach(self.offsets, self.rows, history))
+
+    def evidence(
+        self, histories: np.ndarray, history_offsets: np.ndarray, candidates: np.ndarray, offsets: np.ndarray
+    ) -> np.ndarray:
+        """[C, CHANNELS] for a jagged batch of histories, each with its own distinct candidates."""
+        return _evidence(*self, histories, history_offsets, candidates, offsets)
+
+
+Ints = Floats = Any  # arrays, in compiled code
+
+
+@_jit
+def _count_pairs(
+    offsets: Ints,
+    rows: Ints,
+    strengths: Floats,
+    items: Ints,
+    owners: Ints,
+    wanted: Ints,
+    by_item: Ints,
+    counts: Ints,
+    keep: int,
+) -> None:
+    totals, touched, start = np.zeros(len(counts), np.float32), np.empty(len(counts), np.int32), 0
+    for item in range(len(counts)):
+        found = 0
+        for at in by_item[start : start + counts[item]]:
+            for other in range(max(0, at - _PAIR_DISTANCE), min(len(items), at + _PAIR_DISTANCE + 1)):
+                if owners[other] == owners[at] and wanted[other] and items[other] != item:
+                    if totals[items[other]] == 0:
+                        touched[found] = items[other]
+                        found += 1
+                    totals[items[other]] += 1 / (other - at) if other > at else 0.5 / (at - other)
+        for other in touched[:found]:
+            totals[other] /= counts[item] ** 0.5 * counts[other] ** 0.25
+        start, end = start + counts[item], offsets[item]
+        for index in np.argsort(-totals[touched[:found]], kind="mergesort")[:keep]:
+            rows[end], strengths[end] = touched[index], totals[touched[index]]
+            end += 1
+        offsets[item + 1], totals[touched[:found]] = end, 0
+
+
+@_jit
+def _reach(offsets: Ints, rows: Ints, history: Ints) -> Ints:
+    reached = list(history)
+    for item in history[-_FAR_EVENTS:]:
+        for at in range(offsets[item], offsets[item + 1]):
+            reached.append(np.int64(rows[at]))
+    return np.array(reached)
+
+
+@subroutine
+def _prefetch_lists(offsets: Ints, rows: Ints, items: Ints) -> None:
+    for item in items:
+        prefetch(offsets, (item,))
+    for item in items:
+        for at in range(offsets[item], offsets[item + 1] + LINE - 1, LINE):
+            prefetch(rows, (at,))
+
+
+@inlined
+def _slot(slots: Ints, mask: int, candidates: Ints, row: int) -> Any:
+    """Where `row` is, or would go, in an open-addressed table of indices into `candidates`."""
+    slot = np.uint64((row * 0x9E3779B1 >> 12) & mask)
+    while slots[slot] >= 0 and candidates[slots[slot]] != row:
+        slot = np.uint64((np.int64(slot) + 1) & mask)
+    return slot
+
+
+@_jit
+def _evidence(
+    offsets: Ints, rows: Ints, strengths: Floats, histories: Ints, ends: Ints, candidates: Ints, bounds: Ints
+) -> Floats:
+    evidence = np.zeros((len(candidates), len(CHANNELS)), np.float32)
+    for query in range(len(bounds) - 1):
+        _prefetch_lists(
+            offsets, rows, histories[max(ends[query], ends[query + 1] - _FAR_EVENTS) : ends[query + 1]]
+        )
+        # Most look-ups miss. In a sparse table they end at once, on a branch that is well predicted.
+        mask = 255
+        while mask < 16 * (bounds[query + 1] - bounds[query]):
+            mask = 2 * mask + 1
+        slots = np.full(mask + 1, -1, np.int32)
+        for index in range(bounds[query], bounds[query + 1]):
+            slots[_slot(slots, mask, candidates, candidates[index])] = index
+        near = far = lately = 1.0
+        for age in range(ends[query + 1] - ends[query]):
+            item = histories[ends[query + 1] - 1 - age]
+            index = slots[_slot(slots, mask, candidates, item)]
+            if index >= 0:
+                evidence[index, 2] += lately
+                evidence[index, 3] += 1
+            if age < _FAR_EVENTS:
+                for at in range(np.uint64(offsets[item]), np.uint64(offsets[item + 1])):
+                    index = slots[_slot(slots, mask, candidates, rows[at])]
+                    if index >= 0:
+                        evidence[index, 0] += near * strengths[at]
+                        evidence[index, 1] += far * strengths[at]
+            near = near * _NEAR_DECAY if age + 1 < _NEAR_EVENTS else 0.0
+            far, lately = far * _FAR_DECAY, lately * _SEEN_DECAY
+    return evidence

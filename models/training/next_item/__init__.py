@@ -1,0 +1,1 @@
+"""Training on an event log, to predict which item comes next. `run` has the steps."""

@@ -1,0 +1,52 @@
+"""Fitting the blend, on validation events that neither the network nor the counts have seen."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...scoring.counts import Blend
+from ...scoring.scorer import Scorer
+from .past import Past
+
+# Draws the shortlist that the fit looks at, and is what a log with few validation events stays near.
+FIRST_GUESS = Blend(dot=0.6, term=0.5, weights=(0.6, 0.2, 0.0, 0.0))
+FIT_SHORTLIST = 200
+_PULL = 3.0
+
+
+def fit_blend(scorer: Scorer, past: Past) -> Blend:
+    """The most likely weights, given which item of its shortlist each user went on to choose."""
+    signals, chosen, lengths = [], [], []
+    for found, answer in zip(scorer.score_all(past.queries(FIT_SHORTLIST)), past.answers, strict=True):
+        if found.signals is not None and answer in found.rows:
+            parts, evidence = found.signals
+            signals.append(
+                torch.from_numpy(np.hstack([parts[:, :2], evidence, past.item_signals[found.rows]]))
+            )
+            chosen.append(int((found.rows == answer).argmax()))
+            lengths.append(len(found.rows))
+    if not signals:
+        return FIRST_GUESS
+    padded = torch.nn.utils.rnn.pad_sequence(signals, batch_first=True).double()
+    absent = torch.arange(padded.shape[1]) >= torch.tensor(lengths)[:, None]
+
+    first = FIRST_GUESS
+    start = torch.tensor(
+        [first.dot, first.term, *first.weights, 0, 0, *np.log(first.floors)], dtype=torch.float64
+    )
+    fitted, evidence, channels = start.clone().requires_grad_(), slice(2, -2), len(first.weights)
+    optimizer = torch.optim.LBFGS([fitted], max_iter=60, tolerance_change=1e-7, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        weights, floors = fitted[:-channels], fitted[-channels:].exp()
+        scores = padded[..., :2] @ weights[:2] + padded[..., -2:] @ weights[-2:]
+        scores = scores + (padded[..., evidence] / floors).log1p() @ weights[evidence]
+        loss = torch.nn.functional.cross_entropy(scores.masked_fill(absent, -torch.inf), torch.tensor(chosen))
+        loss = loss + _PULL * (fitted - start).square().sum() / len(chosen)
+        loss.backward()
+        return loss
+
+    optimizer.step(objective)
+    dot, term, *weights, popularity, trend = fitted[:-channels].tolist()
+    return Blend(dot, term, tuple(weights), tuple(fitted[-channels:].exp().tolist()), popularity, trend)

@@ -1,0 +1,82 @@
+"""The world as of one cut: what was counted before it, and the queries that predict what comes after."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from ....kernels.jagged import offsets_of
+from ...events import events_to_drop
+from ...networks.network import Settings
+from ...scoring.batch import NO_ROWS, SHORTLIST, Query
+from ...scoring.counts import Blend, Counts
+from ...signals.neighbours import Neighbours
+from ...signals.popularity import Popularity
+from .dataset import Dataset
+from .splits import Holdout
+
+NEIGHBOURS = 100
+_TREND_SHARE = 0.05
+
+
+class Past:
+    """Nothing here reads a hidden event, except as the history of a later target."""
+
+    def __init__(self, data: Dataset, holdout: Holdout, settings: Settings, with_neighbours: bool) -> None:
+        self.data, self.settings, self._with_neighbours = data, settings, with_neighbours
+        self.ends, self.targets = holdout
+        self._visible = data.before(self.ends)
+        self._wanted = self._visible[data.wanted[self._visible]]
+        self.frequencies = self._tally(self._visible)
+        self.known = (self.frequencies > 0) | data.listed
+        counts = self._tally(self._wanted)
+        order = np.argsort(-counts, kind="stable")
+        self.popularity = Popularity(counts, order[self.known[order]])
+
+    @cached_property
+    def item_signals(self) -> np.ndarray:
+        """[items, 2]: the logs of each item's counts, over all events and over the newest."""
+        moments = self.data.moments[self._wanted]
+        newest = (
+            self._wanted[moments >= np.quantile(moments, 1 - _TREND_SHARE)] if self.data.timed else NO_ROWS
+        )
+        return np.log1p(np.stack([self.popularity.counts, self._tally(newest)], 1), dtype=np.float32)
+
+    def neighbours(self, keep: int) -> Neighbours:
+        data, visible = self.data, self._visible
+        offsets = offsets_of(self.ends - data.offsets[:-1])
+        return Neighbours.of(data.events.items[visible], offsets, data.wanted[visible], len(self.known), keep)
+
+    def counts(self, blend: Blend) -> Counts:
+        outcomes = self.data.outcomes[self._wanted]
+        actions = 1 + np.bincount(outcomes[outcomes >= 0], minlength=len(self.settings.predicted))
+        prior = np.where(self.known, self.item_signals @ [blend.popularity, blend.trend], -np.inf)
+        return Counts(
+            self.popularity, actions / actions.sum(), self._neighbours, prior.astype(np.float32), blend
+        )
+
+    def queries(self, shortlist: int = SHORTLIST) -> Iterator[Query]:
+        """One for each target, as the server would make it from the events before that target."""
+        data = self.data
+        for start, target in zip(data.offsets[data.owners(self.targets)], self.targets, strict=True):
+            seen = data.events.items[start:target]
+            kept = start + np.flatnonzero(self.known[seen])
+            history = data.events.take(kept[events_to_drop(len(kept), self.settings.max_history) :])
+            yield Query(
+                history, None, excluded=seen if self.settings.exclude_seen else NO_ROWS, shortlist=shortlist
+            )
+
+    @property
+    def answers(self) -> np.ndarray:
+        return self.data.events.items[self.targets]
+
+    @property
+    def history_lengths(self) -> np.ndarray:
+        return self.targets - self.data.offsets[self.data.owners(self.targets)]
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return self.neighbours(NEIGHBOURS) if self._with_neighbours else Neighbours.none(len(self.known))
+
+    def _tally(self, events: np.ndarray) -> np.ndarray:
+        return np.bincount(self.data.events.items[events], minlength=len(self.data.vocabulary))

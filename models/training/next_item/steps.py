@@ -1,0 +1,83 @@
+"""Cutting histories into training steps. A step names all its rows, so a cache can fetch them early."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...events import NO_ACTION, NO_TIME
+from ...networks.history import Events, gap_buckets, positions_in
+from ..options import Recipe
+from .dataset import Dataset, Tags, spans
+
+# Requests may leave out actions and times, so some windows do too.
+_WITHOUT_ACTIONS, _WITHOUT_TIMES, _WITHOUT_REQUEST_TIME = 0.25, 0.25, 0.5
+
+
+class Step(NamedTuple):
+    rows: np.ndarray  # [U], distinct and rising; all item numbers below index these
+    tags: Tags  # of those rows
+    events: Events  # [L], windows end to end
+    lengths: np.ndarray  # [windows]
+    positions: np.ndarray  # [P], the events whose successor is worth predicting
+    targets: np.ndarray  # [P], the successor's item,
+    outcomes: np.ndarray  # [P], its action,
+    request_gaps: np.ndarray  # [P], and how long it took
+    negatives: np.ndarray  # [N], distinct and rising
+    negative_share: float  # of the items that could have been drawn
+
+
+class Epoch:
+    """One pass over the events before `ends`, in random order."""
+
+    def __init__(self, data: Dataset, ends: np.ndarray, recipe: Recipe, window: int, seed: list[int]) -> None:
+        self._data, self._recipe = data, recipe
+        self._random, self._negative_random = np.random.default_rng(seed).spawn(2)
+        self._pool = np.unique(data.events.items[data.before(ends)])
+        starts, lengths = _windows(data.offsets[:-1], ends - 1, window, self._random)
+        order = self._random.permutation(len(starts))
+        cuts = np.flatnonzero(np.diff(lengths[order].cumsum() // recipe.step_events)) + 1
+        self._windows = [(starts[chosen], lengths[chosen]) for chosen in np.split(order, cuts)]
+
+    def __len__(self) -> int:
+        return len(self._windows)
+
+    def __iter__(self) -> Iterator[Step]:
+        steps = (self._step(*windows) for windows in self._windows)
+        return (step for step in steps if len(step.positions))
+
+    def _step(self, starts: np.ndarray, lengths: np.ndarray) -> Step:
+        data, random, indices = self._data, self._random, spans(starts, lengths)
+        items, actions, times = data.events.take(indices)
+        actions[np.repeat(random.random(len(starts)) < _WITHOUT_ACTIONS, lengths)] = NO_ACTION
+        times[np.repeat(random.random(len(starts)) < _WITHOUT_TIMES, lengths)] = NO_TIME
+        positions = np.flatnonzero(data.wanted[indices + 1])
+        successors = indices[positions] + 1
+        request_gaps = gap_buckets(times[positions], data.events.times[successors])
+        request_gaps[random.random(len(request_gaps)) < _WITHOUT_REQUEST_TIME] = 0
+
+        drawn = min(self._recipe.negatives, len(self._pool))
+        negatives = np.sort(self._negative_random.choice(self._pool, drawn, replace=False, shuffle=False))
+        named = np.concatenate([items, data.events.items[successors], negatives])
+        rows, inverse = np.unique(named, return_inverse=True)
+        items, targets, negatives = np.split(inverse, [len(items), -drawn])
+        labels = positions, targets, data.outcomes[successors], request_gaps
+        events = Events(items, actions, times)
+        return Step(rows, data.tags.take(rows), events, lengths, *labels, negatives, drawn / len(self._pool))
+
+
+def rows_per_step(recipe: Recipe, window: int) -> int:
+    """No step names more: each window adds one successor to its events."""
+    return 2 * (recipe.step_events + window) + recipe.negatives
+
+
+def _windows(
+    starts: np.ndarray, stops: np.ndarray, window: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Starts and lengths that cover each range once. A long range is cut in new places every time."""
+    starts, stops = starts[stops > starts], stops[stops > starts]
+    origins = starts - random.integers(window, size=len(starts)) * (stops - starts > window)
+    counts = -((origins - stops) // window)
+    edges = np.repeat(origins, counts) + positions_in(counts) * window
+    firsts = np.maximum(edges, np.repeat(starts, counts))
+    return firsts, np.minimum(edges + window, np.repeat(stops, counts)) - firsts

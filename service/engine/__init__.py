@@ -1,0 +1,1 @@
+"""Running rankings: `Admission` lets them in, `Scheduler` batches them, `Versions` holds the live model."""

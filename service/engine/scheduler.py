@@ -1,0 +1,215 @@
+"""Packing waiting requests into batches, and running those off the event loop.
+
+There is no wait timer: a batch is whatever queued while the last one ran, up to the token budget.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from ..errors import ServiceError, Unavailable
+
+if TYPE_CHECKING:
+    from ...models.scoring.batch import Query
+    from ...models.scoring.scorer import Prepared, Scores
+
+_RECHECK_SECONDS = 1.0
+_STALL_SECONDS = 120.0
+_log = logging.getLogger(__name__)
+
+
+class Engine(Protocol):
+    """What the scheduler needs of a `Scorer`, which is one model version. A batch never mixes two."""
+
+    token_budget: int
+    prepares_ahead: bool  # whether `prepare` starts anything that is worth overlapping with `compute`
+
+    def tokens(self, query: Query, /) -> int: ...
+    def expect(self, query: Query, /) -> int: ...
+    def forget(self, ticket: int, /) -> None: ...
+    def prepare(self, queries: Sequence[Query], /) -> Prepared: ...
+    def compute(self, prepared: Prepared, /) -> Sequence[Scores]: ...
+    def release(self, prepared: Prepared, /) -> None: ...
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    engine: Engine
+    query: Query
+    tokens: int
+    ticket: int
+    reply: asyncio.Future[Scores]
+    started: float = 0.0  # when its batch began to compute
+    _waking: asyncio.Future[None] | None = None
+
+    async def done_within(self, seconds: float) -> bool:
+        """`asyncio.wait` on the reply, but a turn of the loop sooner."""
+        if not self.reply.done():
+            loop = self.reply.get_loop()
+            self._waking, timer = loop.create_future(), loop.call_later(seconds, self.wake)
+            try:
+                await self._waking
+            finally:
+                timer.cancel()
+        return self.reply.done()
+
+    def wake(self) -> None:
+        if self._waking and not self._waking.done():
+            self._waking.set_result(None)
+
+
+class _Batch(NamedTuple):
+    entries: list[Entry]
+    prepared: Future[Prepared] | None = None
+
+
+class Scheduler:
+    def __init__(self, canary: Callable[[], object], on_batch: Callable[[list[Entry]], None]) -> None:
+        """`canary` is work that only a broken device fails. `on_batch` sees each batch that succeeds."""
+        self._canary, self._on_batch = canary, on_batch
+        self._queue: OrderedDict[Entry, None] = OrderedDict()
+        self._queued_tokens = self._computed = self._delivered = 0
+        self._ahead: _Batch | None = None
+        self._busy_since: float | None = None
+        self._fault: str | None = None
+        self._closing = False
+        self._changed = threading.Condition()
+        self._packer = ThreadPoolExecutor(1, "jagrank-prepare")
+        self._worker = threading.Thread(target=self._work, name="jagrank-compute", daemon=True)
+        self._worker.start()
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    @property
+    def fault(self) -> str | None:
+        since = self._busy_since
+        stalled = since is not None and time.perf_counter() - since > _STALL_SECONDS
+        return "the device has not finished its batch" if stalled else self._fault
+
+    def backlog(self) -> int:
+        """Queued requests, and results that the event loop has not come back for."""
+        return len(self._queue) + self._computed - self._delivered
+
+    def submit(self, engine: Engine, query: Query) -> Entry:
+        """Call on the event loop; await the entry's `reply`, or `withdraw` it."""
+        reply = asyncio.get_running_loop().create_future()
+        entry = Entry(engine, query, max(1, engine.tokens(query)), engine.expect(query), reply)
+        with self._changed:
+            self._queue[entry] = None
+            self._queued_tokens += entry.tokens
+            self._look_ahead()
+            self._changed.notify()
+        return entry
+
+    def withdraw(self, entry: Entry) -> None:
+        """Harmless for an entry that is running or done."""
+        if entry.reply.cancel():
+            with self._changed:
+                if entry in self._queue:
+                    self._remove(entry)
+
+    def close(self) -> None:
+        """Finish what was accepted."""
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        self._worker.join()
+        self._packer.shutdown()
+
+    def _work(self) -> None:
+        while self._step():
+            pass
+
+    def _step(self) -> bool:
+        """The life of one batch. False once closed and drained."""
+        with self._changed:
+            self._busy_since = None
+            patience = _RECHECK_SECONDS if self._fault else None
+            self._changed.wait_for(lambda: self._queue or self._ahead or self._closing, patience)
+            batch, self._ahead = self._ahead or _Batch(self._take()), None
+            self._busy_since = time.perf_counter()
+            self._look_ahead()
+        if batch.entries:
+            outcomes = self._run(batch)
+            self._computed += len(outcomes)
+            batch.entries[0].reply.get_loop().call_soon_threadsafe(self._deliver, batch.entries, outcomes)
+        if self._fault:
+            self._check_device()
+        return bool(batch.entries) or not self._closing
+
+    def _look_ahead(self) -> None:
+        """While one batch computes, prepare the next, once later arrivals could no longer join it."""
+        if self._busy_since is not None and self._queue and not self._ahead:
+            engine = next(iter(self._queue)).engine
+            if engine.prepares_ahead and self._queued_tokens >= engine.token_budget:
+                entries = self._take()
+                self._ahead = _Batch(entries, self._packer.submit(engine.prepare, [e.query for e in entries]))
+
+    def _take(self) -> list[Entry]:
+        """The head of the queue, up to the budget. One request always fits."""
+        entries, tokens = [], 0
+        for entry in self._queue:
+            tokens += entry.tokens
+            if entries and (tokens > entry.engine.token_budget or entry.engine is not entries[0].engine):
+                break
+            entries.append(entry)
+        for entry in entries:
+            self._remove(entry)
+        return entries
+
+    def _remove(self, entry: Entry) -> None:
+        del self._queue[entry]
+        self._queued_tokens -= entry.tokens
+        entry.engine.forget(entry.ticket)
+
+    def _run(self, batch: _Batch) -> Sequence[Scores | Exception]:
+        """A result or an exception for each entry."""
+        entries, engine, started = batch.entries, batch.entries[0].engine, time.perf_counter()
+        for entry in entries:
+            entry.started = started
+        try:
+            prepared = (
+                batch.prepared.result() if batch.prepared else engine.prepare([e.query for e in entries])
+            )
+            try:
+                results = engine.compute(prepared)
+            finally:
+                engine.release(prepared)
+            self._on_batch(entries)
+        except Exception:
+            _log.exception("a batch of %d failed", len(entries))
+        else:
+            return results
+        self._check_device()
+        if self._fault or len(entries) == 1:
+            failure = Unavailable if self._fault else ServiceError
+            return [failure(self._fault or "the model failed on this request") for _ in entries]
+        # Alone, a request that breaks the model harms nobody else.
+        return [self._run(_Batch([entry]))[0] for entry in entries]
+
+    def _check_device(self) -> None:
+        try:
+            self._canary()
+        except Exception as error:
+            self._fault = f"the device is failing ({type(error).__name__})"
+        else:
+            self._fault = None
+
+    def _deliver(self, entries: list[Entry], outcomes: Sequence[Scores | Exception]) -> None:
+        self._delivered += len(outcomes)
+        for entry, outcome in zip(entries, outcomes, strict=True):
+            if not entry.reply.done():
+                if isinstance(outcome, Exception):
+                    entry.reply.set_exception(outcome)
+                else:
+                    entry.reply.set_result(outcome)
+                entry.wake()

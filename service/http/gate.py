@@ -1,0 +1,183 @@
+"""What every request passes: access and admission on the way in, errors and metrics on the way out."""
+
+import asyncio
+import hmac
+import itertools
+import logging
+import re
+import secrets
+from functools import partial
+from urllib.parse import urlsplit
+
+from pydantic_core import to_json
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ...models.errors import InputError
+from ..core import Service
+from ..errors import ClientLeft, Overloaded, ServiceError, TooLarge, TooSlow, Unauthorized
+from ..exchange import Exchange, request_id
+from ..options import is_loopback
+from ..wire.bodies import MAX_BODY_BYTES, inflate
+
+MAX_HELD_BYTES = 64 << 20  # over all the bodies being handled
+_UPLOAD_SECONDS = 30
+_OPEN = re.compile(r"/|/metrics|(/v2)?/health/\w+|/static/[\w-]+\.\w+|/docs|/openapi\.json")
+_RANKING = re.compile(r"/v1/rank|/v2/models/ranker(/versions/\d+)?/infer")
+_GOOD_ID = re.compile(rb"[\w.-]{1,64}")
+_ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+_log = logging.getLogger(__name__)
+
+
+def json_response(content: object, status: int = 200) -> Response:
+    return Response(to_json(content), status, _ADVICE.get(status), "application/json")
+
+
+def exchange_of(request: Request) -> Exchange:
+    return request.scope["exchange"]
+
+
+class Gate:
+    def __init__(self, service: Service) -> None:
+        self._service, self._held_bytes = service, 0
+        self._key = None if service.options.api_key is None else service.options.api_key.encode()
+        self._exposed = self._key is None and not service.options.on_loopback
+        self._ids = map(f"{secrets.token_hex(4)}-{{:x}}".format, itertools.count())
+        self._full = to_json({"error": service.admission.when_full})
+        self.admission = service.admission
+
+    def around(self, app: ASGIApp) -> ASGIApp:
+        return partial(self._pass, app)
+
+    def refuse_early(self, headers: dict[bytes, bytes]) -> tuple[str, bytes] | None:
+        """The id and the body of its 429, unless there is more to say or to log."""
+        service = self._service
+        if not self._has_key(headers) or service.scheduler.fault or service.options.access_log:
+            return None
+        service.metrics.answered("/v1/rank", Overloaded.status)
+        return self._identify(headers), self._full
+
+    async def _pass(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await app(scope, receive, send)
+        headers, status = dict(scope["headers"]), 0
+        request_id.set(identifier := self._identify(headers))
+        exchange = scope["exchange"] = Exchange(
+            lambda: Request(scope, receive).is_disconnected(), self._refusal(headers)
+        )
+        ranking = scope["method"] == "POST" and _RANKING.fullmatch(scope["path"])
+
+        async def stamp_and_send(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                exchange.finished("reply")
+                stamps = (b"x-request-id", identifier.encode()), (b"server-timing", exchange.server_timing())
+                message["headers"] = [*message["headers"], *stamps]
+            await send(message)
+
+        try:
+            self._require_key(scope, headers)
+            await self._read_body(exchange, receive, int(headers.get(b"content-length", 0)))
+            if ranking:
+                self._service.require_live()
+                await self.admission.enter()
+            if (encoding := headers.get(b"content-encoding", b"identity").lower()) != b"identity":
+                inflated = inflate(exchange.body, encoding.decode("latin-1"))
+                self._hold(len(inflated) - len(exchange.body))
+                exchange.body = inflated
+            await app(scope, receive, stamp_and_send)
+        except Exception as error:
+            if status:
+                raise
+            await _error_response(error)(scope, receive, stamp_and_send)
+        finally:
+            del scope["exchange"]  # they refer to each other, which would keep the body until a collection
+            self._held_bytes -= len(exchange.body)
+            self._record(scope, exchange, status, ranking[0] if ranking else None)
+        return None
+
+    def _identify(self, headers: dict[bytes, bytes]) -> str:
+        given = headers.get(b"x-request-id")
+        return given.decode() if given and _GOOD_ID.fullmatch(given) else next(self._ids)
+
+    def _has_key(self, headers: dict[bytes, bytes]) -> bool:
+        if self._key is None:
+            return True
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        return scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), self._key)
+
+    def _require_key(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
+        if not (
+            self._has_key(headers) or (scope["method"] in ("GET", "HEAD") and _OPEN.fullmatch(scope["path"]))
+        ):
+            raise Unauthorized("Authorization: send the server's key, as `Bearer KEY`")
+
+    def _refusal(self, headers: dict[bytes, bytes]) -> str | None:
+        if self._exposed:
+            return (
+                "this server listens beyond loopback with no key, so it keeps stored data and model swaps "
+                "closed; start it with --api-key"
+            )
+        # Any page open in a browser can send to loopback, and the browser names that page.
+        if self._key is None and b"origin" in headers and not _is_local_page(headers[b"origin"]):
+            return "with no --api-key, pages from other sites may not touch stored data or swap models"
+        return None
+
+    async def _read_body(self, exchange: Exchange, receive: Receive, announced: int) -> None:
+        """Bytes count as they arrive, so a client that announces much and sends little holds nothing."""
+        body, more = bytearray(), True
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                while more and max(announced, len(body)) <= MAX_BODY_BYTES:
+                    message = await receive()
+                    if message["type"] == "http.disconnect":
+                        raise ClientLeft("the client left")
+                    chunk, more = message.get("body", b""), message.get("more_body", False)
+                    self._hold(len(chunk))
+                    body += chunk
+        except TimeoutError:
+            raise TooSlow(f"body: it did not arrive within {_UPLOAD_SECONDS} s") from None
+        finally:
+            exchange.body = bytes(body)
+        if max(announced, len(body)) > MAX_BODY_BYTES:
+            raise TooLarge(f"body: it may have at most {MAX_BODY_BYTES:,} bytes")
+
+    def _hold(self, size: int) -> None:
+        if size > 0 and self._held_bytes + size > MAX_HELD_BYTES:
+            raise Overloaded("the server holds as many request bytes as it may")
+        self._held_bytes += size
+
+    def _record(self, scope: Scope, exchange: Exchange, status: int, ranking_path: str | None) -> None:
+        if ranking_path:  # it may have been turned away before routing
+            route = "/v1/rank" if ranking_path == "/v1/rank" else "/v2/models/ranker/infer"
+        else:
+            route = getattr(scope.get("route"), "path_format", "other")
+        self._service.metrics.answered(route, status or ClientLeft.status)
+        if ranking_path and status == 200:
+            self._service.metrics.ranked(exchange.stages)
+        if self._service.options.access_log:
+            _log.info(
+                "%s %s %d %.1f ms", scope["method"], route, status, 1000 * sum(exchange.stages.values())
+            )
+
+
+def _is_local_page(origin: bytes) -> bool:
+    try:
+        return is_loopback(urlsplit(origin.decode("latin-1")).hostname or "")
+    except ValueError:
+        return False
+
+
+def _error_response(error: Exception) -> Response:
+    """The one place where errors become statuses."""
+    status = (
+        error.status if isinstance(error, ServiceError) else 422 if isinstance(error, InputError) else 500
+    )
+    if status == 500:
+        _log.error("the request failed", exc_info=error)
+    known = isinstance(error, ServiceError | InputError)
+    return json_response(
+        {"error": str(error) if known else "the server failed; its log has the cause"}, status
+    )

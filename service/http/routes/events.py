@@ -1,0 +1,65 @@
+"""Stored histories."""
+
+import time
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Request, Response
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from ....models.requests.rules import parse_id
+from ....models.requests.stored import ADD_EVENTS
+from ...core import Service
+from ...exchange import Exchange
+from ...stores.store import Event
+from ...wire.bodies import parse_json
+from ..gate import exchange_of, json_response
+from . import schemas
+from .bare import App
+
+
+class _AnyText(PathConvertor):
+    regex = "(?s:.*)"  # a line break too, so that every id that can be stored can be erased
+
+
+register_url_convertor("text", _AnyText())
+User = Annotated[str, Path(openapi_examples={"a user": {"value": "ada"}})]
+
+
+def add_to(app: App, service: Service) -> None:
+    routes = APIRouter(tags=["stored histories"])
+
+    async def add_events(exchange: Exchange) -> bytes:
+        """Store all the events durably, or none. A user's repeated `id` is stored once."""
+        store = service.store_for(exchange)
+        now = round(time.time(), 6)
+        events = [
+            (new.user, Event(new.item, new.action, now if new.timestamp is None else new.timestamp, new.id))
+            for new in ADD_EVENTS.parse(parse_json(exchange.body)).events
+        ]
+        stored = await store.call(lambda store: store.append(events))
+        service.metrics.totals["stored_events"] += stored
+        return b'{"stored":%d,"repeated":%d}' % (stored, len(events) - stored)
+
+    @routes.get("/v1/users/{user:text}/events", **schemas.HISTORY)
+    async def history(user: User, request: Request) -> Response:
+        """A user's events, oldest first."""
+        events = await service.store_for(exchange_of(request)).call(
+            lambda s: s.history(parse_id("user", user))
+        )
+        return json_response({"events": [_as_json(event) for event in events]})
+
+    @routes.delete("/v1/users/{user:text}/events", responses=schemas.ERRORS)
+    async def erase(user: User, request: Request) -> dict[str, int]:
+        """Erase a user's events."""
+        store = service.store_for(exchange_of(request))
+        return {"erased": await store.call(lambda store: store.erase(parse_id("user", user)))}
+
+    app.post_bare("/v1/events", add_events, tags=routes.tags, **schemas.EVENTS)
+    app.include_router(routes)
+
+
+def _as_json(event: Event) -> dict[str, Any]:
+    fields = {name: value for name, value in event._asdict().items() if value is not None}
+    if event.timestamp is not None and event.timestamp.is_integer():
+        fields["timestamp"] = int(event.timestamp)
+    return fields

@@ -1,0 +1,1 @@
+"""`jagrank serve --replicas`, on Ray Serve."""

@@ -1,0 +1,95 @@
+"""Running the application as Ray Serve replicas. Ray routes and restarts; Redis is all that they share."""
+
+import asyncio
+import logging
+import signal
+import threading
+from contextlib import suppress
+from dataclasses import replace
+
+from fastapi import FastAPI
+from prometheus_client import CollectorRegistry, start_http_server
+
+from ...models.errors import InputError
+from ...models.storage.folder import load_version
+from ..core import Service
+from ..http.accepting import listen
+from ..http.app import create_app
+from ..http.server import calm_garbage_collector, configure_logging
+from ..options import ServeOptions
+from ..stores import open_store
+from ..stores.sqlite import SqliteStore
+from .cluster import keep_replica_on_loopback, share_of, start_ray
+
+_NAME = "jagrank"
+_DRAIN_SECONDS = 30
+_log = logging.getLogger(__name__)
+
+
+class Replica:
+    """What `jagrank serve` runs, with Ray's proxy in uvicorn's place."""
+
+    def __init__(self, options: ServeOptions, metrics_ports: range) -> None:
+        configure_logging()
+        keep_replica_on_loopback()
+        self._service, self._warmed = Service(options), asyncio.Event()
+        self._service.after_warm_up = self._warmed.set
+        _expose(self._service.metrics.registry, options.host, metrics_ports)
+        calm_garbage_collector()
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return create_app(self._service)
+
+    async def check_health(self) -> None:
+        """Ray sends no request before this has passed, and replaces a replica that keeps failing it."""
+        await self._warmed.wait()
+        self._service.require_ready()
+
+
+def serve(options: ServeOptions, count: int, metrics_port: int | None) -> None:
+    """Until SIGTERM or Ctrl-C; accepted requests are then finished."""
+    if isinstance(open_store(options.store, options.folder), SqliteStore):
+        raise InputError(
+            "--replicas share their histories and the pin through Redis; add --store redis://..."
+        )
+    load_version(options.folder, options.version)  # a mistake gets one message here, not one a replica
+    with listen(options.host, options.port) as listener:
+        options = replace(options, folder=options.folder.resolve(), port=listener.getsockname()[1])
+    first = metrics_port or options.port + 1
+    configure_logging()
+    ray, stopping = start_ray(), threading.Event()
+    try:
+        ray.serve.start(http_options={"host": options.host, "port": options.port})
+        host = f"[{options.host}]" if ":" in options.host else options.host
+        _log.info("Listening on http://%s:%d", host, options.port)
+        deployment = ray.serve.deployment(
+            ray.serve.ingress()(Replica),
+            num_replicas=count,
+            ray_actor_options=share_of(ray.nodes(), count, options.device),
+            # More than a replica queues, so that overload meets its 429 before the proxy's 503.
+            max_ongoing_requests=4 * options.max_queue,
+            max_queued_requests=4 * options.max_queue,
+            health_check_period_s=2,
+            graceful_shutdown_timeout_s=_DRAIN_SECONDS,
+            logging_config={"enable_access_log": False},
+        )
+        try:
+            ray.serve.run(deployment.bind(options, range(first, first + count)), name=_NAME)
+        except RuntimeError as error:
+            raise InputError(f"the replicas did not start: {str(error).splitlines()[-1]}") from error
+        for stop in signal.SIGTERM, signal.SIGINT:
+            signal.signal(stop, lambda *_: stopping.set())
+        _log.info("All %d replicas serve, with their metrics from port %d on", count, first)
+        stopping.wait()
+        ray.serve.delete(_NAME)
+    finally:
+        ray.shutdown()
+
+
+def _expose(registry: CollectorRegistry, host: str, ports: range) -> None:
+    """Through the proxy, each scrape would reach another replica, so each takes a port for itself."""
+    for port in ports:
+        with suppress(OSError):
+            start_http_server(port, host, registry)
+            return
+    raise InputError(f"ports {ports[0]} to {ports[-1]} are all taken; try another --metrics-port")
