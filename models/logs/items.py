@@ -1,26 +1,24 @@
 """Reading an item file: ids, names, and any other columns as features."""
 
-import os
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 
 from ..errors import InputError
 from .columns import USUAL_NAMES, listing, plain
 from .event_log import ItemFile
-from .options import TextOptions
+from .options import Source, TextOptions
 from .source import Database, blaming
 
 _NAMES = ("name", "title", "itemname", "productname", "movietitle", "producttitle", "description")
 _NUMBER_BINS = 16
 
 
-def read_items(path: str | os.PathLike[str], options: TextOptions, log_column: str) -> ItemFile:
+def read_items(source: Source, options: TextOptions, log_column: str) -> ItemFile:
     """`log_column` is the log's name for the item, and the first choice here. An id's first row counts."""
     choices = ({plain(log_column)}, USUAL_NAMES["item"], {"id"})
-    with closing(Database()) as database, blaming(path):
-        database.open(Path(path), options, frozenset(_NAMES).union(*choices))
+    with closing(Database()) as database, blaming(source):
+        database.open(source, options, frozenset(_NAMES).union(*choices))
         columns = database.columns
         ids = next(filter(None, ([c for c in columns if plain(c) in names] for names in choices)), [])
         if len(ids) != 1:

@@ -1,6 +1,18 @@
 """What a user can say about a file. Each field is a command-line flag, and None means "work it out"."""
 
+import os
 from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+
+class Table(Protocol):
+    """A pandas DataFrame, a Polars DataFrame or LazyFrame, or an Arrow Table."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+Source: TypeAlias = str | os.PathLike[str] | Table
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,10 @@
 """Reading an event log."""
 
-import os
 import re
 import unicodedata
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 
@@ -14,16 +12,16 @@ from ..errors import InputError
 from ..events import NO_ACTION, action_name
 from .columns import USUAL_NAMES, listing, looks_like_time, named_column, plain, usual_column
 from .event_log import EventLog
-from .options import LogOptions
-from .source import Database, blaming, files_matching, literal
+from .options import LogOptions, Source
+from .source import Database, blaming, literal, parts_of
 from .times import read_times
 
 Roles = dict[str, str | None]
 
 
-def read_log(pattern: str | os.PathLike[str], options: LogOptions | None = None) -> EventLog:
-    """One file, or all that match a glob, in the order of their names."""
-    options, files = options or LogOptions(), files_matching(pattern)
+def read_log(source: Source, options: LogOptions | None = None) -> EventLog:
+    """A table, one file, or all that match a glob, in the order of their names."""
+    options, files = options or LogOptions(), parts_of(source)
     with closing(Database()) as database:
         database.run("CREATE TABLE rows (user TEXT, item TEXT, time TEXT, tie TEXT, action TEXT)")
         roles, starts = {}, [0]
@@ -43,7 +41,7 @@ def read_log(pattern: str | os.PathLike[str], options: LogOptions | None = None)
             index = bisect_right(starts, row) - 1
             return f"data row {row - starts[index] + 1}" + (f" of {files[index]}" if files[1:] else "")
 
-        with blaming(pattern):
+        with blaming(source):
             (count,) = database.values("SELECT count(*) FROM events")
             if not count:
                 raise InputError(f"none of its {starts[-1]:,} rows has both a user and an item")
@@ -53,7 +51,7 @@ def read_log(pattern: str | os.PathLike[str], options: LogOptions | None = None)
             return _index(database, roles, moments, skipped_rows=starts[-1] - count)
 
 
-def _append(database: Database, file: Path, options: LogOptions) -> Roles:
+def _append(database: Database, file: Source, options: LogOptions) -> Roles:
     flags = options.user_col, options.item_col, options.action_col, *(options.time_col or "").split(",")
     words = frozenset().union(*USUAL_NAMES.values(), (plain(flag) for flag in flags if flag))
     database.open(file, options.text, words, options.query)
@@ -117,9 +115,7 @@ def _number(database: Database, column: str) -> tuple[list[str], np.ndarray]:
     distinct = f"SELECT unnest(enum_range(NULL::{column}s))"
     if column in ("user", "item"):
         database.check_ids(distinct)
-    codes = database.run(f"SELECT enum_code({value}::{column}s)::INT AS code FROM events").fetchnumpy()[
-        "code"
-    ]
+    (codes,) = database.arrays(f"SELECT enum_code({value}::{column}s)::INT FROM events")
     return database.values(distinct), codes
 
 
@@ -140,4 +136,4 @@ def _actions(database: Database) -> tuple[list[str], np.ndarray]:
 def _tie_ranks(database: Database) -> np.ndarray:
     value = "try_cast(tie AS DOUBLE), try_cast(tie AS TIME), tie"
     ranks = f"SELECT dense_rank() OVER (ORDER BY {value}) AS rank FROM events ORDER BY row"
-    return database.run(ranks).fetchnumpy()["rank"]
+    return database.arrays(ranks)[0]

@@ -1,27 +1,32 @@
-"""Any supported file as a DuckDB view, whose values are all read as text."""
+"""Any supported file or table as a DuckDB view, whose values are all read as text."""
 
 import glob
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 
 from ..errors import InputError
 from ..events import MAX_ID_BYTES
 from .delimited import copy_as_utf8, find_dialect
-from .options import TextOptions
+from .options import Source, TextOptions
+from .tables import scannable
 
 _JSON = (".jsonl", ".ndjson", ".json")
 _FLOATS = ("FLOAT", "DOUBLE", "DECIMAL")
 
 
-def files_matching(pattern: str | os.PathLike[str]) -> list[Path]:
-    path = Path(pattern)
+def parts_of(source: Source) -> Sequence[Source]:
+    """The files that match a pattern, in the order of their names, or else the table alone."""
+    if not isinstance(source, str | os.PathLike):
+        return [source]
+    path = Path(source)
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file, or several as in '{path}/*.csv'")
     found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
@@ -31,8 +36,9 @@ def files_matching(pattern: str | os.PathLike[str]) -> list[Path]:
 
 
 @contextmanager
-def blaming(place: object) -> Iterator[None]:
-    """Whatever goes wrong inside is a mistake in that file."""
+def blaming(source: Source) -> Iterator[None]:
+    """Whatever goes wrong inside is a mistake in that file or table."""
+    place = source if isinstance(source, str | os.PathLike) else "the table"
     try:
         yield
     except (InputError, OSError, duckdb.Error) as error:
@@ -59,6 +65,8 @@ class Database:
         self._connection = duckdb.connect(Path(self._scratch.name, "scratch.db"), config=settings)
         self.run = self._connection.execute
         self.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        # By default a pandas column of objects gets its type from a sample, which a later value may not fit.
+        self.run(f"SET pandas_analyze_sample = {2**40}")
         self.run(
             "CREATE MACRO present(x) AS CASE WHEN trim(x) NOT IN ('', 'NA', 'NULL', '\\N') THEN trim(x) END"
         )
@@ -69,19 +77,28 @@ class Database:
         self._connection.close()
         self._scratch.cleanup()
 
+    def arrays(self, sql: str) -> list[np.ndarray]:
+        """The columns of a query's result."""
+        return [np.asanyarray(column) for column in self.run(sql).fetchnumpy().values()]
+
     def values(self, sql: str) -> list[Any]:
         """The first column of a query's result."""
-        return next(iter(self.run(sql).fetchnumpy().values())).tolist()
+        return self.arrays(sql)[0].tolist()
 
     def cell(self, column: str | None) -> str:
         """SQL for a column's value, NULL where it is missing."""
         return "NULL::VARCHAR" if column is None else f"present(c{self.columns.index(column)})"
 
     def open(
-        self, path: Path, options: TextOptions, header_words: Set[str], query: str | None = None
+        self, source: Source, options: TextOptions, header_words: Set[str], query: str | None = None
     ) -> None:
-        kind = Path(path.name.lower().removesuffix(".gz")).suffix
         self._text = None
+        if not isinstance(source, str | os.PathLike):
+            self._connection.register("given", scannable(source))
+            self._view_typed("FROM given", query)
+            return
+        path = Path(source)
+        kind = Path(path.name.lower().removesuffix(".gz")).suffix
         if kind in (".xlsx", ".xls", ".ods", ".zip"):
             raise InputError(
                 "jagrank reads CSV, TSV, Parquet and JSON Lines; save or unpack it as one of them"
@@ -153,7 +170,7 @@ class Database:
                 text = rf"nullif(regexp_replace({text}, '\.0+$', ''), 'nan')"
             elif kind == "JSON":  # numbers and strings in one column
                 text = f"{_identifier(name)} ->> '$'"
-            elif kind == "VARCHAR[]":
+            elif re.fullmatch(r"(VARCHAR|ENUM\(.*\))\[\d*\]", kind):
                 text = f"array_to_string({_identifier(name)}, '|')"
             texts.append(f"{text} AS c{index}")
         self.run(f"CREATE OR REPLACE VIEW source AS SELECT {', '.join(texts)} FROM typed")

@@ -51,7 +51,7 @@ def read_times(database: Database, time_format: str | None, place: Callable[[int
 
 
 def _floats(database: Database, expression: str) -> np.ndarray:
-    return database.run(f"SELECT coalesce({expression}, 'nan')::DOUBLE AS x FROM events").fetchnumpy()["x"]
+    return database.arrays(f"SELECT coalesce({expression}, 'nan')::DOUBLE FROM events")[0]
 
 
 def _from_numbers(database: Database) -> np.ndarray | None:
