@@ -2,6 +2,8 @@
 
 import os
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -10,12 +12,28 @@ from .commands import demo, histories, logs, offline, serving, training
 from .errors import ServiceError
 
 app = typer.Typer(
-    help="From an event log to a ranking service.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"jagrank {version('jagrank')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _jagrank(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """From an event log to a ranking service."""
+
+
 app.command()(demo.demo)
 app.command()(logs.inspect)
 app.command()(training.train)

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,6 +23,7 @@ class ServeOptions:
     store: str | None = field(default=None, repr=False)  # a URL may hold a password
     api_key: str | None = field(default=None, repr=False)
     access_log: bool = False
+    plugins: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):

@@ -18,7 +18,7 @@ from jagrank.models.embeddings.cache import CachedTable
 from jagrank.models.embeddings.placement import serving_table
 from jagrank.models.embeddings.table import Table
 from jagrank.models.networks.architectures import build_network
-from jagrank.models.networks.network import Settings
+from jagrank.models.networks.settings import Settings
 from jagrank.models.scoring.batch import Query
 from jagrank.models.scoring.counts import Blend, Counts
 from jagrank.models.scoring.scorer import Scorer

@@ -14,7 +14,7 @@ from jagrank.models.embeddings.pipeline import DEPTH, PipelinedTable
 from jagrank.models.embeddings.trainable import TrainableTable, WorkingRows
 from jagrank.models.networks.architectures import build_network
 from jagrank.models.networks.history import Histories, pack_histories
-from jagrank.models.networks.network import Settings
+from jagrank.models.networks.settings import Settings
 
 from .. import Row
 from ..timing import require_agreement

@@ -22,6 +22,13 @@ class EventLog:
     def timed(self) -> bool:
         return self.columns["time"] is not None
 
+    def headline(self) -> str:
+        events, users, items = map(len, (self.items, self.user_ids, self.item_ids))
+        read = f"Read {events:,} events of {users:,} users on {items:,} items."
+        return read + f" Skipped {self.skipped_rows:,} rows with no user or no item." * bool(
+            self.skipped_rows
+        )
+
     def summary(self) -> dict[str, Any]:
         doublings = np.bincount(np.frexp(np.diff(self.offsets))[1] - 1)
         return {

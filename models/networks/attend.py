@@ -5,8 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...kernels import Jagged, jagged_attention
+from ..errors import InputError
 from .history import GAP_BUCKETS
-from .network import Prefixes, Settings, optional_embedding
+from .network import Prefixes, head_size, optional_embedding
+from .settings import Settings
 
 
 class Rotary(nn.Module):
@@ -16,7 +18,11 @@ class Rotary(nn.Module):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        speeds = 1000.0 ** -torch.linspace(0, 1, settings.width // settings.heads // 2, dtype=torch.float64)
+        if (size := head_size(settings)) % 2:
+            raise InputError(
+                f"--width over --heads is {size}, and must be even: positions rotate pairs of features"
+            )
+        speeds = 1000.0 ** -torch.linspace(0, 1, size // 2, dtype=torch.float64)
         turns = torch.exp(1j * torch.arange(settings.max_history)[:, None, None] * speeds)
         self.register_buffer("turns", turns.to(torch.complex64), persistent=False)
 

@@ -7,7 +7,8 @@ from torch.nn import functional
 from ...kernels import Jagged, fractal
 from ...kernels.fractal.elements import List
 from .history import GAP_BUCKETS, Histories
-from .network import Dropout, Encoding, EventEmbedding, Network, Prefixes, Settings, optional_embedding
+from .network import Dropout, Encoding, EventEmbedding, Network, Prefixes, optional_embedding
+from .settings import Settings
 
 # The second GRU takes a step for each candidate and event, so it reads only so many of the newest events.
 RECENT_EVENTS = 32

@@ -13,10 +13,11 @@ from .network import (
     EventEmbedding,
     Network,
     Prefixes,
-    Settings,
+    head_size,
     last_events,
     through_layers,
 )
+from .settings import Settings
 
 # Fixed, since a divisor taken from the batch would make a score depend on its batch mates.
 _DIVISOR = 16.0
@@ -42,7 +43,7 @@ class Hstu(Network):
 class _Layer(nn.Module):
     def __init__(self, settings: Settings, dropout: float) -> None:
         super().__init__()
-        width, self.heads = settings.width, settings.heads
+        width, self.heads, self.size = settings.width, settings.heads, head_size(settings)
         self.input_norm, self.attention_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.gate_query, self.key_value = nn.Linear(width, 2 * width), nn.Linear(width, 2 * width)
         self.position_bias = nn.Parameter(-torch.arange(_DISTANCES).log1p().repeat(self.heads, 1) / 2 + 1)
@@ -52,12 +53,14 @@ class _Layer(nn.Module):
     def forward(self, x: Jagged, times: Tensor, every_event: bool) -> tuple[Jagged, Jagged]:
         """The output for every event or for each row's last, and the keys and values [L, 2, H, D]."""
         normed, q_times = self.input_norm(x.values), times
-        memory = x.with_values(functional.silu(self.key_value(normed)).unflatten(1, (2, self.heads, -1)))
+        memory = x.with_values(
+            functional.silu(self.key_value(normed)).unflatten(1, (2, self.heads, self.size))
+        )
         if not every_event:
             x, normed, q_times = last_events(x, normed, times)
         gate, q = functional.silu(self.gate_query(normed)).chunk(2, 1)
         attended = jagged_attention(
-            x.with_values(q.unflatten(1, (self.heads, -1))),
+            x.with_values(q.unflatten(1, (self.heads, self.size))),
             *map(memory.with_values, memory.values.unbind(1)),
             causal=True,
             silu_divisor=_DIVISOR,

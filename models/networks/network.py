@@ -1,6 +1,5 @@
 """What every architecture provides. A network holds no item table, and knows nothing of serving."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,21 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from ...kernels import Jagged
+from ...kernels.attention_spec import MAX_HEAD_SIZE
+from ..errors import InputError
 from .history import GAP_BUCKETS, Histories
-
-
-@dataclass(frozen=True)
-class Settings:
-    """Everything that a network's shape and its inputs depend on."""
-
-    arch: str = "transformer"
-    width: int = 64
-    heads: int = 2
-    layers: int = 2
-    max_history: int = 512
-    actions: tuple[str, ...] = ()  # numbered from 1
-    predicted: tuple[str, ...] = ()  # those of them that are worth predicting
-    exclude_seen: bool = False  # the default when ranking the whole catalogue
+from .settings import Settings
 
 
 class Encoding(NamedTuple):
@@ -53,15 +41,21 @@ class ActionHead(nn.Module):
 
 
 class Network(nn.Module):
+    """The base of every architecture. In shapes, W is the width, and B histories have L events in all."""
+
     action_head: ActionHead | None  # the same for every architecture; `build_network` adds it
+
+    def __init__(self, settings: Settings | None = None, dropout: float = 0.0) -> None:
+        """A subclass is built from these two arguments alone."""
+        super().__init__()
 
     def encode(self, rows: Tensor, histories: Histories, *, every_event: bool = False) -> Encoding:
         """rows: [U, W], the batch's unique item vectors. No history may be empty."""
         raise NotImplementedError
 
     def interact(self, memory: Jagged, candidates: Jagged, prefixes: Prefixes) -> Tensor:
-        """The candidate-aware term [C] for item vectors [C, W]. It is zero before training."""
-        raise NotImplementedError
+        """The candidate-aware term [C] for item vectors [C, W]. It should start at zero."""
+        return candidates.values.new_zeros(len(candidates.values))
 
     def score(self, memory: Jagged, candidates: Jagged, prefixes: Prefixes) -> Tensor:
         """[C, 2]: the two parts of each candidate's logit, the dot product and the candidate-aware term."""
@@ -94,6 +88,17 @@ class Dropout(nn.Dropout):
         draws = torch.empty(input.numel() // 8, dtype=torch.int64).random_(-(2**63), None).view(torch.uint8)
         dropped = min(round(256 * self.p), 255)
         return input * (draws.view_as(input) >= dropped).to(input.dtype).mul_(256 / (256 - dropped))
+
+
+def head_size(settings: Settings) -> int:
+    size, left = divmod(settings.width, settings.heads)
+    if left:
+        raise InputError(f"--width {settings.width} must be a multiple of --heads {settings.heads}")
+    if size > MAX_HEAD_SIZE:
+        raise InputError(
+            f"--width over --heads is {size}, and attention takes at most {MAX_HEAD_SIZE}; add heads"
+        )
+    return size
 
 
 def optional_embedding(count: int, width: int) -> nn.Embedding:

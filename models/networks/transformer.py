@@ -7,16 +7,8 @@ from torch.nn import functional
 from ...kernels import Jagged, jagged_attention
 from .attend import CandidateAttention, Rotary
 from .history import Histories
-from .network import (
-    Dropout,
-    Encoding,
-    EventEmbedding,
-    Network,
-    Prefixes,
-    Settings,
-    last_events,
-    through_layers,
-)
+from .network import Dropout, Encoding, EventEmbedding, Network, Prefixes, last_events, through_layers
+from .settings import Settings
 
 
 class Transformer(Network):

@@ -9,7 +9,7 @@ from ..catalogue.vocabulary import UNKNOWN, Vocabulary, texts_at
 from ..errors import RequestError
 from ..events import NO_ACTION, NO_TIME, action_name, events_to_drop
 from ..networks.history import Events
-from ..networks.network import Settings
+from ..networks.settings import Settings
 from ..requests.history import History
 from ..requests.rank import DEFAULT_TOP_K, Request
 from ..requests.ranking import HistoryUse

@@ -17,15 +17,17 @@ from torch import Tensor
 
 from ..catalogue.vocabulary import Vocabulary
 from ..errors import InputError
-from ..networks.architectures import ARCHITECTURES, build_network
-from ..networks.network import Network, Settings
+from ..networks.architectures import build_network, find_architecture, how_to_get
+from ..networks.network import Network
+from ..networks.settings import Settings
 from ..scoring.counts import Blend, Counts
 from ..signals.neighbours import CHANNELS, Neighbours
 from ..signals.popularity import Popularity
 from ..strings import Strings
 from .arrays import flush, map_arrays, write_arrays
 
-FORMAT = 1
+FORMAT = 2
+_FORMAT_1_NAMES = {"attend.waits.weight": "attend.request_gaps.weight", "waits.weight": "request_gaps.weight"}
 _log = logging.getLogger(__name__)
 
 
@@ -116,6 +118,7 @@ def _draft_in(folder: Path) -> Iterator[Path]:
 def _write(path: Path, model: Model) -> None:
     counts, vocabulary = model.counts, model.vocabulary
     settings = {"format": FORMAT, **asdict(model.settings), "blend": asdict(counts.blend)}
+    settings["arch_advice"] = how_to_get(model.settings.arch)
     (path / "settings.json").write_text(json.dumps(settings, indent=2))
     (path / "report.json").write_text(json.dumps(model.report, indent=2))
     weights = {name: tensor.cpu().numpy() for name, tensor in model.network.state_dict().items()}
@@ -138,12 +141,12 @@ def _write(path: Path, model: Model) -> None:
 
 def _read(path: Path) -> Model:
     try:
-        settings, blend = _read_settings(path / "settings.json")
+        stored_format, settings, blend = _read_settings(path / "settings.json")
         weights, items, tallies, words = (
             map_arrays(path / f"{name}.safetensors") for name in ("network", "items", "counts", "vocabulary")
         )
-        network = build_network(settings)
-        network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        network, renamed = build_network(settings), _FORMAT_1_NAMES if stored_format == 1 else {}
+        network.load_state_dict({renamed.get(name, name): torch.tensor(x) for name, x in weights.items()})
         with warnings.catch_warnings(action="ignore"):  # torch warns of read-only memory, which we only read
             vectors = torch.from_numpy(items["vectors"])
         popularity = Popularity(tallies["counts"], tallies["by_count"])
@@ -164,14 +167,15 @@ def _read(path: Path) -> Model:
     return model
 
 
-def _read_settings(file: Path) -> tuple[Settings, Blend]:
+def _read_settings(file: Path) -> tuple[int, Settings, Blend]:
     fields = dict(json.loads(file.read_bytes()))
-    if (stored := fields.pop("format")) != FORMAT:
-        raise ValueError(f"it has format {stored}, and this jagrank reads format {FORMAT}; upgrade jagrank")
-    if fields["arch"] not in ARCHITECTURES:
-        raise ValueError(f"this jagrank has no architecture {fields['arch']!r}; upgrade jagrank")
+    if (stored := fields.pop("format")) not in range(1, FORMAT + 1):
+        raise ValueError(f"it has format {stored}, and this jagrank reads up to {FORMAT}; upgrade jagrank")
+    advice = fields.pop("arch_advice", "upgrade jagrank")
+    if not find_architecture(fields["arch"]):
+        raise ValueError(f"its architecture {fields['arch']!r} is not installed; {advice}")
     blend = Blend(**_with_tuples(fields.pop("blend")))
-    return Settings(**_with_tuples(fields)), blend
+    return stored, Settings(**_with_tuples(fields)), blend
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

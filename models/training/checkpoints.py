@@ -1,9 +1,10 @@
 """A run's state after its latest and its best epoch, kept in the model folder until the run succeeds."""
 
+import hashlib
 import json
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -43,8 +44,14 @@ class Checkpoints:
 
 
 @contextmanager
-def checkpoints_in(folder: Path, fingerprint: str, resume: bool) -> Iterator[Checkpoints]:
-    """`fingerprint` stands for the data and the options: only the same run can be resumed."""
+def checkpoints_in(
+    folder: Path, options: object, data: Iterable[np.ndarray], resume: bool
+) -> Iterator[Checkpoints]:
+    """Only a run with the same options and the same data can be resumed."""
+    digest = hashlib.sha256(repr(options).encode())
+    for array in data:
+        digest.update(np.ascontiguousarray(array).data)
+    fingerprint = digest.hexdigest()[:16]
     path = folder / f".training-{fingerprint}-{uuid.uuid4().hex[:8]}"
     if not resume:
         path.mkdir(parents=True)

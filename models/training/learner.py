@@ -1,59 +1,85 @@
 """Everything that gradient descent changes, and one epoch of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..devices import choose_device
+from ..embeddings.pipeline import PipelinedTable
+from ..embeddings.placement import training_table
 from ..embeddings.table import CHUNK_ROWS
 from ..embeddings.trainable import TrainableTable
 from ..networks.architectures import build_network
-from ..networks.network import Settings
-from .next_item.dataset import Dataset, Tags
-from .next_item.loss import step_loss
-from .next_item.steps import Epoch
+from ..networks.network import Network
+from ..networks.settings import Settings
+from .items import Tags
 from .options import Recipe, TrainOptions
 
 _RAREST = 1_000
 
 
+class Steps(Protocol):
+    """An epoch. Each step has `rows`, the distinct table rows that it reads, in rising order."""
+
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+Loss = Callable[[Network, Tensor, Any], Tensor]  # of a step, given the vectors [U, W] of its rows
+MakeEpoch = Callable[[list[int]], Steps]  # from a seed
+
+
 class Learner:
     def __init__(
         self,
-        data: Dataset,
+        tags: Tags,
         settings: Settings,
         recipe: Recipe,
         options: TrainOptions,
         table: TrainableTable,
         device: torch.device,
+        vectors: Tensor,
     ) -> None:
-        self._data, self._recipe, self._options, self._table = data, recipe, options, table
+        """vectors: [items, W], room for the exported table."""
+        self._tags, self._recipe, self._options, self._table, self._vectors = (
+            tags,
+            recipe,
+            options,
+            table,
+            vectors,
+        )
         self.device = device
         torch.manual_seed(options.seed)
         self.network = build_network(settings, recipe.dropout)
-        tags = torch.zeros(data.tags.values.max(initial=0) + 1, settings.width)
-        self._features = nn.EmbeddingBag.from_pretrained(tags, freeze=False, include_last_offset=True)
+        zeros = torch.zeros(tags.values.max(initial=0) + 1, settings.width)
+        self._features = nn.EmbeddingBag.from_pretrained(zeros, freeze=False, include_last_offset=True)
         self._dense = nn.ModuleList([self.network, self._features]).to(device)
         self._optimizer = torch.optim.Adam(self._dense.parameters(), betas=(0.9, 0.98), fused=True)
         for chunk in table.state.split(CHUNK_ROWS):
             chunk[:, :-1] = torch.randn(len(chunk), settings.width) * recipe.initial_scale
 
     def run_epoch(
-        self, ends: np.ndarray, number: int, rate_factor: float, advance: Callable[[float], None]
+        self,
+        make_epoch: MakeEpoch,
+        loss_of: Loss,
+        number: int,
+        rate_factor: float,
+        advance: Callable[[float], None],
     ) -> float:
         """Returns the mean loss. Randomness comes from `number` alone, so a resumed run repeats exactly."""
-        seed = [self._options.seed, number]
-        epoch = Epoch(self._data, ends, self._recipe, self._options.max_history, seed)
+        epoch = make_epoch(seed := [self._options.seed, number])
         torch.manual_seed(np.random.SeedSequence(seed).generate_state(1)[0])
         self._optimizer.param_groups[0]["lr"] = rate_factor * self._recipe.dense_rate
         self._dense.train()
         losses = []
         for step, rows in self._table.steps(epoch):
             own = rows.vectors()
-            loss = step_loss(
-                self.network, self._with_tags(own, step.tags), step, "term" not in self._options.without
-            )
+            loss = loss_of(self.network, self._with_tags(own, step.rows), step)
             self._optimizer.zero_grad()
             loss.backward()
             self._optimizer.step()
@@ -64,8 +90,8 @@ class Learner:
         return torch.stack(losses).mean().item()
 
     @torch.no_grad()
-    def export(self, vectors: Tensor, frequencies: np.ndarray) -> None:
-        """Fill vectors [items, W], features folded in. An item with no events starts as the rarest do."""
+    def export(self, frequencies: np.ndarray) -> Tensor:
+        """Vectors [items, W], features folded in. An item with no events starts as the rarest do."""
         state, seen = self._table.state, np.flatnonzero(frequencies)
         rarest = seen[np.argsort(frequencies[seen], kind="stable")[: min(_RAREST, len(seen) // 10 + 1)]]
         newcomer = state[torch.from_numpy(rarest), :-1].mean(0).to(self.device)
@@ -73,7 +99,8 @@ class Learner:
             rows = np.arange(start, min(start + CHUNK_ROWS, len(state)))
             own = state[start : start + CHUNK_ROWS, :-1].to(self.device)
             own = torch.where(torch.from_numpy(frequencies[rows, None] > 0).to(self.device), own, newcomer)
-            vectors[start : start + CHUNK_ROWS] = self._with_tags(own, self._data.tags.take(rows))
+            self._vectors[start : start + CHUNK_ROWS] = self._with_tags(own, rows)
+        return self._vectors
 
     def snapshot(self) -> dict[str, np.ndarray]:
         tensors = {f"dense/{name}": tensor for name, tensor in self._dense.state_dict().items()}
@@ -95,7 +122,24 @@ class Learner:
         for index, chunk in enumerate(self._table.state.split(CHUNK_ROWS)):
             chunk.copy_(torch.tensor(snapshot["table"][index * CHUNK_ROWS :][:CHUNK_ROWS]))
 
-    def _with_tags(self, own: Tensor, tags: Tags) -> Tensor:
-        if not len(tags.values):
+    def _with_tags(self, own: Tensor, rows: np.ndarray) -> Tensor:
+        if not len((tags := self._tags.take(rows)).values):
             return own
         return own + self._features(*(torch.from_numpy(array).to(self.device) for array in tags))
+
+
+@contextmanager
+def learner_for(
+    tags: Tags, settings: Settings, recipe: Recipe, options: TrainOptions, step_rows: int, scratch: Path
+) -> Iterator[Learner]:
+    """No step may name more than `step_rows` rows."""
+    device, shape = choose_device(options.device), (len(tags.offsets) - 1, settings.width)
+    with (
+        torch.random.fork_rng([device] if device.type == "cuda" else []),
+        training_table(*shape, device, options.cache_rows, min(shape[0], step_rows), scratch) as table,
+    ):
+        if isinstance(table, PipelinedTable):  # a table that needs a cache may not fit in memory twice
+            vectors = np.memmap(scratch / "vectors", np.float32, "w+", shape=shape)
+        else:
+            vectors = np.empty(shape, np.float32)
+        yield Learner(tags, settings, recipe, options, table, device, torch.from_numpy(vectors))

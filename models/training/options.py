@@ -1,23 +1,51 @@
 """What a user can say about a training run, and what follows from the log's shape."""
 
 from dataclasses import dataclass
-from typing import Literal
+from numbers import Integral
+from typing import Any, Literal, get_args
+
+from ..errors import InputError
+from ..networks.settings import Settings
 
 SplitKind = Literal["last", "time", "none"]
 Part = Literal["term", "neighbours", "time", "features"]
+_RANGES = {
+    "epochs": (1, 2**31),
+    "seed": (0, 2**63 - 1),
+    "max_history": (1, 10_000),
+    "cache_rows": (1, 2**62),
+    "width": (1, 4_096),
+    "layers": (1, 64),
+    "heads": (1, 256),
+}
 
 
 @dataclass(frozen=True)
 class TrainOptions:
-    arch: str = "transformer"
+    arch: str = Settings.arch
+    width: int = Settings.width
+    layers: int = Settings.layers
+    heads: int = Settings.heads
     epochs: int | None = None  # at most; early stopping usually comes first
     seed: int = 0
-    max_history: int = 512
+    max_history: int = Settings.max_history
     split: SplitKind = "last"
     target_actions: tuple[str, ...] = ()
     cache_rows: int | None = None
     device: str = "auto"
     without: tuple[Part, ...] = ()  # for measuring what each part is worth
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in _RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Integral) and least <= int(value) <= most):
+                flag = name.replace("_", "-")
+                raise InputError(f"--{flag} must be a whole number from {least} to {most:,}, not {value!r}")
+        if self.split not in get_args(SplitKind):
+            raise InputError(f"--split must be last, time or none, not {self.split!r}")
+
+    def settings(self, **from_the_log: Any) -> Settings:
+        return Settings(self.arch, self.width, self.heads, self.layers, self.max_history, **from_the_log)
 
 
 @dataclass(frozen=True)

@@ -2,71 +2,70 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from ..embeddings.placement import serving_table
-from ..scoring.counts import Blend
+from ..scoring.counts import Counts
 from ..scoring.scorer import Scorer
 from .checkpoints import Checkpoints, Curve
-from .learner import Learner
-from .next_item.evaluation import by_model, judge
-from .next_item.past import Past
+from .learner import Learner, Loss, MakeEpoch
 from .options import TrainOptions
-
-Progress = Callable[[str, float], None]  # what is going on, and the share of it that is done
+from .progress import Progress
 
 _MOST_EPOCHS, _EPOCHS_WITHOUT_VALIDATION = 200, 20
-_CHECK_SHORTLIST = 100
 _REAL_GAIN = 0.01
 
 
+class Validation(NamedTuple):
+    name: str
+    measure: Callable[[], float]  # higher is better
+    spacing: int = 1  # in epochs
+
+
 class Trainer:
-    def __init__(self, learner: Learner, vectors: Tensor, options: TrainOptions, progress: Progress) -> None:
-        """vectors: [items, W], room for the exported table."""
-        self._learner, self._vectors, self._options = learner, vectors, options
+    def __init__(self, learner: Learner, loss: Loss, options: TrainOptions, progress: Progress) -> None:
+        self._learner, self._loss, self._options = learner, loss, options
         self._progress, self._epochs = progress, 0
 
     @contextmanager
-    def scorer(self, past: Past, blend: Blend) -> Iterator[Scorer]:
-        """The model as it would be served now."""
-        self._learner.export(self._vectors, past.frequencies)
-        order, counts = past.popularity.order, past.popularity.counts
-        table = serving_table(self._vectors, order, counts, self._learner.device, self._options.cache_rows)
+    def scorer(self, counts: Counts, frequencies: np.ndarray) -> Iterator[Scorer]:
+        """The model as it would be served now. frequencies: [items], among the events learned so far."""
+        learner, popularity = self._learner, counts.popularity
+        placement = learner.device, self._options.cache_rows
+        table = serving_table(learner.export(frequencies), popularity.order, popularity.counts, *placement)
         with closing(table):
-            yield Scorer(self._learner.network.eval(), table, past.counts(blend))
+            yield Scorer(learner.network.eval(), table, counts)
 
-    def learn(self, past: Past, checkpoints: Checkpoints) -> Curve:
+    def learn(self, make_epoch: MakeEpoch, validation: Validation | None, checkpoints: Checkpoints) -> Curve:
         """Stop early, and go back to the best epoch."""
-        most = self._options.epochs or (_MOST_EPOCHS if len(past.targets) else _EPOCHS_WITHOUT_VALIDATION)
-        # Checks are spaced so that they cost a fraction of the training between them.
-        tokens = (past.history_lengths.clip(max=self._options.max_history) + _CHECK_SHORTLIST).sum()
-        spacing = int(np.clip(tokens // (2 * past.frequencies.sum()), 1, 4))
+        most = self._options.epochs or (_MOST_EPOCHS if validation else _EPOCHS_WITHOUT_VALIDATION)
         if curve := checkpoints.curve():
             self._learner.restore(checkpoints.load(len(curve)))
-        while len(curve) < most and not _has_levelled_off(curve, spacing):
+        while len(curve) < most and not (validation and _has_levelled_off(curve, validation.spacing)):
             number = len(curve) + 1
-            checked = [entry["validation"] for entry in curve if "validation" in entry]
-            label = f"Epoch {number}" + (f", best validation NDCG@100 {max(checked):.4f}" if checked else "")
-            curve.append({"epoch": number, "loss": self._epoch(past.ends, number, 1.0, label)})
-            if len(past.targets) and (number % spacing == 0 or number == most):
-                with self.scorer(past, Blend()) as scorer:
-                    ranks = judge(by_model(scorer, past, _CHECK_SHORTLIST), past).ranks
-                curve[-1]["validation"] = float((1 / np.log2(1 + ranks)).mean())
+            label = f"Epoch {number}"
+            if validation and (checked := [entry["validation"] for entry in curve if "validation" in entry]):
+                label += f", best validation {validation.name} {max(checked):.4f}"
+            curve.append({"epoch": number, "loss": self._epoch(make_epoch, number, 1.0, label)})
+            if validation and (number % validation.spacing == 0 or number == most):
+                curve[-1]["validation"] = validation.measure()
             checkpoints.save(self._learner.snapshot(), curve, best_epoch(curve))
         self._learner.restore(checkpoints.load(best_epoch(curve)))
         self._epochs = len(curve)
         return curve
 
-    def catch_up(self, ends: np.ndarray, rate_factors: tuple[float, ...]) -> None:
-        """A few slowing epochs that take in the events which were held out."""
-        for rate_factor in rate_factors[-min(len(rate_factors), self._epochs) :]:
+    def catch_up(self, make_epoch: MakeEpoch, rate_factors: tuple[float, ...]) -> None:
+        """A few epochs at falling learning rates, which take in the events that were held out."""
+        for factor in rate_factors[-min(len(rate_factors), self._epochs) :]:
             self._epochs += 1
-            self._epoch(ends, self._epochs, rate_factor, "Learning the held-out events")
+            self._epoch(make_epoch, self._epochs, factor, "Learning the held-out events")
 
-    def _epoch(self, ends: np.ndarray, number: int, rate_factor: float, label: str) -> float:
-        return self._learner.run_epoch(ends, number, rate_factor, lambda done: self._progress(label, done))
+    def _epoch(self, make_epoch: MakeEpoch, number: int, rate_factor: float, label: str) -> float:
+        advance = partial(self._progress, label)
+        return self._learner.run_epoch(make_epoch, self._loss, number, rate_factor, advance)
 
 
 def _has_levelled_off(curve: Curve, spacing: int) -> bool:

@@ -6,14 +6,10 @@ from pathlib import Path
 
 from typer import echo
 
-from ...models.logs.options import LogOptions, TextOptions
-from ...models.training.options import TrainOptions
 from ..options import ServeOptions
-from .logs import read_and_count
 from .reports.text import report_as_text
 from .serving import Host, Port
 from .shop import ITEMS, write_shop
-from .training import progress_bar
 
 _EPOCHS = 4
 _REQUEST = {"history": ["pro-tent-green", {"item": "pro-tent-blue", "action": "purchase"}], "top_k": 3}
@@ -21,9 +17,7 @@ _REQUEST = {"history": ["pro-tent-green", {"item": "pro-tent-blue", "action": "p
 
 def demo(host: Host = ServeOptions.host, port: Port = ServeOptions.port) -> None:
     """Simulate a shop, train on it, and serve the result."""
-    from ...models.logs.items import read_items
-    from ...models.threads import respect_cpu_limit
-    from ...models.training.next_item.run import train
+    from ...models import train
     from ..http import server
     from ..http.accepting import listen
 
@@ -32,12 +26,9 @@ def demo(host: Host = ServeOptions.host, port: Port = ServeOptions.port) -> None
         echo(f"  curl {url}/v1/rank -d '{json.dumps(_REQUEST)}'\n\nCtrl-C stops the server.")
 
     listen(host, port).close()  # fail now, and not after training
-    respect_cpu_limit()
     with tempfile.TemporaryDirectory(prefix="jagrank-demo-") as scratch:
         echo("Simulating a shop, and training on its log. The first run also compiles the kernels.")
         (log, items), folder = write_shop(Path(scratch)), Path(scratch, "model")
-        events, catalogue = read_and_count(str(log), LogOptions()), read_items(items, TextOptions(), "item")
-        with progress_bar() as progress:
-            trained = train(events, catalogue, folder, TrainOptions(epochs=_EPOCHS), progress=progress)
-        echo(report_as_text(*trained))
+        with train(log, folder, items, epochs=_EPOCHS) as ranker:
+            echo(report_as_text(ranker.version, ranker.report))
         server.serve(ServeOptions(folder, host=host, port=port, cache_rows=len(ITEMS) // 2), invite)

@@ -3,7 +3,7 @@
 import sys
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, echo
 
@@ -12,17 +12,21 @@ from ...models.logs.options import LogOptions
 from ..stores import open_store
 from ..stores.store import MAX_EVENTS, Store
 from ..stores.transfer import export_log, import_log
-from .logs import LogPath, read_and_count, with_log_flags
+from .logs import LogPath, with_log_flags
 from .serving import StoreLocation
 
 Folder = Annotated[Path | None, Argument(metavar="[DIR]", help="The model folder whose store.db is meant.")]
 
 
 @with_log_flags
-def import_(log: LogPath, options: LogOptions, folder: Folder = None, store: StoreLocation = None) -> None:
+def import_(log: LogPath, folder: Folder = None, store: StoreLocation = None, **log_flags: Any) -> None:
     """Load a log into the stored histories. Twice is the same as once."""
+    from ...models.logs.reader import read_log
+
     with closing(_store(store, folder)) as histories:
-        added, present, over_cap = import_log(read_and_count(log, options), histories)
+        events = read_log(log, LogOptions.of(**log_flags))
+        echo(events.headline(), err=True)
+        added, present, over_cap = import_log(events, histories)
     echo(f"Stored {added:,} events; {present:,} were there already.")
     if over_cap:
         echo(f"Left out {over_cap:,} old events: a user keeps the newest {MAX_EVENTS:,}.")

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Exit, FileBinaryRead, Option, echo
 
 from ...models.errors import RequestError
-from .training import Device, Folder
+from .training import Device, Folder, Plugins
 
 
 def rank(
@@ -19,14 +19,17 @@ def rank(
     version: Annotated[int | None, Option(help="By default, the newest.")] = None,
     device: Device = "auto",
     store: Annotated[str | None, Option(help="Where to find a request's `user`.")] = None,
+    plugin: Plugins = None,
 ) -> None:
     """Rank offline: one request a line in, one reply a line out. A bad line gets an error in its place."""
+    from ...models.networks.architectures import import_plugins
     from ...models.ranker import Ranker
     from ...models.scoring.resolve import Job
     from ...models.threads import respect_cpu_limit
     from ..stores import open_store
     from ..wire.bodies import read_request
 
+    import_plugins(plugin or ())
     respect_cpu_limit()
     ranker, histories = Ranker.load(folder, version=version, device=device), open_store(store, folder)
 

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from ...models.errors import InputError
 from ..options import ServeOptions
-from .training import Device
+from .training import Device, Plugins
 
 
 def flag(name: str, text: str, **rules: Any) -> Any:
@@ -41,6 +41,7 @@ def serve(
     store: StoreLocation = None,
     api_key: Annotated[str | None, flag("api-key", "Callers must send it as a bearer token.")] = None,
     access_log: Annotated[bool, flag("access-log", "Log a line for every request.")] = False,
+    plugin: Plugins = None,
     replicas: Annotated[
         int | None, flag("replicas", "Run this many on Ray Serve. They need a Redis store.", min=1)
     ] = None,
@@ -55,7 +56,9 @@ def serve(
     # Typer takes an empty variable for an unset one, which would leave the server open.
     api_key = os.environ.get("JAGRANK_API_KEY") if api_key is None else api_key
     limits = max_batch_tokens, max_queue, cache_rows, history_cache_mb
-    options = ServeOptions(folder, version, host, port, device, *limits, store, api_key, access_log)
+    options = ServeOptions(
+        folder, version, host, port, device, *limits, store, api_key, access_log, plugin or ()
+    )
 
     if replicas:
         from ..replicas.deployment import serve as serve_replicas

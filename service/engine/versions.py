@@ -15,6 +15,7 @@ from ...kernels.dispatch import backend_for
 from ...models.devices import choose_device, describe_device
 from ...models.embeddings.table import CacheStats
 from ...models.errors import InputError
+from ...models.networks.architectures import import_plugins
 from ...models.ranker import Ranker
 from ...models.scoring.forward import HistoryStats
 from ...models.selfcheck import check_kernels, check_scores
@@ -33,6 +34,7 @@ class Versions:
 
     def __init__(self, options: ServeOptions, store: ThreadedStore) -> None:
         self._options, self._store, self.device = options, store, choose_device(options.device)
+        import_plugins(options.plugins)
         self._swapping = asyncio.Lock()
         self._retired = CacheStats(), HistoryStats()
         self._pin: str | None = None

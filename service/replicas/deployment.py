@@ -11,6 +11,7 @@ from fastapi import FastAPI
 from prometheus_client import CollectorRegistry, start_http_server
 
 from ...models.errors import InputError
+from ...models.networks.architectures import import_plugins
 from ...models.storage.folder import load_version
 from ..core import Service
 from ..http.accepting import listen
@@ -52,6 +53,7 @@ def serve(options: ServeOptions, count: int, metrics_port: int | None) -> None:
         raise InputError(
             "--replicas share their histories and the pin through Redis; add --store redis://..."
         )
+    import_plugins(options.plugins)
     load_version(options.folder, options.version)  # a mistake gets one message here, not one a replica
     with listen(options.host, options.port) as listener:
         options = replace(options, folder=options.folder.resolve(), port=listener.getsockname()[1])

@@ -7,7 +7,8 @@ from jagrank.models.events import NO_TIME
 from jagrank.models.networks.architectures import build_network
 from jagrank.models.networks.dien import RECENT_EVENTS
 from jagrank.models.networks.history import Events, pack_histories
-from jagrank.models.networks.network import Prefixes, Settings
+from jagrank.models.networks.network import Prefixes
+from jagrank.models.networks.settings import Settings
 
 from .compare import assert_matches_interpreter, assert_same, nested
 

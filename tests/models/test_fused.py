@@ -9,7 +9,7 @@ from jagrank.models.embeddings.table import Table
 from jagrank.models.events import NO_TIME
 from jagrank.models.networks.architectures import build_network
 from jagrank.models.networks.history import Events
-from jagrank.models.networks.network import Settings
+from jagrank.models.networks.settings import Settings
 from jagrank.models.scoring.batch import Query
 from jagrank.models.scoring.counts import Blend, Counts
 from jagrank.models.scoring.forward import Forward

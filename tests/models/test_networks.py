@@ -3,15 +3,16 @@ import pytest
 import torch
 
 from jagrank.kernels import Jagged
-from jagrank.models.networks.architectures import ARCHITECTURES, build_network
+from jagrank.models.networks.architectures import BUILT_IN, build_network
 from jagrank.models.networks.history import Events, pack_histories
-from jagrank.models.networks.network import Dropout, Prefixes, Settings
+from jagrank.models.networks.network import Dropout, Prefixes
+from jagrank.models.networks.settings import Settings
 from jagrank.models.scoring.batch import end_to_end
 from jagrank.models.signals.neighbours import Neighbours
 from jagrank.models.training.next_item.loss import _SampledSoftmax
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("arch", BUILT_IN)
 def test_training_scores_a_prefix_as_serving_scores_that_history(arch):
     torch.manual_seed(0)
     network, rows, candidates = (

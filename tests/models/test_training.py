@@ -6,7 +6,7 @@ import pytest
 from jagrank.models import InputError, Ranker
 from jagrank.models.logs.event_log import ItemFile
 from jagrank.models.logs.reader import read_log
-from jagrank.models.networks.architectures import ARCHITECTURES
+from jagrank.models.networks.architectures import BUILT_IN
 from jagrank.models.training.next_item.dataset import Dataset
 from jagrank.models.training.next_item.evaluation import auc
 from jagrank.models.training.next_item.run import train
@@ -137,7 +137,6 @@ def test_features_give_an_item_with_no_events_a_real_score(log, tmp_path):
         (["ab", "ba"], {}, "try --split none"),
         (["abc"], {"split": "time"}, "needs a time column"),
         (["abc"], {"target_actions": ("buy",)}, "no action 'buy'"),
-        (["abc"], {"arch": "lstm"}, "choose one of transformer"),
     ],
 )
 def test_a_run_that_cannot_work_says_why(tmp_path, histories, changes, message):
@@ -145,7 +144,7 @@ def test_a_run_that_cannot_work_says_why(tmp_path, histories, changes, message):
         train(tiny(tmp_path, *histories), None, tmp_path / "model", replace(QUICK, **changes))
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("arch", BUILT_IN)
 def test_a_model_of_a_log_with_no_times_ignores_those_of_a_request(tmp_path, arch):
     train(tiny(tmp_path, *["abcde", "edcba"] * 20), None, tmp_path, replace(QUICK, arch=arch))
     ranker, timed = Ranker.load(tmp_path), [{"item": item, "timestamp": 9**n} for n, item in enumerate("abc")]

@@ -3,6 +3,7 @@ import signal
 import socket
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -85,6 +86,10 @@ def test_variables_set_flags_and_sigterm_finishes_accepted_requests(shop):
         assert server.process.wait() == 0
         assert f"[{reply.headers['X-Request-ID']}] POST /v1/rank 200" in server.log()
         assert "numba kernels" in server.log() or "triton kernels" in server.log()
+
+
+def test_version(jagrank):
+    assert jagrank("--version") == (0, f"jagrank {version('jagrank')}\n")
 
 
 def test_the_command_line_starts_without_torch():

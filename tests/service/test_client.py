@@ -19,6 +19,7 @@ from jagrank.models import Ranking
 from jagrank.service import ApiError, AsyncClient, Client
 from jagrank.service import client as module
 from jagrank.service.commands.shop import ITEMS
+from jagrank.service.wire import fast_reader
 from tests.servers import free_port, serving
 
 IDS = [item for item, *_ in ITEMS]
@@ -166,6 +167,13 @@ def test_retries_a_refused_connection(connect, pauses):
     with connect(f"http://127.0.0.1:{free_port()}", retries=2) as client, pytest.raises(httpx.ConnectError):
         client.erase("ada")
     assert len(pauses) == 2
+
+
+def test_a_ranking_sends_no_nulls_and_takes_the_fast_reader(client, monkeypatch):
+    sent, read = [], fast_reader.split_off_lists
+    monkeypatch.setattr(fast_reader, "split_off_lists", lambda body: sent.append(body) or read(body))
+    client.rank(IDS[:3], top_k=None)
+    assert b"null" not in sent[0] and len(read(sent[0]).history.items) == 3
 
 
 def test_help_shows_the_arguments():

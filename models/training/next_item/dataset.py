@@ -1,49 +1,25 @@
-"""A log and an item file, joined into one catalogue."""
+"""An event log, in terms of table rows."""
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from ....kernels.jagged import offsets_of
-from ...catalogue.vocabulary import UNKNOWN, Vocabulary
 from ...errors import InputError
 from ...events import MAX_ACTIONS, NO_ACTION, NO_TIME, action_name
 from ...logs.event_log import EventLog, ItemFile
-from ...networks.history import Events, positions_in
-from ...networks.network import Settings
-from ...strings import Strings
+from ...networks.history import Events
+from ...networks.settings import Settings
+from ..items import Items, spans
 from ..options import TrainOptions
 
-MAX_TAGS = 20_000
 _RARE_REPEATS = 0.01
-
-
-class Tags(NamedTuple):
-    """Each item's feature values, as a jagged array."""
-
-    values: np.ndarray
-    offsets: np.ndarray
-
-    def take(self, rows: np.ndarray) -> Tags:
-        lengths = self.offsets[rows + 1] - self.offsets[rows]
-        return Tags(self.values[spans(self.offsets[rows], lengths)], offsets_of(lengths))
-
-
-def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The indices of several ranges, end to end."""
-    return np.repeat(starts, lengths) + positions_in(lengths)
 
 
 @dataclass(frozen=True)
 class Dataset:
-    vocabulary: Vocabulary
-    names: Strings | None
-    listed: np.ndarray  # [items], whether the item file has it
-    tags: Tags
+    items: Items
     actions: tuple[str, ...]
     predicted: tuple[str, ...]
     offsets: np.ndarray  # [users + 1]
@@ -55,19 +31,6 @@ class Dataset:
 
     @staticmethod
     def of(log: EventLog, items: ItemFile | None, options: TrainOptions) -> Dataset:
-        items = items or ItemFile([], None, np.empty((0, 2), np.int64))
-        extra = sorted(set(items.ids).difference(log.item_ids))
-        if items.ids and len(extra) == len(items.ids):
-            raise InputError(
-                f"the item file shares no id with the log: it has ids like {items.ids[0]!r}, "
-                f"and the log has ids like {log.item_ids[0]!r}"
-            )
-        vocabulary = Vocabulary.of(log.item_ids + extra)
-        rows, entries = vocabulary.rows(items.ids), np.full(len(vocabulary), UNKNOWN)
-        entries[rows] = np.arange(len(rows))
-        names = Strings.of(items.names[at] if at >= 0 else "" for at in entries) if items.names else None
-        pairs = items.tags[:0] if "features" in options.without else items.tags
-
         actions = tuple(log.action_names[:MAX_ACTIONS])
         predicted = _predicted(actions, options.target_actions)
         numbers = np.where(log.actions <= MAX_ACTIONS, log.actions, NO_ACTION).astype(np.int64)
@@ -75,10 +38,7 @@ class Dataset:
         use_times = log.timed and "time" not in options.without
         times = np.floor(log.moments).astype(np.int64) if use_times else np.full(len(numbers), NO_TIME)
         return Dataset(
-            vocabulary,
-            names,
-            listed=entries != UNKNOWN,
-            tags=_tags(rows[pairs[:, 0]], pairs[:, 1], len(vocabulary)),
+            Items.of(log.item_ids, items, "features" not in options.without),
             actions=actions,
             predicted=predicted,
             offsets=log.offsets,
@@ -98,22 +58,17 @@ class Dataset:
 
     def settings(self, options: TrainOptions, ends: np.ndarray) -> Settings:
         visible = self.before(ends)
-        pairs = self.owners(visible) * len(self.vocabulary) + self.events.items[visible]
+        pairs = self.owners(visible) * len(self.items.vocabulary) + self.events.items[visible]
         repeats = np.ones(len(pairs), bool)
         repeats[np.unique(pairs, return_index=True)[1]] = False
-        return Settings(
-            options.arch,
-            max_history=options.max_history,
+        return options.settings(
             actions=self.actions,
             predicted=self.predicted,
             exclude_seen=bool(repeats[self.wanted[visible]].mean() < _RARE_REPEATS),
         )
 
-    def fingerprint(self, options: TrainOptions) -> str:
-        digest = hashlib.sha256(repr(options).encode())
-        for array in self.vocabulary.ids.data, *self.tags, self.offsets, *self.events, self.moments:
-            digest.update(np.ascontiguousarray(array).data)
-        return digest.hexdigest()[:16]
+    def contents(self) -> list[np.ndarray]:
+        return [self.items.vocabulary.ids.data, *self.items.tags, self.offsets, *self.events, self.moments]
 
 
 def _predicted(actions: tuple[str, ...], asked: tuple[str, ...]) -> tuple[str, ...]:
@@ -122,10 +77,3 @@ def _predicted(actions: tuple[str, ...], asked: tuple[str, ...]) -> tuple[str, .
         present = ", ".join(actions) or "no action column; name one with --action-col"
         raise InputError(f"--target-actions: the log has no action {missing[0]!r}; it has {present}")
     return tuple(sorted(names or actions))
-
-
-def _tags(rows: np.ndarray, tags: np.ndarray, items: int) -> Tags:
-    """Tags are renumbered by frequency, and the rarest dropped."""
-    numbers = np.argsort(np.argsort(-np.bincount(tags), kind="stable"))[tags]
-    rows, numbers = rows[numbers < MAX_TAGS], numbers[numbers < MAX_TAGS]
-    return Tags(numbers[np.lexsort([numbers, rows])], offsets_of(np.bincount(rows, minlength=items)))

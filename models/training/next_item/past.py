@@ -7,7 +7,7 @@ import numpy as np
 
 from ....kernels.jagged import offsets_of
 from ...events import events_to_drop
-from ...networks.network import Settings
+from ...networks.settings import Settings
 from ...scoring.batch import NO_ROWS, SHORTLIST, Query
 from ...scoring.counts import Blend, Counts
 from ...signals.neighbours import Neighbours
@@ -28,7 +28,7 @@ class Past:
         self._visible = data.before(self.ends)
         self._wanted = self._visible[data.wanted[self._visible]]
         self.frequencies = self._tally(self._visible)
-        self.known = (self.frequencies > 0) | data.listed
+        self.known = (self.frequencies > 0) | data.items.listed
         counts = self._tally(self._wanted)
         order = np.argsort(-counts, kind="stable")
         self.popularity = Popularity(counts, order[self.known[order]])
@@ -79,4 +79,4 @@ class Past:
         return self.neighbours(NEIGHBOURS) if self._with_neighbours else Neighbours.none(len(self.known))
 
     def _tally(self, events: np.ndarray) -> np.ndarray:
-        return np.bincount(self.data.events.items[events], minlength=len(self.data.vocabulary))
+        return np.bincount(self.data.events.items[events], minlength=len(self.data.items.vocabulary))

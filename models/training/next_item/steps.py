@@ -7,8 +7,9 @@ import numpy as np
 
 from ...events import NO_ACTION, NO_TIME
 from ...networks.history import Events, gap_buckets, positions_in
+from ..items import spans
 from ..options import Recipe
-from .dataset import Dataset, Tags, spans
+from .dataset import Dataset
 
 # Requests may leave out actions and times, so some windows do too.
 _WITHOUT_ACTIONS, _WITHOUT_TIMES, _WITHOUT_REQUEST_TIME = 0.25, 0.25, 0.5
@@ -16,13 +17,12 @@ _WITHOUT_ACTIONS, _WITHOUT_TIMES, _WITHOUT_REQUEST_TIME = 0.25, 0.25, 0.5
 
 class Step(NamedTuple):
     rows: np.ndarray  # [U], distinct and rising; all item numbers below index these
-    tags: Tags  # of those rows
     events: Events  # [L], windows end to end
     lengths: np.ndarray  # [windows]
     positions: np.ndarray  # [P], the events whose successor is worth predicting
     targets: np.ndarray  # [P], the successor's item,
     outcomes: np.ndarray  # [P], its action,
-    request_gaps: np.ndarray  # [P], and how long it took
+    request_gaps: np.ndarray  # [P], and the bucket of the time until it
     negatives: np.ndarray  # [N], distinct and rising
     negative_share: float  # of the items that could have been drawn
 
@@ -63,7 +63,7 @@ class Epoch:
         items, targets, negatives = np.split(inverse, [len(items), -drawn])
         labels = positions, targets, data.outcomes[successors], request_gaps
         events = Events(items, actions, times)
-        return Step(rows, data.tags.take(rows), events, lengths, *labels, negatives, drawn / len(self._pool))
+        return Step(rows, events, lengths, *labels, negatives, drawn / len(self._pool))
 
 
 def rows_per_step(recipe: Recipe, window: int) -> int:

@@ -1,0 +1,17 @@
+"""A version's settings."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that a network's shape and its inputs depend on."""
+
+    arch: str = "transformer"
+    width: int = 64
+    heads: int = 2
+    layers: int = 2
+    max_history: int = 512
+    actions: tuple[str, ...] = ()  # numbered from 1
+    predicted: tuple[str, ...] = ()  # those of them that are worth predicting
+    exclude_seen: bool = False  # the default when ranking the whole catalogue

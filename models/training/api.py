@@ -1,0 +1,82 @@
+"""`train`: from files or tables to a Ranker. `jagrank train` only calls this."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..devices import choose_device
+from ..logs.options import LOG_FLAGS, LogOptions, Source, TextOptions, comma_list
+from ..networks.architectures import import_plugins
+from ..networks.conformance import check_architecture
+from ..ranker import Ranker
+from ..scoring.fused.kernels import MAX_WIDTH
+from ..threads import respect_cpu_limit
+from .next_item import run as next_item
+from .options import TrainOptions
+from .progress import progress_display
+
+_TRAINING_FLAGS = [field.name for field in fields(TrainOptions) if field.name != "without"]
+_ITEM_FLAGS = ("items_columns", "items_sep", "items_encoding")
+
+
+def train(
+    events: Source,
+    out: str | os.PathLike[str] = "model",
+    items: Source | None = None,
+    *,
+    plugin: str | Sequence[str] | None = None,
+    resume: bool = False,
+    progress: bool = True,
+    **flags: Any,
+) -> Ranker:
+    """Train on a log, test the result, and add it to the model folder `out` as its next version.
+
+    `events` and `items` are paths, or pandas, Polars or Arrow tables. The keywords are the flags of
+    `jagrank train`, with `_` for `-`; a list may stand for "a,b". Raises InputError for a mistake.
+    """
+    from ..logs.items import read_items  # with DuckDB
+    from ..logs.reader import read_log
+
+    def say(line: str) -> None:
+        if progress:
+            print(line, file=sys.stderr)
+
+    reading, item_text, training = _share_out(flags, LOG_FLAGS, _ITEM_FLAGS, _TRAINING_FLAGS)
+    training["device"] = str(training.get("device", TrainOptions.device))
+    training["target_actions"] = comma_list(training.get("target_actions"))
+    options = TrainOptions(**training)
+    import_plugins([plugin] if isinstance(plugin, str) else plugin or ())
+    check_architecture(options.settings(), device := choose_device(options.device))
+    if options.arch == "transformer" and options.width > MAX_WIDTH and device.type == "cpu":
+        say(f"Past a width of {MAX_WIDTH}, a CPU serves without the fused kernel and the history cache.")
+    respect_cpu_limit()
+
+    log = read_log(events, LogOptions.of(**reading))
+    say(log.headline())
+    catalogue = None
+    if items is not None:
+        text = TextOptions(*map(item_text.get, _ITEM_FLAGS), prefix="--items-")
+        catalogue = read_items(items, text, log.columns["item"] or "")
+    with progress_display(progress) as show:
+        version, _ = next_item.train(log, catalogue, Path(out), options, resume=resume, progress=show)
+    return Ranker.load(out, version=version, device=device, cache_rows=options.cache_rows)
+
+
+def _share_out(flags: dict[str, Any], *groups: Iterable[str]) -> list[dict[str, Any]]:
+    """The flags of each group, as the command line would give them."""
+    known = [name for group in groups for name in group]
+    if strange := [name for name in flags if name not in known]:
+        raise TypeError(f"train() has no keyword {strange[0]!r}; the flags are {', '.join(known)}")
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return ",".join(map(str, value))
+        return value.item() if isinstance(value, np.generic) else value
+
+    given = {name: plain(value) for name, value in flags.items() if value is not None}
+    return [{name: given[name] for name in group if name in given} for group in groups]
