@@ -1,29 +1,24 @@
 """Running a plan on one call's arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from ..jagged import offsets_of
 from . import segments
-from .coarsening import Block, Step
 from .elements import each
-from .feeds import Pieces, cut_into_tiles
-from .graph import Levels, Node, length, levels, moves, spec
+from .frame import Frame
+from .graph import Node, levels, moves
 from .plan import Plan
 from .scans import run_scan
-from .spaces import Lists, Space, Value
+from .spaces import Space, Value
 from .tensor import FractalTensor
 
 
 def run(plan: Plan, inputs: Sequence[Any]) -> Any:
     """inputs: for each argument, the lengths at each level and then its leaves."""
-    frame = Frame(plan, inputs, {}, Space())
+    frame = Frame(plan, inputs, _run_node, Space())
     frame.run(plan.schedule[None])
 
     def pack(part: int) -> Any:
@@ -36,63 +31,11 @@ def run(plan: Plan, inputs: Sequence[Any]) -> Any:
     return each(pack, plan.result_shape)
 
 
-class Frame:
-    """Where a body runs: on everything, or, within a scan, on the `base` rows of one step."""
-
-    def __init__(
-        self, plan: Plan, inputs: Sequence[Any], values: dict[Node, Value], base: Space, outer: Any = None
-    ) -> None:
-        self.plan, self.inputs, self.values, self.base = plan, inputs, values, base
-        self.views: dict[tuple[Any, ...], np.ndarray] = {}  # values seen through one view share its rows
-        self._outer = outer
-        self._spaces = {base.levels: base}
-
-    def within(self, base: Space) -> Frame:
-        return Frame(self.plan, self.inputs, self.values, base, self)
-
-    def space(self, nest: Levels) -> Any:
-        if nest not in self._spaces:
-            if nest[: len(self.base.levels)] != self.base.levels:
-                return self._outer.space(nest)
-            parent = self.space(nest[:-1])
-            self._spaces[nest] = Lists(parent, nest[-1], self.read(length(nest[-1]), parent))
-        return self._spaces[nest]
-
-    def read(self, node: Node, space: Space) -> Any:
-        """[space.size, ...], the node's leaf or integer for each row of `space`."""
-        if node.target == "level":
-            return space.coordinate(node)
-        if node.target == "number":
-            return np.full(space.size, node.args[0], np.int64)
-        return self.values[node].over(space)
-
-    def run(self, steps: Sequence[Step]) -> None:
-        for step in steps:
-            if isinstance(step, Block):
-                self._run_block(step)
-            elif step.target == "scan":
-                run_scan(self, step)
-            else:
-                self.values[step] = _RUNNERS[step.target](self, step)
-
-    def function(self, block: Block) -> Callable[..., tuple[Tensor, ...]]:
-        return block.function(in_place=not torch.is_grad_enabled())
-
-    def _run_block(self, block: Block) -> None:
-        space = self.space(block.levels)
-        if space.size == 0:
-            specs = map(spec, block.outputs)
-            results = [torch.empty((0, *x.shape), dtype=x.dtype, device=x.device) for x in specs]
-        else:
-            if self.plan.passes.coarsening or not isinstance(space, Lists):
-                pieces = cut_into_tiles(space, block.tile)
-            else:
-                pieces = Pieces(space, np.unique(space.offsets))
-            feeds = [pieces.feed(self.values[x], form) for x, form in block.inputs.items()]
-            parts = list(map(self.function(block), pieces.sizes, *feeds))
-            results = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
-        for node, data in zip(block.outputs, results, strict=True):
-            self.values[node] = Value(space, data)
+def _run_node(frame: Frame, node: Node) -> None:
+    if node.target == "scan":
+        run_scan(frame, node)
+    else:
+        frame.values[node] = _RUNNERS[node.target](frame, node)
 
 
 def _argument(frame: Frame, node: Node) -> Value:

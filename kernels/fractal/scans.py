@@ -1,11 +1,9 @@
 """Running a scan. Its cells are put in the order of time, so that each step is one slice of them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from itertools import pairwise, repeat
 from sys import maxsize
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,11 +13,9 @@ from torch import Tensor
 from ..jagged import offsets_of
 from .coarsening import Block
 from .feeds import Pieces
+from .frame import Frame
 from .graph import Node, length, levels, without
 from .spaces import Lists, Space, Subset, Value, beside, inverse
-
-if TYPE_CHECKING:
-    from .runtime import Frame
 
 Step = Callable[[Sequence[Any]], list[Tensor]]  # from the states before the next step to those after it
 Part = tuple[list[Tensor], ndarray]  # leaves of a result, and the rows of its space that they fill

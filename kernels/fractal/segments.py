@@ -1,8 +1,6 @@
 """Running the nodes that work along a list, on the jagged kernels."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,11 +11,9 @@ from ..attention import jagged_attention
 from ..jagged import Jagged, offsets_of
 from ..segments import segment_max, segment_mean, segment_sum
 from ..softmax import jagged_softmax
+from .frame import Frame
 from .graph import Node, aten, length, levels, merged
 from .spaces import Subset, Value, beside, inverse
-
-if TYPE_CHECKING:
-    from .runtime import Frame
 
 _REDUCTIONS = {"sum": segment_sum, "mean": segment_mean, "max": segment_max}
 

@@ -1,0 +1,76 @@
+"""The values of one call, and running steps on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .coarsening import Block, Step
+from .feeds import Pieces, cut_into_tiles
+from .graph import Levels, Node, length, spec
+from .plan import Plan
+from .spaces import Lists, Space, Value
+
+RunNode = Callable[["Frame", Node], None]  # fills in the values of a step that is not a block
+
+
+class Frame:
+    """Where a body runs: on everything, or, within a scan, on the `base` rows of one step."""
+
+    def __init__(
+        self, plan: Plan, inputs: Sequence[Any], run_node: RunNode, base: Space, outer: Any = None
+    ) -> None:
+        self.plan, self.inputs, self.base = plan, inputs, base
+        self.values: dict[Node, Value] = outer.values if outer else {}
+        self.views: dict[tuple[Any, ...], np.ndarray] = {}  # values seen through one view share its rows
+        self._run_node, self._outer = run_node, outer
+        self._spaces = {base.levels: base}
+
+    def within(self, base: Space) -> Frame:
+        return Frame(self.plan, self.inputs, self._run_node, base, self)
+
+    def space(self, nest: Levels) -> Any:
+        if nest not in self._spaces:
+            if nest[: len(self.base.levels)] != self.base.levels:
+                return self._outer.space(nest)
+            parent = self.space(nest[:-1])
+            self._spaces[nest] = Lists(parent, nest[-1], self.read(length(nest[-1]), parent))
+        return self._spaces[nest]
+
+    def read(self, node: Node, space: Space) -> Any:
+        """[space.size, ...], the node's leaf or integer for each row of `space`."""
+        if node.target == "level":
+            return space.coordinate(node)
+        if node.target == "number":
+            return np.full(space.size, node.args[0], np.int64)
+        return self.values[node].over(space)
+
+    def run(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            if isinstance(step, Block):
+                self._run_block(step)
+            else:
+                self._run_node(self, step)
+
+    def function(self, block: Block) -> Callable[..., tuple[Tensor, ...]]:
+        return block.function(in_place=not torch.is_grad_enabled())
+
+    def _run_block(self, block: Block) -> None:
+        space = self.space(block.levels)
+        if space.size == 0:
+            specs = map(spec, block.outputs)
+            results = [torch.empty((0, *x.shape), dtype=x.dtype, device=x.device) for x in specs]
+        else:
+            if self.plan.passes.coarsening or not isinstance(space, Lists):
+                pieces = cut_into_tiles(space, block.tile)
+            else:
+                pieces = Pieces(space, np.unique(space.offsets))
+            feeds = [pieces.feed(self.values[x], form) for x, form in block.inputs.items()]
+            parts = list(map(self.function(block), pieces.sizes, *feeds))
+            results = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
+        for node, data in zip(block.outputs, results, strict=True):
+            self.values[node] = Value(space, data)
