@@ -21,8 +21,14 @@ _LOGS = {"movielens-small": "ratings.csv", "beauty": "events.csv.gz", "lastfm": 
 MAX_LENGTH = 1024
 
 
-def data_dir() -> Path:
-    return Path(os.environ.get("JAGRANK_DATA_DIR") or Path(__file__).parents[2] / "shared" / "data")
+def find(name: str) -> Path | None:
+    """A file or folder of the public logs. None, with a note on standard error, if it is absent."""
+    folder = os.environ.get("JAGRANK_DATA_DIR")
+    if folder and (path := Path(folder, name)).exists():
+        return path
+    reason = f"it is not in {folder}" if folder else "JAGRANK_DATA_DIR is not set"
+    print(f"Skipping the cases that need {name}: {reason}.", file=sys.stderr)
+    return None
 
 
 def histories(name: str) -> list[list[str]] | None:
@@ -32,7 +38,8 @@ def histories(name: str) -> list[list[str]] | None:
 
 
 def events(name: str) -> list[list[Event]] | None:
-    return _read(data_dir() / name / _LOGS[name])
+    path = find(f"{name}/{_LOGS[name]}")
+    return _read(path) if path else None
 
 
 def log_of(users: Sequence[Sequence[Event]]) -> EventLog:
@@ -59,10 +66,7 @@ def lengths(name: str, rows: int, longest: int = MAX_LENGTH) -> list[int] | None
 
 
 @cache
-def _read(path: Path) -> list[list[Event]] | None:
-    if not path.is_file():
-        print(f"Skipping the cases that need {path}: it is absent. See JAGRANK_DATA_DIR.", file=sys.stderr)
-        return None
+def _read(path: Path) -> list[list[Event]]:
     users: dict[str, list[Event]] = {}
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", newline="", encoding="utf-8") as file:
         rows = csv.reader(file)

@@ -3,7 +3,6 @@
 import multiprocessing
 import re
 import resource
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -23,7 +22,7 @@ from jagrank.models.training.next_item.run import train
 from jagrank.models.training.options import Part, TrainOptions
 
 from . import Row
-from .datasets import data_dir
+from .datasets import find
 
 
 class Source(NamedTuple):
@@ -63,14 +62,12 @@ def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[R
     spawn, runs = multiprocessing.get_context("spawn"), {}
     with ProcessPoolExecutor(torch.get_num_threads(), spawn, torch.set_num_threads, (1,)) as pool:
         for case, (name, changes) in cases.items():
-            if re.search(only, case) and not (data_dir() / name).is_dir():
-                print(f"Skipping {case}: its log is absent. See JAGRANK_DATA_DIR.", file=sys.stderr)
-            elif re.search(only, case):
+            if re.search(only, case) and (data := find(name)):
                 options = replace(
                     SOURCES[name].training, device=str(device), epochs=1 if quick else None, **changes
                 )
                 seeds = _SEEDS[: 1 if quick else None]
-                runs[case] = [pool.submit(_train, name, replace(options, seed=seed)) for seed in seeds]
+                runs[case] = [pool.submit(_train, data, replace(options, seed=seed)) for seed in seeds]
         for case, pending in runs.items():
             found = [one.result() for one in pending]
             means = {key: np.mean([one[key] for one in found], 0).round(4).tolist() for key in found[0]}
@@ -87,10 +84,10 @@ def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[R
         )
 
 
-def _train(name: str, options: TrainOptions) -> dict[str, Any]:
-    source, started = SOURCES[name], time.perf_counter()
-    log = read_log(data_dir() / name / source.log, source.options)
-    items = read_items(data_dir() / name / source.items, source.item_text, "item") if source.items else None
+def _train(data: Path, options: TrainOptions) -> dict[str, Any]:
+    source, started = SOURCES[data.name], time.perf_counter()
+    log = read_log(data / source.log, source.options)
+    items = read_items(data / source.items, source.item_text, "item") if source.items else None
     with tempfile.TemporaryDirectory() as folder:
         _, report = train(log, items, Path(folder), options)
     figures = {"seconds": time.perf_counter() - started, "best_epoch": report["best_epoch"]}

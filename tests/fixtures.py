@@ -57,7 +57,8 @@ def redis_server(tmp_path):
 
 @pytest.fixture(scope="session")
 def public_data():
-    folder = Path(os.environ.get("JAGRANK_DATA_DIR", "../shared/data"))
-    if not folder.is_dir():
-        pytest.skip("JAGRANK_DATA_DIR does not name the public logs")
-    return folder
+    """The folder of the public logs. Once it is named, a log that is missing fails its test."""
+    if not (folder := os.environ.get("JAGRANK_DATA_DIR")):
+        pytest.skip("JAGRANK_DATA_DIR is not set")
+    assert Path(folder).is_dir(), f"JAGRANK_DATA_DIR names {folder}, which is not a folder"
+    return Path(folder)

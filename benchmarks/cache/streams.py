@@ -2,7 +2,6 @@
 
 import csv
 import gzip
-import sys
 from itertools import groupby
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from jagrank.models.events import NO_TIME
 from jagrank.models.networks.history import Events
 
-from ..datasets import data_dir
+from ..datasets import find
 
 SHARES = (0.01, 0.05, 0.2)  # of the table, that a cache holds
 
@@ -88,9 +87,7 @@ class DriftingZipf:
 
 def online_retail() -> Stream | None:
     """An invoice is a batch. The first fifth of them are the training period."""
-    path = data_dir() / "online-retail" / "online_retail.csv.gz"
-    if not path.is_file():
-        print(f"Skipping the cases that need {path}: it is absent. See JAGRANK_DATA_DIR.", file=sys.stderr)
+    if not (path := find("online-retail/online_retail.csv.gz")):
         return None
     rows: dict[str, int] = {}
     with gzip.open(path, "rt", newline="", encoding="utf-8") as file:

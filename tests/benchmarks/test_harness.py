@@ -42,6 +42,9 @@ def test_lengths_come_from_the_log_or_are_skipped(tmp_path, monkeypatch, capsys)
     assert set(datasets.lengths("movielens-small", 50, longest=2)) == {1, 2}
     assert datasets.lengths("beauty", 50) is None
     assert "beauty" in capsys.readouterr().err
+    monkeypatch.delenv("JAGRANK_DATA_DIR")
+    assert datasets.lengths("movielens-small", 50) is None
+    assert "JAGRANK_DATA_DIR is not set" in capsys.readouterr().err
 
 
 def test_rows_reach_the_json_and_the_chart(tmp_path, monkeypatch):

@@ -61,11 +61,12 @@ def test_a_row_outside_the_table_is_refused(row):
             planner.plan(*arguments, 0)
 
 
-@pytest.mark.parametrize(
-    "load", [lambda: DriftingZipf(100_000).stream(256), online_retail], ids=["zipf", "retail"]
-)
-def test_it_copies_no_more_than_lru_or_a_static_cache(load):
-    stream = load() or pytest.skip("online-retail is absent; see JAGRANK_DATA_DIR")
+@pytest.mark.parametrize("source", ["zipf", "retail"])
+def test_it_copies_no_more_than_lru_or_a_static_cache(source, request):
+    if source == "retail":
+        request.getfixturevalue("public_data")
+    stream = online_retail() if source == "retail" else DriftingZipf(100_000).stream(256)
+    assert stream, "online-retail is not in JAGRANK_DATA_DIR"
     for capacity in map(stream.capacity, SHARES):
         better_peer = min(lru_copies(stream, capacity), static_copies(stream, capacity))
         assert belady_copies(stream, capacity) <= our_copies(stream, capacity) <= better_peer
