@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -9,6 +10,13 @@ import pytest
 from loadtests.verdict import Record, judge
 
 SOAK = Path(__file__).parents[2] / "loadtests" / "soak.py"
+# These depend on the machine's speed. Memory does too: it is read once a second, and takes a while to settle.
+TIMED = {
+    "the load is 2 times the peak",
+    "goodput is above 70% of the peak",
+    "probes answer within a second",
+    "memory is flat",
+}
 GOOD = Record(
     seconds=10,
     statuses=Counter({200: 800, 429: 1190, 504: 10}),
@@ -48,13 +56,27 @@ def test_a_server_that_died_fails():
     assert failures(GOOD, exit_code=-11) == ["the server stays up"]
 
 
+def short_soak(model, log):
+    """The exit code of a real run, and which of the conditions that need no clock failed."""
+    command = [sys.executable, SOAK, model, "--log", log, "--seconds", "4", "--", "--max-queue", "32"]
+    finished = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    print(finished.stdout, finished.stderr)
+    verdicts = {}
+    for check in judge(100, GOOD, set(), None):
+        (verdicts[check.condition],) = re.findall(
+            rf"^(ok|FAILED) +{re.escape(check.condition)}", finished.stdout, re.MULTILINE
+        )
+    failed = {condition for condition, verdict in verdicts.items() if verdict == "FAILED"}
+    assert finished.returncode == bool(failed)
+    return finished.returncode, failed - TIMED
+
+
 def test_a_short_soak_meets_the_conditions_that_need_no_clock(shop):
-    command = [sys.executable, SOAK, shop / "model", "--log", shop / "events.csv", "--seconds", "4"]
-    finished = subprocess.run(
-        [*command, "--", "--max-queue", "32"], capture_output=True, text=True, timeout=600
-    )
-    passed = " ".join(line for line in finished.stdout.splitlines() if line.startswith("ok"))
-    for condition in "stays up", "200, 429 or 504", "well formed", "no acknowledged event is lost":
-        assert condition in passed, finished.stdout + finished.stderr
-    assert finished.returncode == ("FAILED" in finished.stdout)
+    _, failed = short_soak(shop / "model", shop / "events.csv")
+    assert failed == set()
     assert not (shop / "model" / "store.db").exists()
+
+
+def test_a_soak_exits_with_1_when_its_server_refuses_a_swap(shop, model):
+    (model / "1" / "network.safetensors").write_bytes(b"")  # the first swap is to this version
+    assert short_soak(model, shop / "events.csv") == (1, {"swaps succeed"})
