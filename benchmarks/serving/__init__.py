@@ -10,7 +10,7 @@ from importlib.util import find_spec
 import torch
 
 from .. import Row
-from . import in_process, over_http, workloads
+from . import in_process, over_http, released, workloads
 
 
 def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[Row]:
@@ -28,6 +28,8 @@ def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[R
         for name in names[: 1 if quick else None]:
             if re.search(only, case := f"{kind}/{name}") and (work := load(name, device, quick)):
                 yield from measure(case, work, device, quick)
+    if on_cpu:
+        yield from released.run(quick, only)
 
 
 def _http(case: str, work: workloads.Workload, _: torch.device, quick: bool) -> Iterator[Row]:

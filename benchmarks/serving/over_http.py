@@ -33,7 +33,7 @@ def _post(url: str, body: bytes) -> bytes:
         return reply.read()
 
 
-class _Server(NamedTuple):
+class Server(NamedTuple):
     """It is stopped between its turns, so that an idle one's polling takes nothing from the other."""
 
     url: str
@@ -48,14 +48,16 @@ class _Server(NamedTuple):
 
 
 @contextmanager
-def _started(arguments: Sequence[object], samples: Sequence[bytes]) -> Iterator[_Server]:
+def _started(
+    arguments: Sequence[object], samples: Sequence[bytes], cwd: Path | None = None
+) -> Iterator[Server]:
     """The argument PORT is replaced by a free one."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command, url = [str(port if part == "PORT" else part) for part in arguments], f"http://127.0.0.1:{port}"
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(
-            [sys.executable, "-m", *command], stdout=log, stderr=log, start_new_session=True
+            [sys.executable, "-m", *command], cwd=cwd, stdout=log, stderr=log, start_new_session=True
         )
         try:
             deadline = time.monotonic() + 180
@@ -70,14 +72,22 @@ def _started(arguments: Sequence[object], samples: Sequence[bytes]) -> Iterator[
                         raise RuntimeError(f"{command[0]} did not start:\n{log.read()}") from error
                     time.sleep(0.2)
             os.killpg(process.pid, signal.SIGSTOP)
-            yield _Server(url, process.pid, replies)
+            yield Server(url, process.pid, replies)
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
 
-def _load(url: str, bodies: Path, connections: int, seconds: int) -> Row:
+def jagrank(
+    folder: Path, samples: Sequence[bytes], cwd: Path | None = None
+) -> AbstractContextManager[Server]:
+    """With no history cache, as the bodies repeat."""
+    command = ["jagrank.service", "serve", folder, "--port", "PORT", "--history-cache-mb", 0]
+    return _started(command, samples, cwd)
+
+
+def drive(url: str, bodies: Path, connections: int, seconds: int) -> Row:
     script = Path(__file__).with_name("cycle.lua")
     command = [
         "wrk",
@@ -95,12 +105,12 @@ def _load(url: str, bodies: Path, connections: int, seconds: int) -> Row:
     return {"connections": connections} | json.loads(output.splitlines()[-1])
 
 
-def _sweep(server: _Server, bodies: Path, quick: bool) -> list[Row]:
+def _sweep(server: Server, bodies: Path, quick: bool) -> list[Row]:
     """More and more connections, until p99 has twice passed the limit."""
     with server.running():
-        points = [_load(server.url, bodies, 8, 1)]  # a warm-up, or all that a quick run does
+        points = [drive(server.url, bodies, 8, 1)]  # a warm-up, or all that a quick run does
         for connections in () if quick else _CONNECTIONS:
-            points.append(_load(server.url, bodies, connections, _SECONDS))
+            points.append(drive(server.url, bodies, connections, _SECONDS))
             if sum(point["p99_ms"] > P99_LIMIT_MS for point in points[1:]) == 2:
                 break
     return points[1:] or points
@@ -126,7 +136,7 @@ def race(case: str, work: Workload, quick: bool) -> Iterator[Row]:
     bodies, cores = work.bodies(), len(os.sched_getaffinity(0))
     setups = [(1, 2)] if quick else [(workers, batch) for workers in sorted({1, cores}) for batch in _BATCHES]
 
-    def litserve(setup: tuple[int, int]) -> AbstractContextManager[_Server]:
+    def litserve(setup: tuple[int, int]) -> AbstractContextManager[Server]:
         return _started([f"{__package__}.litserve_peer", work.folder, "PORT", *setup], bodies[:20])
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -136,8 +146,7 @@ def race(case: str, work: Workload, quick: bool) -> Iterator[Row]:
             with litserve(setup) as peer:
                 trials[setup] = _sweep(peer, file, quick)
         best = max(trials, key=lambda setup: _goodput(trials[setup]))
-        command = ["jagrank.service", "serve", work.folder, "--port", "PORT", "--history-cache-mb", 0]
-        with _started(command, bodies[:20]) as ours, litserve(best) as peer:
+        with jagrank(work.folder, bodies[:20]) as ours, litserve(best) as peer:
             require_same_replies("litserve", peer.replies, ours.replies)
             turns = [
                 [_sweep(server, file, quick) for server in (ours, peer)]

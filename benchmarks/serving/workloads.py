@@ -49,11 +49,9 @@ def body(events: Sequence[Event], candidates: Sequence[str]) -> bytes:
 
 def load(name: str, device: torch.device, quick: bool) -> Workload | None:
     """The default ranker is trained once, and kept under build/."""
-    source, size = WORKLOADS[name]
-    if (users := datasets.events(source)) is None:
+    if (users := users_of(name, quick)) is None:
         return None
-    users = [sorted(own, key=lambda event: event[2] or 0) for own in users[: 8 if quick else None]]
-    log, choose = datasets.log_of(users), random.Random(0)
+    source, log = WORKLOADS[name][0], datasets.log_of(users)
     folder = Path(tempfile.mkdtemp()) if quick else _MODELS / source
     if not (folder / "1").exists():
         names = ItemFile(
@@ -62,7 +60,18 @@ def load(name: str, device: torch.device, quick: bool) -> Workload | None:
         # Speed does not depend on the weights, so only the headline model is trained to the end.
         epochs = None if source == "movielens-small" and device.type == "cpu" and not quick else 1
         train(log, names, folder, TrainOptions(epochs=epochs, split="none", device=str(device)))
-    histories = choose.sample(users, min(_REQUESTS, len(users)))
-    return Workload(
-        folder, histories, [choose.sample(log.item_ids, min(size, len(log.item_ids))) for _ in histories]
-    )
+    return draw(name, users, folder)
+
+
+def users_of(name: str, quick: bool) -> list[list[Event]] | None:
+    """Each user's events, oldest first."""
+    if (users := datasets.events(WORKLOADS[name][0])) is None:
+        return None
+    return [sorted(own, key=lambda event: event[2] or 0) for own in users[: 8 if quick else None]]
+
+
+def draw(name: str, users: list[list[Event]], folder: Path) -> Workload:
+    """The same requests in every run, for the model in `folder`."""
+    items, choose = sorted({item for own in users for item, _, _ in own}), random.Random(0)
+    histories, size = choose.sample(users, min(_REQUESTS, len(users))), min(WORKLOADS[name][1], len(items))
+    return Workload(folder, histories, [choose.sample(items, size) for _ in histories])
