@@ -4,13 +4,19 @@ BIN := .venv/bin
 # Torch's CUDA build demands exactly this Triton; a CPU build would hide a conflict.
 PINS := torch==2.13.0 "triton==3.7.1; sys_platform == 'linux'"
 
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
+# The tests of Numba code run again with bounds checks. An error inside a kernel only shows as a warning.
+COMPILED := tests/kernels/test_attention.py tests/kernels/test_interaction.py tests/embeddings/test_planner.py \
+	tests/models/test_fused.py tests/models/test_networks.py tests/models/test_ranker.py tests/service/test_bodies.py
+
 .PHONY: demo test lint gpu-check
 
 demo: .venv/product
 	$(BIN)/jagrank demo
 
 test: lint
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST)
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -k 'not triton' -W error::pytest.PytestUnraisableExceptionWarning $(COMPILED)
 
 lint: .venv/tools
 	$(BIN)/ruff check .
