@@ -23,3 +23,9 @@ def events_to_drop(length: int, max_history: int) -> int:
     """The oldest events go a block at a time, so most appends leave every kept event where it was."""
     block = max(1, max_history // 8)
     return max(0, -(-(length - max_history) // block) * block)
+
+
+def context_value(value: str | float | bool) -> str:
+    """One spelling for each context value: True and "TRUE" are "true", and 5 and "5.0" are "5"."""
+    word = str(value).strip().lower()
+    return word if word in ("true", "false") else action_name(value)

@@ -1,9 +1,17 @@
 """A log in memory: every user's events in order, as flat arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+
+def doublings(sizes: np.ndarray, counted: str) -> list[dict[str, int]]:
+    """How many of the sizes are 1, 2 to 3, 4 to 7, and so on."""
+    return [
+        {"from": 2**power, "to": 2 ** (power + 1) - 1, counted: int(count)}
+        for power, count in enumerate(np.bincount(np.frexp(sizes)[1] - 1))
+    ]
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,6 @@ class EventLog:
         )
 
     def summary(self) -> dict[str, Any]:
-        doublings = np.bincount(np.frexp(np.diff(self.offsets))[1] - 1)
         return {
             "users": len(self.user_ids),
             "items": len(self.item_ids),
@@ -40,15 +47,18 @@ class EventLog:
             "last": int(self.moments.max() // 1) if self.timed else None,
             "columns": self.columns,
             "actions": dict(zip(self.action_names, np.bincount(self.actions)[1:].tolist(), strict=True)),
-            "history_lengths": [
-                {"from": 2**power, "to": 2 ** (power + 1) - 1, "users": int(users)}
-                for power, users in enumerate(doublings)
-            ],
+            "history_lengths": doublings(np.diff(self.offsets), "users"),
         }
 
 
 @dataclass(frozen=True)
 class ItemFile:
+    """The ids and features in a file of items, or of users."""
+
     ids: list[str]
     names: list[str] | None
     tags: np.ndarray  # [pairs, 2]: an index into ids, and a feature value that the item has, numbered from 0
+    columns: tuple[str, ...] = ()  # the features, in the order in which their tags are numbered
+    tag_columns: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # [tags], into columns
+    # The columns that became ranges: [ids] float64, NaN where missing.
+    numbers: dict[str, np.ndarray] = field(default_factory=dict)

@@ -32,27 +32,15 @@ class LogOptions:
     time_format: str | None = None
     query: str | None = None
     text: TextOptions = TextOptions()
+    label: str | None = None
+    slate_col: str | None = None
+    context: str | None = None
+    position_col: str | None = None
+    shown_col: str | None = None
+    clicked_col: str | None = None
+    shown_action: str | None = None
 
-    @staticmethod
-    def of(
-        columns: str | None = None, sep: str | None = None, encoding: str | None = None, **flags: Any
-    ) -> "LogOptions":
-        return LogOptions(**flags, text=TextOptions(columns, sep, encoding))
-
-
-# What every command that reads a log takes, with its help.
-LOG_FLAGS = {
-    "user_col": "The column of user or session ids.",
-    "item_col": "The column of item ids.",
-    "time_col": "The column of times. 'a,b' orders ties by b; 'none' takes row order.",
-    "action_col": "The column of actions or ratings, or 'none'.",
-    "time_format": "s, ms, us, ns, or a pattern such as '%d/%m/%Y %H:%M'.",
-    "query": "A DuckDB SELECT over the table `log`, whose result is read in the file's place.",
-    "columns": "Names for a file with no header, as a,b,c.",
-    "sep": "The field separator.",
-    "encoding": "The text encoding, if not UTF-8.",
-}
-
-
-def comma_list(text: str | None) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, (text or "").split(","))))
+    @property
+    def impressions(self) -> bool:
+        """Whether the log is one of what was shown."""
+        return bool(self.label or self.shown_col or self.shown_action)

@@ -1,0 +1,70 @@
+"""An impression log in memory: what was shown together, and what came of it, as flat arrays."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from .event_log import doublings
+
+MAX_LABELS = 16
+MAX_CONTEXT_COLUMNS = 32
+MAX_SLATE_ROWS = 10_000
+
+
+class Column(NamedTuple):
+    values: list[str]  # distinct, the most frequent first
+    codes: np.ndarray  # int32 indices into values; -1 where missing
+
+
+@dataclass(frozen=True)
+class ImpressionLog:
+    """Slates are in time order, with ties in file order. A slate's rows are in page order."""
+
+    user_ids: list[str]
+    item_ids: list[str]
+    labels: tuple[str, ...]
+    slate_ids: list[str] | None  # None without --slate-col
+    users: np.ndarray  # [slates], indices into user_ids
+    moments: np.ndarray  # [slates], Unix seconds: the earliest of its rows
+    context: dict[str, Column]  # [slates] each, under the name that the file gives it
+    offsets: np.ndarray  # [slates + 1]
+    items: np.ndarray  # [rows], indices into item_ids
+    positions: np.ndarray | None  # [rows], the log's smallest being 0; None without --position-col
+    outcomes: np.ndarray  # [rows, labels] bool
+    columns: dict[str, str | None]  # the column that plays each role
+    skipped_rows: int
+    unmatched_events: int = 0  # with --shown-action, the other actions that follow no showing
+
+    def require_both_values(self) -> None:
+        """Training needs each label both set and unset. Importing or inspecting a log does not."""
+        for label, count in self._label_counts().items():
+            if count in (0, len(self.items)):
+                column = self.columns.get("clicked")
+                raise InputError(
+                    f"the label {label!r}{f', from the column {column!r},' if column else ''} is set in "
+                    f"{'all' if count else 'none'} of the {len(self.items):,} rows shown; "
+                    "training needs rows with it and rows without"
+                )
+
+    def summary(self) -> dict[str, Any]:
+        sizes = np.diff(self.offsets)
+        return {
+            "users": len(self.user_ids),
+            "items": len(self.item_ids),
+            "slates": len(self.users),
+            "rows": len(self.items),
+            "skipped_rows": self.skipped_rows,
+            "unmatched_events": self.unmatched_events,
+            "first": int(self.moments.min() // 1),
+            "last": int(self.moments.max() // 1),
+            "columns": self.columns,
+            "labels": self._label_counts(),
+            "context": {name: len(column.values) for name, column in self.context.items()},
+            "slate_sizes": doublings(sizes, "slates"),
+            "history_lengths": doublings(np.bincount(self.users, sizes), "users"),
+        }
+
+    def _label_counts(self) -> dict[str, int]:
+        return dict(zip(self.labels, self.outcomes.sum(0).tolist(), strict=True))
