@@ -39,6 +39,8 @@ class ImpressionLog:
 
     def require_both_values(self) -> None:
         """Training needs each label both set and unset. Importing or inspecting a log does not."""
+        if not self.labels:
+            raise InputError("the log has no action other than --shown-action, so it has no label to learn")
         for label, count in self._label_counts().items():
             if count in (0, len(self.items)):
                 column = self.columns.get("clicked")

@@ -1,11 +1,13 @@
-"""Reading an item file: ids, names, and any other columns as features."""
+"""Reading a file of items or of users: ids, names, and any other columns as features."""
 
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
 from ..errors import InputError
-from .columns import USUAL_NAMES, listing, plain
+from .columns import RARER_NAMES, USUAL_NAMES, listing, plain
 from .event_log import ItemFile
 from .options import Source, TextOptions
 from .source import Database, blaming
@@ -16,17 +18,32 @@ _NUMBER_BINS = 16
 
 def read_items(source: Source, options: TextOptions, log_column: str) -> ItemFile:
     """`log_column` is the log's name for the item, and the first choice here. An id's first row counts."""
-    choices = ({plain(log_column)}, USUAL_NAMES["item"], {"id"})
+    return _read(source, options, log_column, "item", _NAMES)
+
+
+def read_users(source: Source, options: TextOptions, log_column: str) -> ItemFile:
+    """Like `read_items`, but every column other than the id is a feature."""
+    return _read(source, options, log_column, "user", ())
+
+
+def _read(
+    source: Source, options: TextOptions, log_column: str, role: str, titles: Sequence[str]
+) -> ItemFile:
+    log_column = log_column or f"{role}_id"  # a log of lists has no item column
+    choices = ({plain(log_column)}, USUAL_NAMES[role], {"id"})
     with closing(Database()) as database, blaming(source):
-        database.open(source, options, frozenset(_NAMES).union(*choices))
+        database.open(source, replace(options, prefix=f"--{role}s-"), frozenset(titles).union(*choices))
         columns = database.columns
-        ids = next(filter(None, ([c for c in columns if plain(c) in names] for names in choices)), [])
+        matches = (
+            [c for c in columns if plain(c) in names] for names in (*choices, RARER_NAMES.get(role, ()))
+        )
+        ids = next(filter(None, matches), [])
         if len(ids) != 1:
             raise InputError(
-                f"exactly one of the columns {listing(columns)} must be the item's id; "
-                f"call it {log_column!r}, or name the columns with --items-columns"
+                f"exactly one of the columns {listing(columns)} must be the {role}'s id; "
+                f"call it {log_column!r}, or name the columns with --{role}s-columns"
             )
-        name = next((column for name in _NAMES for column in columns if plain(column) == name), None)
+        name = next((column for name in titles for column in columns if plain(column) == name), None)
         item = database.cell(ids[0])
         database.run("CREATE TABLE rows AS FROM source")
         database.check_rows()
@@ -36,11 +53,14 @@ def read_items(source: Source, options: TextOptions, log_column: str) -> ItemFil
             QUALIFY row_number() OVER (PARTITION BY id ORDER BY rowid) = 1 ORDER BY id
         """)
         if not database.values("SELECT count(*) FROM items")[0]:
-            raise InputError("it lists no items")
+            raise InputError(f"it lists no {role}s")
         database.check_ids("SELECT id FROM items")
-        features = [column for column in columns if column not in (ids[0], name)]
+        features = tuple(sorted((column for column in columns if column not in (ids[0], name)), key=plain))
+        if "" in features and not database.values(f"SELECT count({database.cell('')}) FROM items")[0]:
+            features = tuple(filter(None, features))  # separators at the ends of the lines
         names = database.values("SELECT name FROM items") if name else None
-        return ItemFile(database.values("SELECT id FROM items"), names, _tags(database, features))
+        tags, tag_columns, numbers = _features(database, features)
+        return ItemFile(database.values("SELECT id FROM items"), names, tags, features, tag_columns, numbers)
 
 
 def _as_number(database: Database, cell: str) -> str:
@@ -53,23 +73,31 @@ def _as_number(database: Database, cell: str) -> str:
     return f"if({looks_numeric}, try_cast(replace({digits}, ',', '.') AS DOUBLE), NULL)"
 
 
-def _tags(database: Database, features: list[str]) -> np.ndarray:
+def _features(
+    database: Database, features: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
     """A value counts if two items share it. `a|b` is two values, and many numbers become a few ranges."""
     database.run("CREATE TABLE tags (item BIGINT, feature INT, value TEXT)")
-    for feature, column in enumerate(sorted(features, key=plain)):
+    numbers = {}
+    for feature, column in enumerate(features):
         cell = database.cell(column)
         number = _as_number(database, cell)
         measures = f"count({number}) >= 0.9 * count({cell}) AND count(DISTINCT {number}) > {_NUMBER_BINS}"
         # Brand and category numbers are labels, however many there are.
         if not plain(column).endswith(("id", "code")) and database.values(f"SELECT {measures} FROM items")[0]:
+            exact = f"coalesce({number}, try_cast({cell} AS DOUBLE), 'nan')"  # the cast reads 1e-07
+            (found,) = database.arrays(f"SELECT {exact} FROM items")
+            numbers[column] = np.where(np.isfinite(found), found, np.nan)
             cell, value = number, f"ceil({_NUMBER_BINS} * cume_dist() OVER (ORDER BY {number}))"
         else:
             value = f"trim(unnest(string_split(lower({cell}), '|')))"
         database.run(
             f"INSERT INTO tags SELECT DISTINCT rowid, {feature}, {value} FROM items WHERE {cell} NOTNULL"
         )
-    pairs = database.run("""
-        SELECT item, dense_rank() OVER (ORDER BY feature, value) - 1 AS tag
+    items, tags, owners = database.arrays("""
+        SELECT item, dense_rank() OVER (ORDER BY feature, value) - 1 AS tag, feature
         FROM (FROM tags QUALIFY count(*) OVER (PARTITION BY feature, value) > 1) ORDER BY item, tag
-    """).fetchnumpy()
-    return np.stack([pairs["item"], pairs["tag"]], 1)
+    """)
+    tag_columns = np.empty(tags.max(initial=-1) + 1, np.int64)
+    tag_columns[tags] = owners
+    return np.stack([items, tags], 1), tag_columns, numbers

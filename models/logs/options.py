@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
+from ..errors import InputError
+
 
 class Table(Protocol):
     """A pandas DataFrame, a Polars DataFrame or LazyFrame, or an Arrow Table."""
@@ -13,6 +15,23 @@ class Table(Protocol):
 
 
 Source: TypeAlias = str | os.PathLike[str] | Table
+
+_FORMS = ("--label", "--shown-col", "--shown-action")
+_APART = (
+    (["--label"], "--shown-col", "each is a way to say what was shown and clicked"),
+    (["--label", "--shown-col"], "--shown-action", "each is a way to say what was shown and clicked"),
+    (["--label", "--shown-col"], "--action-col", "only --shown-action takes labels from actions"),
+    (["--shown-action"], "--action-col none", "the actions say what was shown"),
+    (["--item-col", "--position-col"], "--shown-col", "its lists hold the items, in their order"),
+    (_FORMS, "--time-col none", "an impression log needs times"),
+)
+_NEEDS = {
+    "--shown-col": ("--clicked-col",),
+    "--clicked-col": ("--shown-col",),
+    "--slate-col": _FORMS,
+    "--context": _FORMS,
+    "--position-col": ("--label", "--shown-action"),
+}
 
 
 @dataclass(frozen=True)
@@ -44,3 +63,16 @@ class LogOptions:
     def impressions(self) -> bool:
         """Whether the log is one of what was shown."""
         return bool(self.label or self.shown_col or self.shown_action)
+
+    def check(self) -> None:
+        """Refuses flags that need one another, or that do not go together."""
+        given = {"--" + name.replace("_", "-") for name, value in vars(self).items() if value}
+        for flag, value in ("--time-col", self.time_col), ("--action-col", self.action_col):
+            if value and value.lower() == "none":
+                given ^= {flag, f"{flag} none"}
+        for flags, other, why in _APART:
+            if other in given and (flag := next((flag for flag in flags if flag in given), None)):
+                raise InputError(f"{flag} does not go with {other}: {why}")
+        for flag, choices in _NEEDS.items():
+            if flag in given and given.isdisjoint(choices):
+                raise InputError(f"{flag} needs {' or '.join(choices)}")

@@ -20,6 +20,7 @@ from .tables import scannable
 
 _JSON = (".jsonl", ".ndjson", ".json")
 _FLOATS = ("FLOAT", "DOUBLE", "DECIMAL")
+_FLAT_LIST = re.compile(r"(?!STRUCT|MAP)(.*[^\]])\[\d*\]")
 
 
 def parts_of(source: Source) -> Sequence[Source]:
@@ -55,6 +56,17 @@ def _identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def _as_text(value: str, kind: str) -> str:
+    """SQL that spells a typed value as a text file would."""
+    if kind.startswith(_FLOATS):  # a gap in a column of whole ids turns them all into floats
+        return rf"nullif(regexp_replace({value}::VARCHAR, '\.0+$', ''), 'nan')"
+    if kind == "JSON":  # numbers and strings in one column
+        return f"({value} ->> '$')"
+    if re.fullmatch(r"(VARCHAR|ENUM\(.*\))\[\d*\]", kind):
+        return f"array_to_string({value}, '|')"
+    return f"{value}::VARCHAR"
+
+
 class Database:
     """A scratch database. `open` makes the view `source`, with the columns c0, c1, ..."""
 
@@ -71,6 +83,7 @@ class Database:
             "CREATE MACRO present(x) AS CASE WHEN trim(x) NOT IN ('', 'NA', 'NULL', '\\N') THEN trim(x) END"
         )
         self.columns: list[str] = []
+        self._lists: dict[str, str] = {}
         self._text: TextOptions | None = None
 
     def close(self) -> None:
@@ -89,10 +102,14 @@ class Database:
         """SQL for a column's value, NULL where it is missing."""
         return "NULL::VARCHAR" if column is None else f"present(c{self.columns.index(column)})"
 
+    def list_cell(self, column: str | None) -> str:
+        """SQL for a column's values as a list of text, NULL unless its type is a list."""
+        return self._lists.get(column or "", "NULL::VARCHAR[]")
+
     def open(
         self, source: Source, options: TextOptions, header_words: Set[str], query: str | None = None
     ) -> None:
-        self._text = None
+        self._lists, self._text = {}, None
         if not isinstance(source, str | os.PathLike):
             self._connection.register("given", scannable(source))
             self._view_typed("FROM given", query)
@@ -165,13 +182,10 @@ class Database:
         described = self.run("DESCRIBE typed").fetchall()
         texts = []
         for index, (name, kind, *_) in enumerate(described):
-            text = f"{_identifier(name)}::VARCHAR"
-            if kind.startswith(_FLOATS):  # a gap in a column of whole ids turns them all into floats
-                text = rf"nullif(regexp_replace({text}, '\.0+$', ''), 'nan')"
-            elif kind == "JSON":  # numbers and strings in one column
-                text = f"{_identifier(name)} ->> '$'"
-            elif re.fullmatch(r"(VARCHAR|ENUM\(.*\))\[\d*\]", kind):
-                text = f"array_to_string({_identifier(name)}, '|')"
-            texts.append(f"{text} AS c{index}")
+            column = _identifier(name)
+            texts.append(f"{_as_text(column, kind)} AS c{index}")
+            if listed := _FLAT_LIST.fullmatch(kind):
+                texts.append(f"list_transform({column}, lambda x: {_as_text('x', listed[1])}) AS list{index}")
+                self._lists[name] = f"list{index}"
         self.run(f"CREATE OR REPLACE VIEW source AS SELECT {', '.join(texts)} FROM typed")
         self.columns = [name for name, *_ in described]

@@ -8,6 +8,8 @@ import numpy as np
 
 from ..errors import InputError
 from ..events import MILLISECONDS_FROM
+from .columns import without_times
+from .options import LogOptions
 from .source import Database, literal
 
 _DAY, _DECADES = 86_400, 20 * 365 * 86_400
@@ -24,13 +26,14 @@ _DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y")
 Blame = Callable[[int, str], InputError]  # from an event's number and what is wrong with its time
 
 
-def read_times(database: Database, time_format: str | None, place: Callable[[int], str]) -> np.ndarray:
+def read_times(database: Database, options: LogOptions, place: Callable[[int], str]) -> np.ndarray:
     """Seconds for each row of the view `events`, from its column `time`."""
+    time_format = options.time_format
 
     def blame(row: int, problem: str) -> InputError:
         (text,) = database.values(f"SELECT time FROM events LIMIT 1 OFFSET {row}")
         if text is None:
-            return InputError(f"{place(row)} has no time; mend it, or take row order with --time-col none")
+            return InputError(f"{place(row)} has no time; mend it{without_times(options)}")
         return InputError(f"{place(row)}: the time {text[:60]!r} {problem}")
 
     if time_format is None:

@@ -3,10 +3,11 @@ import json
 from datetime import UTC, datetime, timedelta, timezone
 
 import duckdb
+import numpy as np
 import pytest
 
 from jagrank.models import InputError
-from jagrank.models.logs.items import read_items
+from jagrank.models.logs.items import read_items, read_users
 from jagrank.models.logs.options import LogOptions, TextOptions
 from jagrank.models.logs.reader import read_log
 
@@ -173,6 +174,31 @@ def test_a_column_of_many_numbers_becomes_ranges(tmp_path, spell):
     (tmp_path / "items.csv").write_text(f"id;price\n{rows}32;n/a\n")
     items, tags = read_items(tmp_path / "items.csv", TextOptions(), "id").tags.T.tolist()
     assert (items, tags[::2], len(set(tags))) == (list(range(32)), tags[1::2], 16)
+
+
+def test_features_are_known_by_column(tmp_path):
+    weights = [1e-7, None, *range(2, 32)]
+    rows = "".join(f"{n:02},{weight or ''},{n % 2},own{n},\n" for n, weight in enumerate(weights))
+    (tmp_path / "items.csv").write_text(f"video_id,Weight,brand,note,\n{rows}")
+    items = read_items(tmp_path / "items.csv", TextOptions(), "")
+    assert (items.columns, items.tag_columns.tolist()) == (("brand", "note", "Weight"), [0] * 2 + [2] * 14)
+    np.testing.assert_equal(items.numbers, {"Weight": np.array(weights, float)})
+
+
+def test_a_user_file_is_read_like_an_item_file_but_has_no_names(tmp_path):
+    path = tmp_path / "users.csv"
+    path.write_text("title,customer_id,item_id\nDr,2,x\nDr,1,y\n")
+    users = read_users(path, TextOptions(), "visitor")
+    assert (users.ids, users.names, users.columns) == (["1", "2"], None, ("item_id", "title"))
+    assert (users.tags.tolist(), users.tag_columns.tolist()) == ([[0, 0], [1, 0]], [1])
+    for content, message in (
+        (b"a,b\n1,2\n", "the user's id.*--users-columns"),
+        (b"user\n", "lists no users"),
+        (b"user\n\xe9\n", "--users-encoding"),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=message):
+            read_users(path, TextOptions(), "user")
 
 
 NESTED = "SELECT session, unnest(events, recursive := true) FROM log"

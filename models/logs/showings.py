@@ -1,0 +1,172 @@
+"""Which items were shown, and with what outcome: from label columns, from lists of ids, or from actions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from ..events import NO_ACTION, action_name
+from .columns import listing, numbered
+from .impression_log import MAX_LABELS
+from .rows import Rows, action_key
+from .source import Database, literal
+
+_SEPARATORS = ("|", ",", ";", r"\s\pZ")  # of a list in text, the surest first
+_QUOTED = literal(r"""^(['"]|[\[({].*['"])""")
+_TOKEN = literal(r"""'[^']*'|"(?:[^"\\]|\\.)*"|[^\s|,;]+""")
+_NO_LIST = literal(r"^\[\s*[\[({]|^\[[^\]]*$|\s\.\.\.\s")  # nested, cut off, or shortened by NumPy
+
+
+class Showings(NamedTuple):
+    """An entry for each time that an item was shown, in file order."""
+
+    events: np.ndarray  # the event that tells of it
+    item_ids: list[str]
+    items: np.ndarray
+    labels: tuple[str, ...]
+    outcomes: np.ndarray  # [showings, labels]
+    skipped_rows: int = 0
+    unmatched_events: int = 0
+
+
+class Timeline(NamedTuple):
+    """Who each event belongs to, and when it happened."""
+
+    users: np.ndarray
+    slates: np.ndarray  # -1 where none is named
+    moments: np.ndarray
+    order: np.ndarray  # the events in time order
+
+
+def from_labels(rows: Rows) -> Showings:
+    columns = numbered(rows.roles, "label")
+    outcomes = np.empty((rows.count, len(columns)), bool)
+    for index, (role, column) in enumerate(columns.items()):
+        (found,) = rows.database.arrays(f"""
+            SELECT CASE WHEN regexp_full_match({role}, '(?i)0([.,]0+)?|false') THEN 0
+                WHEN regexp_full_match({role}, '(?i)1([.,]0+)?|true') THEN 1 ELSE -1 END::TINYINT FROM events
+        """)
+        if found[event := int(found.argmin())] < 0:
+            raise InputError(
+                f"{rows.place(event)}: the label {column!r} is {rows.quote(role, event)}, "
+                "and must be 0, 1, true or false; mend it, or convert it with --query"
+            )
+        outcomes[:, index] = found
+    labels = tuple(map(action_name, columns.values()))
+    return Showings(np.arange(rows.count), *rows.number("item"), labels, outcomes)
+
+
+def from_lists(rows: Rows) -> Showings:
+    database = rows.database
+    for role in "shown", "clicked":
+        test = (
+            f"SELECT {role}_list ISNULL AND coalesce(regexp_matches({role}, {_NO_LIST}), false) FROM events"
+        )
+        if (broken := database.arrays(test)[0]).any():
+            event = int(broken.argmax())
+            raise InputError(
+                f"{rows.place(event)}: {rows.roles[role]!r} is {rows.quote(role, event)}, which is not "
+                "a whole, flat list of ids; mend it, or unpack it with --query"
+            )
+    _split_lists(database)
+    stray = "list_filter(clicked, lambda id: NOT list_contains(shown, id))"
+    sizes, strays = database.arrays(f"SELECT len(shown), len({stray}) > 0 FROM lists")
+    if strays.any():
+        event = int(strays.argmax())
+        (item,) = database.values(f"SELECT {stray}[1] FROM lists LIMIT 1 OFFSET {event}")
+        raise InputError(
+            f"{rows.place(event)}: the clicked id {item[:60]!r} is not among those shown, "
+            f"as {rows.roles['shown']!r} is {rows.quote('shown', event)}"
+        )
+    if not sizes.any():
+        raise InputError(f"every list in the column {rows.roles['shown']!r} is empty")
+    (clicks,) = database.arrays(
+        "SELECT unnest(list_transform(shown, lambda id: list_contains(clicked, id))) FROM lists"
+    )
+    items = rows.number("item", "(SELECT unnest(shown) AS item FROM lists)")
+    events = np.repeat(np.arange(rows.count), sizes)
+    return Showings(events, *items, ("click",), clicks[:, None], skipped_rows=int((sizes == 0).sum()))
+
+
+def _split_lists(database: Database) -> None:
+    """Makes the table `lists`, with the ids that each event has as `shown` and as `clicked`."""
+    database.run(r"CREATE MACRO unbracketed(x) AS regexp_replace(x, '(?s)^[\[({]\s*(.*?)\s*[\])}]$', '\1')")
+    database.run(rf"""
+        CREATE MACRO unquoted(x) AS CASE
+            WHEN x LIKE '"%"' AND json_valid(x) THEN x ->> '$'
+            WHEN x LIKE '"%"' OR x LIKE '''%''' THEN x[2:-2] ELSE x END;
+        CREATE MACRO split_ids(x) AS CASE WHEN regexp_matches(x, {_QUOTED})
+            THEN list_transform(regexp_extract_all(unbracketed(x), {_TOKEN}), lambda token: unquoted(token))
+            ELSE regexp_split_to_array(unbracketed(x), '\s*[{_separators(database)}]\s*') END;
+        CREATE MACRO tidy(x) AS
+            list_filter(list_transform(coalesce(x, []), lambda id: present(id)), lambda id: id NOTNULL);
+    """)
+    # A lone clicked id may hold a separator, and a column of them with gaps is often saved as floats.
+    database.run(r"""
+        CREATE TABLE lists AS SELECT ids AS shown, list_transform(
+            tidy(coalesce(clicked_list, if(list_contains(ids, clicked), [clicked], split_ids(clicked)))),
+            lambda id: if(list_contains(ids, id), id, regexp_replace(id, '\.0+$', ''))) AS clicked
+        FROM (SELECT tidy(coalesce(shown_list, split_ids(shown))) AS ids, clicked, clicked_list FROM events)
+    """)
+
+
+def _separators(database: Database) -> str:
+    """All but those that are part of ids, as the space is in `red hat|blue hat`."""
+    letter, kept = f"[^{''.join(_SEPARATORS)}]", _SEPARATORS[0]
+    for separator in _SEPARATORS[1:]:
+        (within_ids,) = database.values(rf"""
+            SELECT count(*) > 0 FROM events WHERE shown_list ISNULL AND NOT regexp_matches(shown, {_QUOTED})
+            AND regexp_matches(shown, '[{kept}]')
+            AND regexp_matches(unbracketed(shown), '{letter}\s*[{separator}]\s*{letter}')
+        """)
+        kept += "" if within_ids else separator
+    return kept
+
+
+def from_actions(rows: Rows, shown_action: str, timeline: Timeline) -> Showings:
+    names, actions = rows.actions()
+    keys = list(map(action_key, names))
+    if action_key(shown_action) not in keys:
+        raise InputError(
+            f"--shown-action {shown_action}: no row has that action; "
+            f"the column {rows.roles['action']!r} holds {listing(names[:MAX_LABELS]) or 'nothing'}"
+        )
+    showing = keys.index(action_key(shown_action)) + 1
+    labels = tuple(names[: showing - 1] + names[showing:])
+    if len(labels) > MAX_LABELS:
+        raise InputError(
+            f"its {len(labels):,} other actions would each be a label, and the most is {MAX_LABELS}; "
+            "leave some out with --query"
+        )
+    item_ids, items = rows.number("item")
+    shown = actions == showing
+    pairs = timeline.users.astype(np.int64) * len(item_ids) + items
+    targets = _latest_showing(pairs, shown, timeline)
+    if (named := ~shown & (timeline.slates >= 0)).any():
+        # A named slate settles it, even if the clocks disagree. It has one user.
+        pairs = timeline.slates.astype(np.int64) * len(item_ids) + items
+        targets[named] = _latest_showing(pairs, shown, timeline._replace(moments=np.zeros(rows.count)))[named]
+    labelled = ~shown & (actions != NO_ACTION)
+    matched = labelled & (targets >= 0)
+    outcomes = np.zeros((rows.count, len(labels)), bool)
+    outcomes[targets[matched], actions[matched] - 1 - (actions[matched] > showing)] = True
+    left_out = int((actions == NO_ACTION).sum()), int((labelled & ~matched).sum())
+    return Showings(np.flatnonzero(shown), item_ids, items[shown], labels, outcomes[shown], *left_out)
+
+
+def _latest_showing(keys: np.ndarray, shown: np.ndarray, timeline: Timeline) -> np.ndarray:
+    """For each event, the latest shown one that has its key and is no later, or -1."""
+    order = timeline.order[np.argsort(keys[timeline.order], kind="stable")]
+    keys, moments, shown = keys[order], timeline.moments[order], shown[order]
+    places = np.arange(len(order))
+    before = np.maximum.accumulate(np.where(shown, places, 0))
+    after = np.minimum.accumulate(np.where(shown, places, places[-1])[::-1])[::-1]
+    has_before, has_after = (shown[near] & (keys[near] == keys) for near in (before, after))
+    # At one moment, the showing listed before the event is the one, and failing that the one after it.
+    tied_before, tied_after = (
+        has_before & (moments[before] == moments),
+        has_after & (moments[after] == moments),
+    )
+    targets = np.empty_like(order)
+    targets[order] = np.select([tied_after & ~tied_before, has_before], [order[after], order[before]], -1)
+    return targets

@@ -1,0 +1,154 @@
+"""Grouping what was shown into slates."""
+
+from collections import Counter
+from itertools import compress
+
+import numpy as np
+
+from ..errors import InputError
+from ..events import context_value
+from .columns import numbered
+from .impression_log import MAX_SLATE_ROWS, Column, ImpressionLog
+from .options import LogOptions
+from .rows import Rows
+from .showings import Timeline, from_actions, from_labels, from_lists
+
+
+def group_into_slates(rows: Rows, moments: np.ndarray, options: LogOptions) -> ImpressionLog:
+    user_ids, users = rows.number("user")
+    slate_ids, named = _named_slates(rows)
+    timeline = Timeline(users, named, moments, rows.in_time_order(moments))
+    if slate_ids is not None:
+        _require_constant(rows, "user", users, np.flatnonzero(named >= 0), named, "has two users")
+    if options.shown_action:
+        shown = from_actions(rows, options.shown_action, timeline)
+    else:
+        shown = from_lists(rows) if options.shown_col else from_labels(rows)
+    events = shown.events
+    slates, earliest = _number_in_time_order(rows, events, timeline)
+    positions = _positions(rows, events) if options.position_col else None
+    order = np.lexsort([slates] if positions is None else [positions, slates])
+    kept, outcomes = _merge_repeats(order, slates * len(shown.item_ids) + shown.items, shown.outcomes)
+    user_ids, slate_users = _only_used(user_ids, users[earliest])
+    item_ids, items = _only_used(shown.item_ids, shown.items[kept])
+    several = numbered(rows.roles, "label") | numbered(rows.roles, "context")
+    return ImpressionLog(
+        user_ids,
+        item_ids,
+        shown.labels,
+        slate_ids=None if slate_ids is None else slate_ids[named[earliest]].tolist(),
+        users=slate_users,
+        moments=moments[earliest],
+        context={
+            column: _context(rows, role, events, named, earliest)
+            for role, column in numbered(rows.roles, "context").items()
+        },
+        offsets=np.concatenate([[0], np.bincount(slates[kept]).cumsum()]),
+        items=items,
+        positions=None if positions is None else positions[kept] - positions.min(),
+        outcomes=outcomes,
+        columns={role: column for role, column in rows.roles.items() if role not in several},
+        skipped_rows=rows.skipped + shown.skipped_rows,
+        unmatched_events=shown.unmatched_events,
+    )
+
+
+def _named_slates(rows: Rows) -> tuple[np.ndarray | None, np.ndarray]:
+    """The slates' ids, and each event's index among them, or -1."""
+    if not rows.roles["slate"]:
+        return None, np.full(rows.count, -1)
+    # There may be millions, so they are numbered by a join, which can spill to disk.
+    database = rows.database
+    database.run("CREATE TABLE slates AS SELECT DISTINCT slate FROM events WHERE slate NOTNULL")
+    database.check_ids("FROM slates")
+    row, codes = database.arrays(
+        "SELECT row, coalesce(slates.rowid, -1) FROM events LEFT JOIN slates USING (slate)"
+    )
+    return database.arrays("FROM slates")[0], codes[np.argsort(row, kind="stable")]
+
+
+def _number_in_time_order(
+    rows: Rows, events: np.ndarray, timeline: Timeline
+) -> tuple[np.ndarray, np.ndarray]:
+    """The slate of each showing, and the earliest event of each slate."""
+    slates = timeline.slates[events] if rows.roles["slate"] else events
+    if slates[unnamed := slates.argmin()] < 0:
+        raise InputError(f"{rows.place(events[unnamed])} has no slate: {rows.roles['slate']!r} is empty")
+    sizes = np.bincount(slates)
+    if sizes[largest := sizes.argmax()] > MAX_SLATE_ROWS:
+        event = int(events[(slates == largest).argmax()])
+        which = f"the slate {rows.quote('slate', event)}" if rows.roles["slate"] else "its slate"
+        raise InputError(
+            f"{rows.place(event)}: {which} has {sizes[largest]:,} rows, and the most is {MAX_SLATE_ROWS:,}; "
+            "a slate is what one user was shown at once"
+        )
+    ranks = np.empty_like(timeline.order)
+    ranks[timeline.order] = np.arange(rows.count)
+    starts = np.full(len(sizes), rows.count)
+    np.minimum.at(starts, slates, ranks[events])
+    numbers = np.bincount(starts[sizes > 0], minlength=rows.count)
+    return numbers.cumsum()[starts[slates]] - 1, timeline.order[numbers > 0]
+
+
+def _require_constant(
+    rows: Rows, role: str, codes: np.ndarray, events: np.ndarray, named: np.ndarray, problem: str
+) -> None:
+    """Refuses a slate among whose `events` the codes differ."""
+    firsts = np.full(rows.count, rows.count)
+    np.minimum.at(firsts, named[events], events)
+    if len(odd := events[codes[events] != codes[firsts[named[events]]]]):
+        event, first = int(odd[0]), int(firsts[named[odd[0]]])
+        raise InputError(
+            f"{rows.place(event)}: the slate {rows.quote('slate', event)} {problem}: "
+            f"{rows.quote(role, event)} here, and {rows.quote(role, first)} in {rows.place(first)}"
+        )
+
+
+def _positions(rows: Rows, events: np.ndarray) -> np.ndarray:
+    whole, positions = rows.database.arrays(r"""
+        SELECT digits != '', coalesce(try_cast(digits AS BIGINT), 0) FROM (
+            SELECT regexp_extract(coalesce("position", ''), '^([-+]?\d{1,18})([.,]0+)?$', 1) AS digits
+            FROM events)
+    """)
+    if not whole[event := events[whole[events].argmin()]]:
+        raise InputError(
+            f"{rows.place(event)}: the position {rows.roles['position']!r} is "
+            f"{rows.quote('position', event)}, and must be a whole number"
+        )
+    return positions[events]
+
+
+def _merge_repeats(
+    order: np.ndarray, keys: np.ndarray, outcomes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of the showings in `order`, the first with each key, and the labels that any with that key has."""
+    _, firsts, groups = np.unique(keys[order], return_index=True, return_inverse=True)
+    merged = np.zeros((len(firsts), outcomes.shape[1]), bool)
+    places, labels = np.nonzero(outcomes[order])
+    merged[groups[places], labels] = True
+    firsts.sort()
+    return order[firsts], merged[groups[firsts]]
+
+
+def _only_used(ids: list[str], codes: np.ndarray) -> tuple[list[str], np.ndarray]:
+    used = np.bincount(codes, minlength=len(ids)) > 0
+    return list(compress(ids, used)), (used.cumsum(dtype=np.int32) - 1)[codes]
+
+
+def _context(rows: Rows, role: str, events: np.ndarray, named: np.ndarray, earliest: np.ndarray) -> Column:
+    spellings, codes = rows.number(role)
+    values = list(map(context_value, spellings))
+    counts: Counter[str] = Counter()
+    for value, count in zip(
+        values, np.bincount(codes[earliest], minlength=len(values)).tolist(), strict=True
+    ):
+        counts[value] += count
+    ranked = sorted(filter(None, counts), key=lambda value: (-counts[value], value))
+    numbers = {value: number for number, value in enumerate(ranked)}
+    codes = np.array([numbers.get(value, -1) for value in values], np.int32)[codes]
+    if rows.roles["slate"]:
+        # Empty counts as a value: a column that is filled only where there was a click leaks the label.
+        _require_constant(
+            rows, role, codes, events, named, f"has two values of the context {rows.roles[role]!r}"
+        )
+    return Column([value for value in ranked if counts[value]], codes[earliest])
