@@ -1,6 +1,7 @@
 """What a log and a request must agree on: how ids, actions and times are written, and what is kept."""
 
 import math
+import unicodedata
 from typing import SupportsFloat
 
 MAX_ID_BYTES = 256
@@ -28,4 +29,4 @@ def events_to_drop(length: int, max_history: int) -> int:
 def context_value(value: str | float | bool) -> str:
     """One spelling for each context value: True and "TRUE" are "true", and 5 and "5.0" are "5"."""
     word = str(value).strip().lower()
-    return word if word in ("true", "false") else action_name(value)
+    return word if word in ("true", "false") else unicodedata.normalize("NFC", action_name(value))

@@ -137,7 +137,8 @@ def _only_used(ids: list[str], codes: np.ndarray) -> tuple[list[str], np.ndarray
 
 def _context(rows: Rows, role: str, events: np.ndarray, named: np.ndarray, earliest: np.ndarray) -> Column:
     spellings, codes = rows.number(role)
-    values = list(map(context_value, spellings))
+    # NaN is missing in a table, so it is in the text file that the table was saved as.
+    values = ["" if spelling.lower() == "nan" else context_value(spelling) for spelling in spellings]
     counts: Counter[str] = Counter()
     for value, count in zip(
         values, np.bincount(codes[earliest], minlength=len(values)).tolist(), strict=True

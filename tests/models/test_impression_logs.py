@@ -90,9 +90,10 @@ def test_a_second_time_column_orders_ties(read):
 
 def test_context_values_have_one_spelling_and_are_counted_by_slate(read):
     cells = [("s1", "5"), ("s1", "5.0"), ("s1", " 05"), ("s2", "TRUE"), ("s3", "true"), ("s4", "Tv")]
+    cells += [("s5", "NaN"), ("s6", "café"), ("s6", "cafe\u0301")]
     content = "user,item,ts,y,s,c\n" + "".join(f"u,a,1,0,{slate},{value}\n" for slate, value in cells)
     values, codes = read(content, label="y", slate_col="s", context="c").context["c"]
-    assert (values, codes.tolist()) == (["true", "5", "Tv"], [1, 0, 0, 2])
+    assert (values, codes.tolist()) == (["true", "5", "Tv", "café"], [1, 0, 0, 2, -1, 3])
     asked = (True, " False", 5, 5.0, 1, " Tv ")
     assert list(map(context_value, asked)) == ["true", "false", "5", "5", "1", "Tv"]
 
