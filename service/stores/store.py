@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
+from ...models.feed import Fact
 from ..errors import Unavailable
 
 FORMAT = 1
@@ -15,20 +16,74 @@ class Event(NamedTuple):
     action: str | None
     timestamp: float | None  # None only from a log with no times; such events come first
     id: str | None = None
+    impression: str | None = None  # the id of the impression on which it sets a label
+
+
+class Impression(NamedTuple):
+    id: str
+    user: str
+    items: list[str]  # in page order
+    context: dict[str, str]
+    timestamp: float  # no later than its arrival
+    model_version: int | None
+
+
+Label = tuple[str, str | None]  # an item and an action; None is the first label
+
+
+class Feed(NamedTuple):
+    facts: list[Fact]
+    position: int  # of the last of these facts, or the `after` that was asked for
+    newest: int  # the last position ever given out: below `after` only if the store was replaced
 
 
 class Store(Protocol):
-    def append(self, events: Sequence[tuple[str, Event]]) -> int:
-        """Store all these (user, event) durably, or none. Returns how many did not repeat an id."""
+    def append(self, events: Sequence[tuple[str, Event]], counted: bool = False) -> int:
+        """Store all these (user, event) durably, or none. Returns how many repeated neither id nor label.
+
+        A label enters the feed once its impression is there too, if that holds the item.
+        An event with no impression enters it only if `counted`.
+        """
         ...
 
     def history(self, user: str) -> list[Event]:
         """Oldest first; ties in the order of arrival."""
         ...
 
-    def erase(self, user: str) -> int:
-        """Returns how many events went."""
+    def add_impressions(self, impressions: Sequence[Impression], keep_seconds: float) -> int:
+        """Store all these durably, or none. Returns how many were new.
+
+        One that is over `keep_seconds` older than the newest is left out: it may be the retry of one that
+        has expired. Each call, an empty one too, also removes some of what has expired: such impressions with
+        their labels, and feed entries and labels with no impression that arrived `keep_seconds` ago.
+        """
         ...
+
+    def impressions(self) -> Iterator[tuple[Impression, list[Label]]]:
+        """Oldest first, with the labels of the items that each holds. Read in pages, so not a snapshot."""
+        ...
+
+    def newest_impression(self) -> float | None:
+        """Its timestamp."""
+        ...
+
+    def feed(self, after: int, limit: int) -> Feed:
+        """The facts that follow a position, in order. Positions count from 1."""
+        ...
+
+    def erase(self, user: str) -> int:
+        """Remove the user's data, and make their facts anonymous. Returns how many events went."""
+        ...
+
+    def erased(self, since: float) -> list[int]:
+        """The keys of the users who were erased at or after this wall-clock time."""
+        ...
+
+    def save_counts(self, name: str, position: int, data: bytes) -> None:
+        """Replace this name's checkpoint. Other names' go if they predate an erasure, or are too many."""
+        ...
+
+    def saved_counts(self, name: str) -> tuple[int, bytes] | None: ...
 
     def users(self) -> Iterator[str]: ...
 
