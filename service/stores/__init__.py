@@ -1,4 +1,4 @@
-"""Stored histories and the version pin, in SQLite or Redis."""
+"""Stored histories, impressions, the feed of live counters and the version pin, in SQLite or Redis."""
 
 from pathlib import Path
 

@@ -1,6 +1,6 @@
-"""The shared store. A user's events are a sorted set, scored by time; their ids are a set beside it."""
+"""The shared store, in Redis. Its keys are described beside the scripts that write them."""
 
-import json
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,95 +10,179 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from ...models.errors import InputError
+from ...models.feed import user_key
 from ..errors import Unavailable
-from .store import FORMAT, MAX_EVENTS, PATIENCE_SECONDS, Event, require_format
-
-_EVENTS, _IDS = "jagrank:events:", "jagrank:ids:"
-_FORMAT, _PIN, _ARRIVALS = "jagrank:format", "jagrank:pin", "jagrank:arrivals"
-_ARRIVAL_DIGITS = 16
-
-# A script runs whole, with nothing in between. A member starts with its arrival number, which orders ties.
-_APPEND = f"""
-local arrival, added = redis.call('INCRBY', KEYS[1], #ARGV / 3) - #ARGV / 3, 0
-redis.call('SETNX', KEYS[2], {FORMAT})
-for n = 1, #ARGV / 3 do
-    local events, ids, id = KEYS[2 * n + 1], KEYS[2 * n + 2], ARGV[3 * n]
-    if id == '' or redis.call('SADD', ids, id) == 1 then
-        local member = string.format('%0{_ARRIVAL_DIGITS}d', arrival + n) .. ARGV[3 * n - 1]
-        added = added + redis.call('ZADD', events, ARGV[3 * n - 2], member)
-    end
-end
-for n = 1, #ARGV / 3 do
-    while redis.call('ZCARD', KEYS[2 * n + 1]) > {MAX_EVENTS} do
-        local id = cjson.decode(redis.call('ZPOPMIN', KEYS[2 * n + 1])[1]:sub({_ARRIVAL_DIGITS + 1}))[4]
-        if id ~= cjson.null then redis.call('SREM', KEYS[2 * n + 2], id) end
-    end
-end
-return added
-"""
+from . import redis_scripts as scripts
+from .checkpoints import DRAFT_SECONDS, Checkpoints
+from .records import (
+    ERASED,
+    as_json,
+    counted_text,
+    fact_text,
+    label_text,
+    labels_on,
+    read_all,
+    read_events,
+    read_feed,
+)
+from .store import (
+    FORMAT,
+    IMPRESSIONS_PER_PAGE,
+    PATIENCE_SECONDS,
+    Event,
+    Feed,
+    Impression,
+    Label,
+    removals_per_call,
+    require_format,
+)
 
 
 class RedisStore:
     def __init__(self, url: str) -> None:
+        self._text, self._binary = _Connection(url, decode=True), _Connection(url, decode=False)
+        self._checkpoints = _RedisCheckpoints(self._binary)
+
+    def append(self, events: Sequence[tuple[str, Event]], counted: bool = False) -> int:
+        now, arguments = time.time(), []
+        for user, event in events:
+            if event.impression is not None:
+                more = as_json((str(user_key(user)), label_text(event), event.impression))
+            else:
+                more = as_json((str(user_key(user)), counted_text(event, now))) if counted else ""
+            moment = "-inf" if event.timestamp is None else event.timestamp
+            arguments += user, moment, as_json(event), event.id or "", more
+        return self._text.run(scripts.APPEND, now, *arguments)
+
+    def history(self, user: str) -> list[Event]:
+        with self._text.client() as client:
+            members = client.zrange(scripts.EVENTS + user, 0, -1)
+        return read_events(read_all([member[scripts.ARRIVAL_DIGITS :] for member in members]))
+
+    def add_impressions(self, impressions: Sequence[Impression], keep_seconds: float) -> int:
+        arguments: list[object] = [time.time(), keep_seconds, removals_per_call(len(impressions))]
+        for id, user, items, context, moment, version in impressions:
+            arguments += user, user_key(user), id, *map(as_json, (float(moment), items, context, version))
+        return self._text.run(scripts.ADD_IMPRESSIONS, *arguments)
+
+    def impressions(self) -> Iterator[tuple[Impression, list[Label]]]:
+        cursor = "-inf", "0"
+        while page := self._text.run(scripts.IMPRESSIONS_PAGE, *cursor, IMPRESSIONS_PER_PAGE):
+            for id, user, record, labels in page:
+                arrival, *fields = record.split("\n")
+                moment, items, context, version = read_all(fields)
+                impression, cursor = Impression(id, user, items, context, moment, version), (moment, arrival)
+                yield impression, labels_on(impression, labels)
+
+    def newest_impression(self) -> float | None:
+        with self._text.client() as client:
+            newest = client.zrange(scripts.SHOWN_SLATES, -1, -1, withscores=True)
+        return newest[0][1] if newest else None
+
+    def feed(self, after: int, limit: int) -> Feed:
+        with self._text.client() as client:
+            both = client.pipeline().zrangebyscore(scripts.FEED, after + 1, "+inf", 0, limit)
+            members, newest = both.get(scripts.POSITION).execute()
+        entries = [(position, key, fact) for position, _, key, fact in (m.split(" ", 3) for m in members)]
+        return read_feed(entries, after, int(newest or 0))
+
+    def erase(self, user: str) -> int:
+        now, key = time.time(), user_key(user)
+        return self._text.run(scripts.ERASE, now, user, key, fact_text(ERASED, now, str(key)))
+
+    def erased(self, since: float) -> list[int]:
+        with self._text.client() as client:
+            return list(map(int, client.zrangebyscore(scripts.ERASED_USERS, since, "+inf")))
+
+    def save_counts(self, name: str, position: int, data: bytes) -> None:
+        self._checkpoints.save(name, position, data)
+
+    def saved_counts(self, name: str) -> tuple[int, bytes] | None:
+        return self._checkpoints.load(name)
+
+    def users(self) -> Iterator[str]:
+        with self._text.client() as client:
+            keys = set(client.scan_iter(f"{scripts.EVENTS}*", count=1_000))
+        return (key.removeprefix(scripts.EVENTS) for key in sorted(keys))
+
+    def pin(self) -> str | None:
+        with self._text.client() as client:
+            return client.get(scripts.PIN)
+
+    def set_pin(self, pin: str) -> None:
+        with self._text.client() as client:
+            client.pipeline().setnx(scripts.STORED_FORMAT, FORMAT).set(scripts.PIN, pin).execute()
+
+    def close(self) -> None:
+        self._text.close()
+        self._binary.close()
+
+
+class _Connection:
+    """Checks the stored format on first use, and again after an error."""
+
+    def __init__(self, url: str, decode: bool) -> None:
         try:
             # No retries: an append whose reply was lost may have been stored.
             self._redis: Any = redis.Redis.from_url(
                 url,
-                decode_responses=True,
+                decode_responses=decode,
                 socket_timeout=PATIENCE_SECONDS,
                 socket_connect_timeout=PATIENCE_SECONDS,
                 retry=Retry(NoBackoff(), 0),
             )
         except ValueError as error:
             raise InputError(f"--store: {error}") from error
-        self._append, self._checked = self._redis.register_script(_APPEND), False
+        self._scripts: dict[str, Any] = {}
+        self._checked = False
 
-    def append(self, events: Sequence[tuple[str, Event]]) -> int:
-        keys, arguments = [_ARRIVALS, _FORMAT], []
-        for user, event in events:
-            keys += _EVENTS + user, _IDS + user
-            arguments += (
-                "-inf" if event.timestamp is None else event.timestamp,
-                json.dumps(event),
-                event.id or "",
-            )
-        with self._connected():
-            return self._append(keys, arguments)
+    @contextmanager
+    def client(self) -> Iterator[Any]:
+        try:
+            if not self._checked:
+                require_format(stored := int(self._redis.get(scripts.STORED_FORMAT) or FORMAT))
+                if stored < FORMAT:
+                    self._redis.eval(scripts.UPGRADE, 0)
+                self._checked = True
+            yield self._redis
+        except redis.RedisError as error:
+            self._checked = False
+            raise Unavailable(f"cannot use the Redis store: {error}") from error
 
-    def history(self, user: str) -> list[Event]:
-        with self._connected():
-            members = self._redis.zrange(_EVENTS + user, 0, -1)
-        return list(map(Event._make, json.loads(f"[{','.join(m[_ARRIVAL_DIGITS:] for m in members)}]")))
-
-    def erase(self, user: str) -> int:
-        with self._connected():
-            return (
-                self._redis.pipeline().zcard(_EVENTS + user).delete(_EVENTS + user, _IDS + user).execute()[0]
-            )
-
-    def users(self) -> Iterator[str]:
-        with self._connected():
-            keys = set(self._redis.scan_iter(f"{_EVENTS}*", count=1_000))
-        return (key.removeprefix(_EVENTS) for key in sorted(keys))
-
-    def pin(self) -> str | None:
-        with self._connected():
-            return self._redis.get(_PIN)
-
-    def set_pin(self, pin: str) -> None:
-        with self._connected():
-            self._redis.pipeline().setnx(_FORMAT, FORMAT).set(_PIN, pin).execute()
+    def run(self, script: str, *arguments: object) -> Any:
+        with self.client() as client:
+            if script not in self._scripts:
+                self._scripts[script] = client.register_script(script)
+            return self._scripts[script](args=arguments)
 
     def close(self) -> None:
         self._redis.close()
 
-    @contextmanager
-    def _connected(self) -> Iterator[None]:
-        try:
-            if not self._checked:
-                require_format(int(self._redis.get(_FORMAT) or FORMAT))
-                self._checked = True
-            yield
-        except redis.RedisError as error:
-            self._checked = False
-            raise Unavailable(f"cannot use the Redis store: {error}") from error
+
+class _RedisCheckpoints(Checkpoints):
+    def __init__(self, connection: _Connection) -> None:
+        self._connection = connection
+
+    def _write(self, token: str, number: int, chunk: memoryview) -> None:
+        with self._connection.client() as client:
+            draft = scripts.DRAFT + token
+            client.pipeline().rpush(draft, chunk).expire(draft, DRAFT_SECONDS).execute()
+
+    def _publish(self, name: str, token: str, position: int, count: int) -> bool:
+        return bool(self._connection.run(scripts.PUBLISH, name, token, position, count))
+
+    def _tidy(self, token: str) -> None:
+        with self._connection.client() as client:
+            client.unlink(scripts.DRAFT + token)
+
+    def _find(self, name: str) -> tuple[str, int, int] | None:
+        with self._connection.client() as client:
+            saved = client.hget(scripts.COUNTS, name)
+        if saved is None:
+            return None
+        token, position, count, *_ = saved.decode().split()
+        return token, int(position), int(count)
+
+    def _read(self, token: str, number: int) -> bytes | None:
+        with self._connection.client() as client:
+            return client.lindex(scripts.CHUNKS + token, number)

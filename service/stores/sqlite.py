@@ -1,66 +1,144 @@
 """The embedded store: one SQLite file."""
 
+import json
+import math
 import sqlite3
-import threading
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
+from ...models.feed import ANONYMOUS, user_key
 from ..errors import Unavailable
-from .store import FORMAT, MAX_EVENTS, PATIENCE_SECONDS, Event, require_format
+from .records import (
+    ERASED,
+    LABELLED,
+    SHOWN,
+    as_json,
+    counted_text,
+    fact_text,
+    label_text,
+    labels_on,
+    read_events,
+    read_feed,
+)
+from .sqlite_checkpoints import SqliteCheckpoints
+from .sqlite_file import NEWEST_POSITION, Connection
+from .store import IMPRESSIONS_PER_PAGE, MAX_EVENTS, Event, Feed, Impression, Label, removals_per_call
 
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS events (
-    arrival INTEGER PRIMARY KEY, user TEXT NOT NULL, item TEXT NOT NULL, action TEXT, time REAL, id TEXT
-);
-CREATE INDEX IF NOT EXISTS histories ON events (user, time, arrival, item, action, id);
-CREATE UNIQUE INDEX IF NOT EXISTS ids ON events (user, id) WHERE id NOTNULL;
-CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+_ADD_EVENT = (
+    "INSERT OR IGNORE INTO events (user, item, action, time, id, impression) VALUES (?, ?, ?, ?, ?, ?)"
+)
+# Binding a None is slow in Python's sqlite3, so plain events bind one less.
+_ADD_PLAIN_EVENT = "INSERT OR IGNORE INTO events (user, item, action, time, id) VALUES (?, ?, ?, ?, ?)"
 _TRIM = """
 DELETE FROM events WHERE arrival IN (
     SELECT arrival FROM events WHERE user = ? ORDER BY time DESC, arrival DESC LIMIT -1 OFFSET ?
 )"""
+_NEWEST_IMPRESSION = "SELECT max(time) FROM impressions"
+# Two searches, since (time, arrival) > (?, ?) would pass over all the earlier ties for each page.
+_PAGE = """
+SELECT *, (SELECT group_concat(label, char(10)) FROM labels WHERE user = page.user AND impression = page.id)
+FROM (
+    SELECT * FROM impressions WHERE time = :time AND arrival > :arrival
+    UNION ALL SELECT * FROM impressions WHERE time > :time
+    ORDER BY time, arrival LIMIT :limit
+) AS page ORDER BY time, arrival"""
 
 
 class SqliteStore:
     def __init__(self, path: Path) -> None:
         self._path = path
-        # One connection writes and one reads, so a ranking never waits for a commit to reach the disk.
-        self._writer, self._reader = _Connection(path), _Connection(path)
+        # Rankings have a connection to themselves, so they wait neither for the disk nor for a long read.
+        self._writer, self._reader, self._bulk_reader = Connection(path), Connection(path), Connection(path)
+        self._checkpoints = SqliteCheckpoints(self._writer, self._bulk_reader)
 
-    def append(self, events: Sequence[tuple[str, Event]]) -> int:
+    def append(self, events: Sequence[tuple[str, Event]], counted: bool = False) -> int:
         with self._writer.transaction() as database:
-            insert = "INSERT OR IGNORE INTO events (user, item, action, time, id) VALUES (?, ?, ?, ?, ?)"
-            added = database.executemany(insert, ((user, *event) for user, event in events)).rowcount
+            if counted or any(event.impression is not None for _, event in events):
+                database.execute("BEGIN IMMEDIATE")
+                now = time.time()
+                added = sum(_add_event(database, user, event, counted, now) for user, event in events)
+            else:
+                rows = ((user, item, action, moment, id) for user, (item, action, moment, id, _) in events)
+                added = database.executemany(_ADD_PLAIN_EVENT, rows).rowcount
             database.executemany(_TRIM, ((user, MAX_EVENTS) for user in {user for user, _ in events}))
         return added
 
     def history(self, user: str) -> list[Event]:
         with self._reader.transaction() as database:
-            select = "SELECT item, action, time, id FROM events WHERE user = ? ORDER BY time, arrival"
-            return list(map(Event._make, database.execute(select, (user,))))
+            select = (
+                "SELECT item, action, time, id, impression FROM events WHERE user = ? ORDER BY time, arrival"
+            )
+            return read_events(database.execute(select, (user,)))
+
+    def add_impressions(self, impressions: Sequence[Impression], keep_seconds: float) -> int:
+        if not impressions and self._unmade():
+            return 0
+        with self._writer.transaction() as database:
+            database.execute("BEGIN IMMEDIATE")
+            now, (newest,) = time.time(), database.execute(_NEWEST_IMPRESSION).fetchone()
+            times = [-math.inf if newest is None else newest, *(one.timestamp for one in impressions)]
+            horizon = max(times) - keep_seconds
+            added = sum(
+                _add_impression(database, one, now) for one in impressions if one.timestamp >= horizon
+            )
+            _expire(database, horizon, now - keep_seconds, removals_per_call(len(impressions)))
+        return added
+
+    def impressions(self) -> Iterator[tuple[Impression, list[Label]]]:
+        self._require_file()
+        return self._read_impressions()
+
+    def newest_impression(self) -> float | None:
+        if self._unmade():
+            return None
+        with self._bulk_reader.transaction() as database:
+            return database.execute(_NEWEST_IMPRESSION).fetchone()[0]
+
+    def feed(self, after: int, limit: int) -> Feed:
+        if self._unmade():
+            return Feed([], after, 0)
+        with self._bulk_reader.transaction() as database:
+            select = "SELECT position, user_key, fact FROM feed WHERE position > ? ORDER BY position LIMIT ?"
+            entries = database.execute(select, (after, limit)).fetchall()
+            (newest,) = database.execute(NEWEST_POSITION).fetchone()  # second, so it is never behind them
+        return read_feed(entries, after, newest)
 
     def erase(self, user: str) -> int:
+        key = user_key(user)
         with self._writer.transaction() as database:
             erased = database.execute("DELETE FROM events WHERE user = ?", (user,)).rowcount
-            database.commit()
-            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the journal would keep copies
+            database.execute("DELETE FROM impressions WHERE user = ?", (user,))
+            database.execute("DELETE FROM labels WHERE user = ?", (user,))
+            database.execute("UPDATE feed SET user_key = ? WHERE user_key = ?", (ANONYMOUS, key))
+            now = time.time()
+            _add_fact(database, ANONYMOUS, fact_text(ERASED, now, str(key)), now)
+            database.execute("INSERT OR REPLACE INTO erasures VALUES (last_insert_rowid(), ?, ?)", (key, now))
+        self._writer.empty_journal()
         return erased
 
+    def erased(self, since: float) -> list[int]:
+        if self._unmade():
+            return []
+        with self._bulk_reader.transaction() as database:
+            select = "SELECT user_key FROM erasures WHERE time >= ? ORDER BY time"
+            return [key for (key,) in database.execute(select, (since,))]
+
+    def save_counts(self, name: str, position: int, data: bytes) -> None:
+        self._checkpoints.save(name, position, data)
+
+    def saved_counts(self, name: str) -> tuple[int, bytes] | None:
+        return None if self._unmade() else self._checkpoints.load(name)
+
     def users(self) -> Iterator[str]:
-        if not self._path.exists():
-            raise Unavailable(f"there is no store at {self._path}")
+        self._require_file()
         with self._reader.transaction() as database:
             return iter(
                 [user for (user,) in database.execute("SELECT DISTINCT user FROM events ORDER BY user")]
             )
 
     def pin(self) -> str | None:
-        if not self._path.exists():  # a server that stores nothing leaves no file
+        if not self._path.exists():
             return None
         with self._reader.transaction() as database:
             return database.execute("SELECT max(value) FROM settings WHERE name = 'pin'").fetchone()[0]
@@ -70,48 +148,84 @@ class SqliteStore:
             database.execute("INSERT OR REPLACE INTO settings VALUES ('pin', ?)", (pin,))
 
     def close(self) -> None:
-        self._reader.close()
-        self._writer.close()
+        for connection in self._bulk_reader, self._reader, self._writer:
+            connection.close()
+
+    def _unmade(self) -> bool:
+        """A server that stores nothing leaves no file. A missing folder is an outage, not an empty store."""
+        return not self._path.exists() and self._path.parent.is_dir()
+
+    def _require_file(self) -> None:
+        if not self._path.exists():
+            raise Unavailable(f"there is no store at {self._path}")
+
+    def _read_impressions(self) -> Iterator[tuple[Impression, list[Label]]]:
+        cursor = {"time": -math.inf, "arrival": 0, "limit": IMPRESSIONS_PER_PAGE}
+        while True:
+            with self._bulk_reader.transaction() as database:
+                page = database.execute(_PAGE, cursor).fetchall()
+            if not page:
+                return
+            for arrival, id, user, items, context, moment, version, labels in page:
+                impression = Impression(id, user, json.loads(items), json.loads(context), moment, version)
+                yield impression, labels_on(impression, (labels or "").splitlines())
+                cursor.update(time=moment, arrival=arrival)
 
 
-class _Connection:
-    """Opens on first use, and again after an error or when another file has taken the path."""
+def _add_event(database: sqlite3.Connection, user: str, event: Event, counted: bool, now: float) -> bool:
+    if event.impression is None:
+        added = database.execute(_ADD_EVENT, (user, *event)).rowcount > 0
+        if added and counted:
+            _add_fact(database, user_key(user), counted_text(event, now), now)
+        return added
+    label = label_text(event)
+    row, known = (
+        (user, event.impression, label),
+        "SELECT 1 FROM labels WHERE (user, impression, label) = (?, ?, ?)",
+    )
+    if database.execute(known, row).fetchone() or not database.execute(_ADD_EVENT, (user, *event)).rowcount:
+        return False
+    select = "SELECT items, time, context FROM impressions WHERE user = ? AND id = ?"
+    shown = database.execute(select, (user, event.impression)).fetchone()
+    database.execute("INSERT INTO labels VALUES (?, ?, ?, ?)", (*row, None if shown else now))
+    if shown and event.item in json.loads(shown[0]):
+        _add_fact(database, user_key(user), fact_text(LABELLED, shown[1], label, shown[2]), now)
+    return True
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._lock, self._inode = path, threading.RLock(), 0
-        self._database: sqlite3.Connection | None = None
 
-    @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock:
-            try:
-                if self._database and self._path.stat().st_ino != self._inode:
-                    self.close()
-                with self._database or self._open() as database:
-                    yield database
-            except (sqlite3.Error, OSError, Unavailable) as error:
-                self.close()
-                cause = error.strerror if isinstance(error, OSError) else error
-                raise Unavailable(f"cannot use the store {self._path.name}: {cause}") from error
+def _add_impression(database: sqlite3.Connection, impression: Impression, now: float) -> bool:
+    id, user, items, context, moment, version = impression
+    items_text, context_text, key = as_json(items), as_json(context), user_key(user)
+    insert = "INSERT OR IGNORE INTO impressions VALUES (NULL, ?, ?, ?, ?, ?, ?)"
+    if not database.execute(insert, (id, user, items_text, context_text, moment, version)).rowcount:
+        return False
+    _add_fact(database, key, fact_text(SHOWN, moment, items_text, context_text), now)
+    its_own = "WHERE user = ? AND impression = ?"
+    if waiting := database.execute(f"SELECT label FROM labels {its_own}", (user, id)).fetchall():
+        database.execute(f"UPDATE labels SET waiting_since = NULL {its_own}", (user, id))
+        for (label,) in waiting:
+            if json.loads(label)[0] in items:
+                _add_fact(database, key, fact_text(LABELLED, moment, label, context_text), now)
+    return True
 
-    def close(self) -> None:
-        with self._lock:
-            if self._database:
-                self._database.close()
-            self._database = None
 
-    def _open(self) -> sqlite3.Connection:
-        database = sqlite3.connect(
-            self._path, PATIENCE_SECONDS, isolation_level="IMMEDIATE", check_same_thread=False
-        )
-        self._database, self._inode = database, self._path.stat().st_ino
-        state = "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
-        stored, tables = database.execute(state).fetchone()
-        if stored:
-            require_format(stored)
-        elif tables:
-            raise Unavailable("it is another program's database")
-        else:
-            database.executescript(f"PRAGMA journal_mode = WAL; {_SCHEMA}")
-        database.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
-        return database
+def _add_fact(database: sqlite3.Connection, key: int, fact: str, now: float) -> None:
+    database.execute("INSERT INTO feed VALUES (NULL, ?, ?, ?)", (now, key, fact))
+
+
+def _expire(database: sqlite3.Connection, horizon: float, arrived_by: float, limit: int) -> None:
+    old = "SELECT user, id FROM impressions WHERE time < ? ORDER BY time LIMIT ?"
+    waiting = "SELECT user, impression FROM labels WHERE waiting_since < ? LIMIT ?"
+    expired = database.execute(old, (horizon, limit)).fetchall()
+    never_came = database.execute(waiting, (arrived_by, limit)).fetchall()
+    database.executemany("DELETE FROM impressions WHERE user = ? AND id = ?", expired)
+    database.executemany("DELETE FROM labels WHERE user = ? AND impression = ?", expired + never_came)
+    # Only from the front, so that a clock that was set back makes no gap.
+    last = 0
+    for position, arrived in database.execute(
+        "SELECT position, arrived FROM feed ORDER BY 1 LIMIT ?", (limit,)
+    ):
+        if arrived >= arrived_by:
+            break
+        last = position
+    database.execute("DELETE FROM feed WHERE position <= ?", (last,))

@@ -6,9 +6,10 @@ from typing import NamedTuple, Protocol
 from ...models.feed import Fact
 from ..errors import Unavailable
 
-FORMAT = 1
+FORMAT = 2
 MAX_EVENTS = 10_000  # for each user; beyond it the oldest go
 PATIENCE_SECONDS = 2.0
+IMPRESSIONS_PER_PAGE = 500
 
 
 class Event(NamedTuple):
@@ -94,8 +95,14 @@ class Store(Protocol):
     def close(self) -> None: ...
 
 
+def removals_per_call(added: int) -> int:
+    """How much expired data of each kind a call removes: more than it adds, yet never a long pause."""
+    return 1_000 + 2 * added
+
+
 def require_format(stored: int) -> None:
-    if stored != FORMAT:
+    """Older formats pass, since a store upgrades them."""
+    if not 1 <= stored <= FORMAT:
         raise Unavailable(
             f"the store has format {stored}, and this jagrank reads format {FORMAT}; upgrade jagrank"
         )

@@ -41,7 +41,7 @@ def export_log(store: Store, file: TextIO) -> int:
     users, writer, count = store.users(), csv.writer(file), 0
     writer.writerow(("user", "item", "action", "timestamp"))
     for user in users:
-        for item, action, moment, _ in store.history(user):
+        for item, action, moment, *_ in store.history(user):
             writer.writerow((user, item, action, None if moment is None else repr(moment).removesuffix(".0")))
             count += 1
     return count

@@ -13,9 +13,9 @@ from jagrank.service.stores import open_store
 
 HERE = Path(__file__).parent
 EVENTS = [
-    ("old", None, None, None),
-    ("é", "4.5", 1_700_000_000.5, "click-1"),
-    ("007", None, 1_700_000_000.5, None),
+    ("old", None, None, None, None),
+    ("é", "4.5", 1_700_000_000.5, "click-1", None),
+    ("007", None, 1_700_000_000.5, None, None),
 ]
 
 

@@ -150,9 +150,9 @@ def test_importing_twice_is_importing_once_and_an_export_reads_back(location, tm
 def test_a_newer_format_is_left_alone(location, tmp_path):
     if location.startswith("redis"):
         with redis.Redis.from_url(location) as client:
-            client.set("jagrank:format", 2)
+            client.set("jagrank:format", 3)
     else:
         with closing(sqlite3.connect(location)) as database:
-            database.execute("PRAGMA user_version = 2")
-    with closing(open_store(location, tmp_path)) as store, pytest.raises(Unavailable, match="format 2"):
+            database.execute("PRAGMA user_version = 3")
+    with closing(open_store(location, tmp_path)) as store, pytest.raises(Unavailable, match="format 3"):
         store.set_pin("x")
