@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,22 @@ def redis_server(tmp_path):
 
     with RedisServer(tmp_path) as server:
         yield server
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def location(request, tmp_path):
+    """Where an empty store of each kind is."""
+    if request.param == "redis":
+        return request.getfixturevalue("redis_server").url
+    return str(tmp_path / "store.db")
+
+
+@pytest.fixture
+def store(location, tmp_path):
+    from jagrank.service.stores import open_store
+
+    with closing(open_store(location, tmp_path)) as store:
+        yield store
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """Impressions, labels, the feed and checkpoints: one suite for both stores."""
 
 import random
-import sqlite3
 import subprocess
 import sys
 import time
@@ -16,23 +15,11 @@ from jagrank.models.feed import ANONYMOUS, Erased, Labelled, Shown, user_key
 from jagrank.service.errors import Unavailable
 from jagrank.service.stores import checkpoints, open_store
 from jagrank.service.stores.store import IMPRESSIONS_PER_PAGE, MAX_EVENTS, Event, Impression
+from tests.stores import contents
 
 KEEP, T = 1_000, 1_700_000_000.123456
 U, V = user_key("u"), user_key("v")
 PHONE = {"device": "phone"}
-
-
-@pytest.fixture(params=["sqlite", "redis"])
-def location(request, tmp_path):
-    if request.param == "redis":
-        return request.getfixturevalue("redis_server").url
-    return str(tmp_path / "store.db")
-
-
-@pytest.fixture
-def store(location, tmp_path):
-    with closing(open_store(location, tmp_path)) as store:
-        yield store
 
 
 @pytest.fixture
@@ -55,22 +42,6 @@ def label(item="a", action="click", impression="s", user="u", id=None):
 
 def facts(store):
     return store.feed(0, 100_000).facts
-
-
-def contents(location):
-    """All that the store holds, as text."""
-    if not location.startswith("redis"):
-        with closing(sqlite3.connect(location)) as database:
-            return "\n".join(database.iterdump())
-    with redis.Redis.from_url(location) as client:
-        read = {
-            b"string": client.get,
-            b"hash": client.hgetall,
-            b"set": client.smembers,
-            b"list": lambda key: client.lrange(key, 0, -1),
-            b"zset": lambda key: client.zrange(key, 0, -1),
-        }
-        return repr({key: read[client.type(key)](key) for key in client.scan_iter()})
 
 
 def holds_bytes(location, data):

@@ -1,0 +1,22 @@
+"""A look inside either store, for tests."""
+
+import sqlite3
+from contextlib import closing
+
+import redis
+
+
+def contents(location):
+    """All that the store holds, as text."""
+    if not location.startswith("redis"):
+        with closing(sqlite3.connect(location)) as database:
+            return "\n".join(database.iterdump())
+    with redis.Redis.from_url(location) as client:
+        read = {
+            b"string": client.get,
+            b"hash": client.hgetall,
+            b"set": client.smembers,
+            b"list": lambda key: client.lrange(key, 0, -1),
+            b"zset": lambda key: client.zrange(key, 0, -1),
+        }
+        return repr({key: read[client.type(key)](key) for key in client.scan_iter()})
