@@ -53,13 +53,26 @@ class Vocabulary:
         return rows
 
 
+def keys_of(ids: Strings) -> np.ndarray:
+    """A 64-bit hash of each, which stands for an id whether or not a vocabulary has it."""
+    return _keys(ids.data, ids.starts)
+
+
 @inlined
-def _hash(data: np.ndarray, starts: np.ndarray, index: int) -> Any:
-    """FNV-1a of a string, folded to 32 bits."""
+def _key(data: np.ndarray, starts: np.ndarray, index: int) -> Any:
+    """FNV-1a of a string, with its high half mixed into the low one."""
     state = np.uint64(0xCBF29CE484222325)
     for at in range(np.uint64(starts[index]), np.uint64(starts[index + 1] - 1)):
         state = (state ^ np.uint64(data[at])) * np.uint64(0x100000001B3)
-    return np.int64((state ^ (state >> np.uint64(32))) & np.uint64(0xFFFFFFFF))
+    return np.int64(state ^ (state >> np.uint64(32)))
+
+
+@cached_jit
+def _keys(data: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    keys = np.empty(len(starts) - 1, np.int64)
+    for index in range(len(keys)):
+        keys[index] = _key(data, starts, index)
+    return keys
 
 
 @inlined
@@ -75,7 +88,7 @@ def _same(first: np.ndarray, at: int, second: np.ndarray, other: int, size: int)
 def _insert_all(slots: np.ndarray, data: np.ndarray, starts: np.ndarray) -> None:
     mask = len(slots) - 1
     for row in range(len(starts) - 1):
-        slot = _hash(data, starts, row) & mask
+        slot = _key(data, starts, row) & mask
         while slots[slot] != UNKNOWN:
             slot = (slot + 1) & mask
         slots[slot] = row
@@ -85,7 +98,7 @@ def _insert_all(slots: np.ndarray, data: np.ndarray, starts: np.ndarray) -> None
 def _find_all(rows: Any, wanted: Any, wanted_starts: Any, slots: Any, data: Any, starts: Any) -> None:
     mask = len(slots) - 1
     for index in range(len(rows)):
-        rows[index] = _hash(wanted, wanted_starts, index) & mask
+        rows[index] = _key(wanted, wanted_starts, index) & mask
         prefetch(slots, (rows[index],))
     # A loop of its own, whose branches are well predicted, so that its cache misses overlap.
     for index in range(len(rows)):

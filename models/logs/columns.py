@@ -7,7 +7,7 @@ from itertools import combinations
 from ..errors import InputError
 from ..events import action_name
 from .impression_log import MAX_CONTEXT_COLUMNS, MAX_LABELS
-from .options import LogOptions
+from .options import LogOptions, comma_list
 
 # From a role to its column. Labels and context are the roles label0, label1, ... and context0, ...
 Roles = dict[str, str | None]
@@ -106,7 +106,7 @@ def _impression_flags(options: LogOptions) -> Roles:
         ("label", options.label, MAX_LABELS),
         ("context", options.context, MAX_CONTEXT_COLUMNS),
     ):
-        names = [name.strip() for name in (text or "").split(",") if name.strip()]
+        names = comma_list(text)
         if text and not 0 < len(names) <= most:
             raise InputError(f"--{kind} takes 1 to {most} columns, and names {len(names)}")
         flags |= {f"{kind}{index}": name for index, name in enumerate(names)}

@@ -50,6 +50,16 @@ class ImpressionLog:
                     "training needs rows with it and rows without"
                 )
 
+    def headline(self) -> str:
+        rows, slates, users, items = map(len, (self.items, self.users, self.user_ids, self.item_ids))
+        return (
+            f"Read {rows:,} rows in {slates:,} slates, of {users:,} users and {items:,} items."
+            + f" Skipped {self.skipped_rows:,} rows that lack a user, an item or an action."
+            * bool(self.skipped_rows)
+            + f" Skipped {self.unmatched_events:,} actions that follow no showing."
+            * bool(self.unmatched_events)
+        )
+
     def summary(self) -> dict[str, Any]:
         sizes = np.diff(self.offsets)
         return {

@@ -16,6 +16,25 @@ class Table(Protocol):
 
 Source: TypeAlias = str | os.PathLike[str] | Table
 
+# What every command that reads a log takes, with its help.
+LOG_FLAGS = {
+    "user_col": "The column of user or session ids.",
+    "item_col": "The column of item ids.",
+    "time_col": "The column of times. 'a,b' orders ties by b; 'none' takes row order.",
+    "action_col": "The column of actions or ratings, or 'none'.",
+    "time_format": "s, ms, us, ns, or a pattern such as '%d/%m/%Y %H:%M'.",
+    "query": "A DuckDB SELECT over the table `log`, whose result is read in the file's place.",
+    "columns": "Names for a file with no header, as a,b,c.",
+    "sep": "The field separator.",
+    "encoding": "The text encoding, if not UTF-8.",
+    "label": "A row is an item shown, and these columns, as a,b, say what came of it: 0/1 or true/false.",
+    "slate_col": "The column that tells which rows were shown together.",
+    "context": "Columns, as a,b, that are known before the ranking, such as the device.",
+    "position_col": "The column of places on the page.",
+    "shown_col": "A row is a slate, and this column lists the ids shown.",
+    "clicked_col": "With --shown-col, the column that lists the ids clicked.",
+    "shown_action": "In an event log, the action that means shown. The others are labels.",
+}
 _FORMS = ("--label", "--shown-col", "--shown-action")
 _APART = (
     (["--label"], "--shown-col", "each is a way to say what was shown and clicked"),
@@ -59,6 +78,12 @@ class LogOptions:
     clicked_col: str | None = None
     shown_action: str | None = None
 
+    @staticmethod
+    def of(
+        columns: str | None = None, sep: str | None = None, encoding: str | None = None, **flags: Any
+    ) -> "LogOptions":
+        return LogOptions(**flags, text=TextOptions(columns, sep, encoding))
+
     @property
     def impressions(self) -> bool:
         """Whether the log is one of what was shown."""
@@ -76,3 +101,7 @@ class LogOptions:
         for flag, choices in _NEEDS.items():
             if flag in given and given.isdisjoint(choices):
                 raise InputError(f"{flag} needs {' or '.join(choices)}")
+
+
+def comma_list(text: str | None) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, (text or "").split(","))))

@@ -75,7 +75,7 @@ def require_object(place: str, value: Any, fields: Collection[str]) -> None:
         raise mistake(place, "must be a JSON object", value)
     for field in value:
         if field not in fields:
-            known = ", ".join(fields)
+            known = ", ".join(fields) or "none"
             raise RequestError(f"{place}: unknown field {reprlib.repr(field)}; the fields are {known}")
 
 

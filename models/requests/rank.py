@@ -9,7 +9,7 @@ from ..events import action_name
 from ..strings import Strings
 from .forms import Form, Rule, mistake
 from .history import HISTORY, NO_HISTORY, History
-from .rules import BOOLEAN, ID, IDS, MAX_LIST, TIME, whole_number
+from .rules import BOOLEAN, CONTEXT, ID, IDS, MAX_LIST, TIME, whole_number
 
 DEFAULT_TOP_K = 10
 DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS = 10_000, 600_000
@@ -49,6 +49,7 @@ class Request(NamedTuple):
     timeout_ms: Annotated[int | None, whole_number(1, MAX_TIMEOUT_MS), "For a server; by default, 10 s."] = (
         None
     )
+    context: Annotated[dict[str, str] | None, CONTEXT, "The values of the version's --context."] = None
 
 
 RANK = Form(Request)

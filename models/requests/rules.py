@@ -1,6 +1,6 @@
 """The kinds of value that requests hold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from numbers import Integral, Real
 from typing import Any
@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import RequestError
-from ..events import MAX_ID_BYTES, MILLISECONDS_FROM, action_name
+from ..events import MAX_ID_BYTES, MILLISECONDS_FROM, action_name, context_value
 from .forms import Checked, Form, Rule, Schema, mistake
 
 MAX_LIST = 10_000
+MAX_CONTEXT_KEYS = 32
 _LATEST_TIME = 1000 * MILLISECONDS_FROM
 _NUMBERS = (int, float, np.integer, np.floating)
 
@@ -107,6 +108,23 @@ def parse_time(place: str, value: Any) -> float:
     return float(number) / (1000 if abs(number) >= MILLISECONDS_FROM else 1)
 
 
+def _context(place: str, value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping) or len(value) > MAX_CONTEXT_KEYS:
+        raise mistake(place, f"must be an object with at most {MAX_CONTEXT_KEYS} keys", value)
+    spelled = {}
+    for key, one in value.items():
+        if not isinstance(key, str):
+            raise mistake(place, "a key must be a string", key)
+        parse_id(f"{place} key", key)
+        if not isinstance(one, str | Real | np.bool_ | None):
+            raise mistake(f"{place}.{key}", "must be a string, a number or a boolean", one)
+        if one is not None and (text := context_value(one)):  # pyright: ignore[reportArgumentType]
+            spelled[key] = parse_id(f"{place}.{key}", text)
+    return spelled
+
+
+_CONTEXT_VALUE = {"type": ["string", "number", "boolean"]}
+CONTEXT = Rule(_context, {"type": "object", "additionalProperties": _CONTEXT_VALUE})
 BOOLEAN = Rule(_boolean, {"type": "boolean"})
 ID = Rule(parse_id, {"type": ["string", "integer"], "minLength": 1, "maxLength": MAX_ID_BYTES})
 IDS = Rule(_ids, array_of(ID.schema))

@@ -1,0 +1,199 @@
+"""All the counts of a version, and how a show, a label and an erasure change them.
+
+The compiled functions hold Python's lock. So each is atomic, and one thread may read while another counts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....kernels.jit import cached_jit, inlined, subroutine
+from ...catalogue.vocabulary import UNKNOWN
+from ...feed import ANONYMOUS
+from . import recent, tally
+from .layout import BUCKET_EDGES, CROSSED_COLUMNS, Fixed, Layout
+from .recent import ENTRY, Entries, Ring
+from .table import ABSENT, UPDATED, Table, claim, clear, find, mix
+
+MAX_SHOWS, MAX_HISTORY = 512, 128  # of a user's, the newest so many are read
+PAIR_WINDOW = 16  # two items are a co-click while both are among a user's newest so many labelled
+TOGETHER = UPDATED + 1  # the column of a pair's count
+EVERYTHING, _TAG, _CONTEXT = 1, 2, 3  # keys, and kinds of key, among the shared tallies
+
+
+class State(NamedTuple):
+    shared: Table  # tallies of each item, attribute value, context value, and item in a context
+    users: Table  # a tally for each, which also leads to their entries in the two rings
+    pairs: Table
+    shows: Ring
+    history: Ring  # the rows with any label
+
+    @staticmethod
+    def of(layout: Layout, contents: Mapping[str, np.ndarray] | None = None) -> State:
+        room, columns = layout.capacities, tally.tally_columns(len(layout.labels))
+        tables = (
+            Table.empty(room.shared, columns),
+            Table.empty(room.users, columns),
+            Table.empty(room.pairs, 2),
+        )
+        state = State(*tables, Ring.empty(room.shows), Ring.empty(room.history))
+        for name, part in state._asdict().items() if contents else ():
+            part.fill(**{key: (contents or {})[f"{name}.{key}"] for key in part.contents()})
+        for ring in state.shows, state.history:
+            rows = ring.entries["row"][: ring.issued[0]]
+            if not UNKNOWN <= rows.min(initial=0) <= rows.max(initial=0) < len(layout.fixed.tag_offsets) - 1:
+                raise ValueError("its counters are damaged")
+        return state
+
+    def contents(self) -> dict[str, np.ndarray]:
+        """Views of the parts that are in use."""
+        parts = self._asdict().items()
+        return {f"{name}.{key}": array for name, part in parts for key, array in part.contents().items()}
+
+
+class Slates(NamedTuple):
+    """What was shown, or what was labelled, or both."""
+
+    users: np.ndarray  # [S] keys
+    moments: np.ndarray  # [S]
+    contexts: np.ndarray  # [S, columns] codes
+    shown: np.ndarray  # [S] bool; false for a label that comes by itself
+    offsets: np.ndarray  # [S + 1]
+    keys: np.ndarray  # [R], the items'
+    rows: np.ndarray  # [R], in the catalogue, or UNKNOWN
+    labels: np.ndarray  # [R], a bit for each that is set
+
+
+@inlined
+def tag_key(tag: int) -> int:
+    return mix(_TAG, tag)
+
+
+@inlined
+def context_key(key: int, column: int, code: int) -> int:
+    """Of an item, or of EVERYTHING, in a context."""
+    return mix(mix(key, _CONTEXT + column), code)
+
+
+@inlined
+def pair_key(first: int, second: int) -> int:
+    return mix(min(first, second), max(first, second))
+
+
+@inlined
+def tag_span(fixed: Fixed, row: int) -> tuple[int, int]:
+    return (0, 0) if row == UNKNOWN else (fixed.tag_offsets[row], fixed.tag_offsets[row + 1])
+
+
+@inlined
+def _bucket(number: int) -> int:
+    bucket = 0
+    while bucket + 1 < len(BUCKET_EDGES) and BUCKET_EDGES[bucket + 1] <= number:
+        bucket += 1
+    return bucket
+
+
+@cached_jit
+def count_slates(state: State, fixed: Fixed, slates: Slates, start: int, stop: int) -> None:
+    entry, window = np.zeros(1, ENTRY)[0], np.zeros(PAIR_WINDOW, ENTRY)
+    for slate in range(start, stop):
+        codes, first, last = slates.contexts[slate], slates.offsets[slate], slates.offsets[slate + 1]
+        entry.clock, entry.context, factor = slates.moments[slate] + tally.EPOCH, 0, 1.0
+        for column in range(len(codes)):
+            factor *= fixed.by_context[column, codes[column]]
+            entry.context |= codes[column] << 16 * column if column < CROSSED_COLUMNS else 0
+        for at in range(first, last):
+            entry.key, entry.row, entry.labels = slates.keys[at], slates.rows[at], slates.labels[at]
+            usual = fixed.by_place[_bucket(last - first - 1), _bucket(at - first)]
+            entry.expected = min(1.0, factor * usual) if slates.shown[slate] else 0.0
+            _count_shared(state.shared, fixed, codes, entry)
+            if slates.users[slate] != ANONYMOUS:
+                _count_user(state, fixed.rates, slates.users[slate], entry, window)
+
+
+@subroutine
+def _count(table: Table, rates: Any, key: int, entry: Any) -> int:
+    """An entry was shown if something was expected of it."""
+    slot = claim(table, key)
+    if entry.expected:
+        tally.add(table.rows[slot], rates, entry.clock, tally.SHOWS, 1.0)
+        tally.add(table.rows[slot], rates, entry.clock, tally.EXPECTED, entry.expected)
+    label = 0
+    while entry.labels >> label:
+        if entry.labels >> label & 1:
+            tally.add(table.rows[slot], rates, entry.clock, tally.LABELS + label, 1.0)
+        label += 1
+    return slot
+
+
+@subroutine
+def _count_shared(table: Table, fixed: Fixed, codes: Any, entry: Any) -> None:
+    _count(table, fixed.rates, EVERYTHING, entry)
+    _count(table, fixed.rates, entry.key, entry)
+    for column in range(len(codes)):
+        _count(table, fixed.rates, context_key(EVERYTHING, column, codes[column]), entry)
+        if column < CROSSED_COLUMNS:
+            _count(table, fixed.rates, context_key(entry.key, column, codes[column]), entry)
+    first, last = tag_span(fixed, entry.row)
+    for at in range(first, last):
+        _count(table, fixed.rates, tag_key(fixed.tags[at]), entry)
+
+
+@subroutine
+def _count_user(state: State, rates: Any, user: int, entry: Any, window: Entries) -> None:
+    own = state.users.rows[_count(state.users, rates, user, entry)]
+    if entry.expected:
+        newest = int(own[tally.NEWEST_SHOW])
+        depth, newer, older = recent.locate(state.shows, newest, entry.clock, entry.key, MAX_SHOWS)
+        if depth < MAX_SHOWS:
+            own[tally.NEWEST_SHOW] = recent.insert(state.shows, entry, newest, newer, older)
+    if entry.labels:
+        _add_to_history(state, own, entry, window)
+
+
+@subroutine
+def _add_to_history(state: State, own: Any, entry: Any, window: Entries) -> None:
+    ring, newest = state.history, int(own[tally.NEWEST_LABEL])
+    depth, newer, older = recent.locate(ring, newest, entry.clock, entry.key, MAX_HISTORY)
+    if recent.is_kept(ring, older):
+        known = recent.entry_of(ring, older)
+        if known.clock == entry.clock and known.key == entry.key:
+            known.labels |= entry.labels
+            return
+    own[tally.HISTORY_LENGTH] += 1
+    if depth < PAIR_WINDOW:
+        others = recent.gather(ring, newest, window)
+        if others == PAIR_WINDOW:
+            others -= 1
+            _pair(state.pairs, window[others], window[:others], -1)
+        _pair(state.pairs, entry, window[:others], 1)
+    if depth < MAX_HISTORY:
+        own[tally.NEWEST_LABEL] = recent.insert(ring, entry, newest, newer, older)
+
+
+@subroutine
+def _pair(pairs: Table, entry: Any, others: Entries, amount: int) -> None:
+    """With each of the others, and with itself, which counts the windows that hold the item."""
+    for index in range(-1, len(others)):
+        key = pair_key(entry.key, entry.key if index < 0 else others[index].key)
+        slot = claim(pairs, key) if amount > 0 else np.int64(find(pairs, key))
+        together = pairs.rows[slot, TOGETHER] = max(0, pairs.rows[slot, TOGETHER] + amount)
+        pairs.rows[slot, UPDATED] = max(pairs.rows[slot, UPDATED], entry.clock) if together else 0
+
+
+@cached_jit
+def erase_users(state: State, users: np.ndarray) -> None:
+    """What they added to the shared tallies stays, since nothing there leads back to them."""
+    window = np.zeros(PAIR_WINDOW, ENTRY)
+    for user in users:
+        slot = find(state.users, user)
+        if slot != ABSENT:
+            own = state.users.rows[slot]
+            for index in range(recent.gather(state.history, int(own[tally.NEWEST_LABEL]), window)):
+                _pair(state.pairs, window[index], window[:index], -1)
+            recent.wipe(state.shows, int(own[tally.NEWEST_SHOW]))
+            recent.wipe(state.history, int(own[tally.NEWEST_LABEL]))
+            clear(state.users, slot)

@@ -1,0 +1,58 @@
+"""How ready the user has been to act, whatever the item."""
+
+from typing import Any
+
+from ....kernels.jit import subroutine
+from ..counters import tally
+from ..counters.layout import Fixed, Layout
+from ..counters.state import State
+from ..counters.table import find
+from ..counters.tally import EVER, SCALES, SHORT, SHOWS, count, decay_of, lift, lift_of, log_age, log_count
+from .visit import Visit, put, share
+
+_MEMORIES = (0.0, 0.7, 0.93)  # what is left of a slate's weight with each later one
+_RATED_SHOWS = 32
+
+
+def names(layout: Layout) -> list[str]:
+    by_scale = [f"{kind} {scale}" for scale in range(SCALES) for kind in ("shows", "lift")]
+    others = [f"lift of {label} {scale}" for label in layout.labels[1:] for scale in (SHORT, EVER)]
+    newest = [f"newest lift of {label} {memory}" for memory in _MEMORIES for label in layout.labels]
+    return [*by_scale, *others, *newest, "lift of the items shown", "age", "since shown", "since labelled"]
+
+
+@subroutine
+def read(out: Any, state: State, fixed: Fixed, visit: Visit) -> None:
+    own, now, ratios = state.users.rows[find(state.users, visit.user)], visit.now, fixed.label_ratios
+    line, at = out[0], 0
+    for scale in range(SCALES):
+        decay = decay_of(own, fixed.rates, scale, now)
+        at = put(line, at, log_count(decay * count(own, SHOWS, scale)))
+        at = put(line, at, lift_of(own, scale, decay, 0, ratios))
+    for label in range(1, len(ratios)):
+        at = put(line, at, lift_of(own, SHORT, decay_of(own, fixed.rates, SHORT, now), label, ratios))
+        at = put(line, at, lift_of(own, EVER, 1.0, label, ratios))
+    for memory in _MEMORIES:
+        for label in range(len(ratios)):
+            at = put(line, at, _newest_lift(visit.shows, memory, label, ratios[label]))
+    # A high rate on items that everyone likes says less of the user.
+    rated, total = min(len(visit.shows), _RATED_SHOWS), 0.0
+    for index in range(rated):
+        total += lift_of(state.shared.rows[find(state.shared, visit.shows[index].key)], EVER, 1.0, 0, ratios)
+    at = put(line, at, total / (rated + 1))
+    at = put(line, at, log_age(own[tally.FIRST_SEEN] or now, now))
+    at = put(line, at, log_age(own[tally.LAST_SHOWN], now))
+    share(out, put(line, at, log_age(own[tally.LAST_LABELLED], now)))
+
+
+@subroutine
+def _newest_lift(shows: Any, memory: float, label: int, ratio: float) -> float:
+    weight, labelled, expected = 1.0, 0.0, 0.0
+    for index in range(len(shows)):
+        if index and shows[index].clock != shows[index - 1].clock:
+            weight *= memory
+        if weight < 0.01:
+            break
+        labelled += weight * (shows[index].labels >> label & 1)
+        expected += weight * shows[index].expected
+    return lift(labelled, expected * ratio)

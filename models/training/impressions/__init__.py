@@ -1,0 +1,1 @@
+"""Training on an impression log, to predict its labels. `run` has the steps."""
