@@ -18,13 +18,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the hardware and the rows here")
     parser.add_argument("--quick", action="store_true", help="toy sizes, only to check that it works")
     parser.add_argument(
-        "--only", metavar="PATTERN", help="quality and serving: run just the cases that match"
+        "--only", metavar="PATTERN", help="quality, serving and impressions: run just the cases that match"
     )
     options = parser.parse_args(argv)
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and torch finds none")
-    if options.only and options.name not in ("quality", "serving"):
-        parser.error("--only is for quality and serving")
+    if options.only and options.name not in ("quality", "serving", "impressions"):
+        parser.error("--only is for quality, serving and impressions")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
 

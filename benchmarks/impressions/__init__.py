@@ -1,0 +1,39 @@
+"""Learning from impressions, beside counting and a tuned LightGBM: quality, serving, ingest and training."""
+
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .. import Row
+
+if TYPE_CHECKING:
+    import torch
+
+
+def run(device: "torch.device", quick: bool = False, only: str = "") -> Iterator[Row]:
+    """Always on the CPU, as the peers are."""
+    # Not at the top: the LightGBM server's workers import this package, and need none of these.
+    from . import ingest, quality, serving, training, workloads
+
+    cases = {
+        "quality/kuairand": (quality.compare, workloads.kuairand),
+        "quality/news": (quality.compare, workloads.news),
+        "serving/news": (serving.race, workloads.news),
+        "ingest": (ingest.measure, workloads.news),
+        "training/kuairand": (training.whole, workloads.kuairand),
+        "training/news": (training.growth, workloads.news),
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        load = cache(lambda write: write(Path(tempfile.mkdtemp(dir=scratch)), quick))
+        for case, (measure, write) in cases.items():
+            if not re.search(only, case):
+                continue
+            if measure is serving.race and not all(map(shutil.which, ("wrk", "redis-server"))):
+                print(f"Skipping {case}: it needs the programs wrk and redis-server.", file=sys.stderr)
+            elif work := load(write):
+                yield from measure(case, work)

@@ -1,0 +1,129 @@
+"""Rankings a second for stored users, while impressions and clicks keep arriving."""
+
+import json
+import os
+import random
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from .. import Row
+from ..serving.over_http import P99_LIMIT_MS, _goodput, _load, _median_curve, _Server, _started
+from . import commands, lightgbm_server, redis_counts, traffic, tuned
+from .features import Features, replay
+from .workloads import Workload
+
+_CANDIDATES, _BODIES, _CHECKED_SLATES = 100, 2_000, 100
+_CONNECTIONS, _SECONDS, _TURNS = (1, 2, 4, 8, 16, 32, 64, 128), 2, 3
+
+
+def race(case: str, work: Workload) -> Iterator[Row]:
+    slates = traffic.slates(work)[_CHECKED_SLATES:]
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        folder, full, plain = Path(scratch), requests(work), requests(work, context=False)
+        workers = _best_workers(work, folder)
+        starting = {
+            "jagrank": commands.served(commands.impression_model(work, folder), full[:20]),
+            "next-item": commands.served(commands.next_item_model(work, folder), plain[:20]),
+            "fastapi-lightgbm": lightgbm_peer(work, folder, workers),
+        }
+        servers, feeds, turns = {}, {}, []
+        for name, start in starting.items():
+            servers[name] = server = stack.enter_context(start)
+            feeds[name] = traffic.Feed(server.url, slates, clicks_only=name == "next-item")
+            if any(len(json.loads(reply)["items"]) != _CANDIDATES for reply in server.replies):
+                raise ValueError(f"{name} did not rank every candidate")
+        bodies = dict.fromkeys(servers, full) | {"next-item": plain}
+        for _ in range(1 if work.quick else _TURNS):
+            turns.append(
+                {name: _sweep(servers[name], feeds[name], bodies[name], work.quick) for name in servers}
+            )
+    curves = {name: _median_curve([turn[name] for turn in turns]) for name in servers}
+    qps = {name: _goodput(curve) for name, curve in curves.items()}
+    for peer, setup in ("next-item", {}), ("fastapi-lightgbm", {"workers": workers}):
+        yield {
+            "case": case,
+            "peer": peer,
+            "speedup": qps["jagrank"] / qps[peer] if qps[peer] else None,
+            "ours_qps": qps["jagrank"],
+            "peer_qps": qps[peer],
+            "ours_slates_a_second": feeds["jagrank"].rate,
+            "peer_slates_a_second": feeds[peer].rate,
+        } | setup
+    for name, curve in curves.items():
+        yield from ({"case": f"curve-{case}", "server": name} | point for point in curve)
+
+
+def requests(work: Workload, context: bool = True) -> list[bytes]:
+    """Readers as they come in the later part, if they have a past. Candidates are of the newest articles."""
+    earlier, choose = work.rows[: work.cut], random.Random(0)
+    # A next-item version knows only what was clicked, and would skip the work for any other.
+    fresh = earlier["item"][earlier[work.labels[0]] == 1].unique()[-2 * _CANDIDATES :].tolist()
+    stored, shown = set(earlier.user), (slate.impression for slate in traffic.slates(work))
+    bodies = [
+        {"user": slate["user"], "candidates": choose.sample(fresh, _CANDIDATES)}
+        | ({"context": slate["context"]} if context else {})
+        for slate in shown
+        if slate["user"] in stored
+    ]
+    return [json.dumps(body).encode() for body in bodies[:_BODIES]]
+
+
+@contextmanager
+def lightgbm_peer(work: Workload, folder: Path, workers: int) -> Iterator[_Server]:
+    """It must first give the offline peer's scores, on a replay of the later part's first slates."""
+    features, (model,) = Features.of(work), tuned.models(work)["lightgbm"]
+    lightgbm_server.save(folder, features, model)
+    with _redis(folder) as port:
+        redis_counts.fill(port, work, features)
+        command = [lightgbm_server.__name__, folder, port, "PORT", workers]
+        with _started(command, requests(work)[:20]) as server:
+            with server.running(), traffic.connect(server.url) as client:
+                scores = traffic.replay(client, traffic.slates(work)[:_CHECKED_SLATES])
+            offline = model.logits(replay(work, features)[work.cut :][: len(scores)])
+            if not (error := np.abs(offline - scores).max()) <= 1e-4:
+                raise ValueError(f"the LightGBM server differs from the offline peer by {error:.3g}")
+            yield server
+
+
+def _best_workers(work: Workload, folder: Path) -> int:
+    """One worker for the LightGBM server, or one for each core."""
+
+    def goodput(workers: int) -> float:
+        with lightgbm_peer(work, folder, workers) as peer:
+            feed = traffic.Feed(peer.url, traffic.slates(work)[_CHECKED_SLATES:], clicks_only=False)
+            return _goodput(_sweep(peer, feed, requests(work), work.quick))
+
+    return 1 if work.quick else max({1, len(os.sched_getaffinity(0))}, key=goodput)
+
+
+@contextmanager
+def _redis(folder: Path) -> Iterator[int]:
+    """With no persistence, which favours the peer: ours has each call on disk before it answers."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            if not any("Ready to accept" in line for line in process.stdout):
+                raise RuntimeError("redis-server did not start")
+            yield port
+        finally:
+            process.kill()
+
+
+def _sweep(server: _Server, feed: traffic.Feed, bodies: list[bytes], quick: bool) -> list[Row]:
+    """More and more connections, until p99 has twice passed the limit."""
+    with tempfile.TemporaryDirectory() as scratch, server.running(), feed.flowing():
+        (file := Path(scratch, "bodies")).write_bytes(b"\n".join(bodies))
+        points = [_load(server.url, file, 2, 1)]  # a warm-up, or all that a quick run does
+        for connections in () if quick else _CONNECTIONS:
+            points.append(_load(server.url, file, connections, _SECONDS))
+            if sum(point["p99_ms"] > P99_LIMIT_MS for point in points[1:]) == 2:
+                break
+    return points[1:] or points
