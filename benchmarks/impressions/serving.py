@@ -45,11 +45,14 @@ def race(case: str, work: Workload) -> Iterator[Row]:
             )
     curves = {name: _median_curve([turn[name] for turn in turns]) for name in servers}
     qps = {name: _goodput(curve) for name, curve in curves.items()}
+    # Whatever the p99: a peer that is often near the limit would otherwise look slower than it is.
+    peak = {name: max(point["qps"] for point in curve) for name, curve in curves.items()}
     for peer, setup in ("next-item", {}), ("fastapi-lightgbm", {"workers": workers}):
         yield {
             "case": case,
             "peer": peer,
             "speedup": qps["jagrank"] / qps[peer] if qps[peer] else None,
+            "speedup_at_peak": peak["jagrank"] / peak[peer],
             "ours_qps": qps["jagrank"],
             "peer_qps": qps[peer],
             "ours_slates_a_second": feeds["jagrank"].rate,
