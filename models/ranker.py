@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from .catalogue.vocabulary import texts_at
+from .catalogue.vocabulary import UNKNOWN, texts_at
 from .devices import choose_device
 from .embeddings.placement import serving_table
 from .embeddings.table import Table
@@ -21,7 +21,9 @@ from .requests.rank import RANK, Request
 from .requests.ranking import RankedItem, Ranking
 from .scoring.reply import ItemWriter
 from .scoring.resolve import Job, Resolver
+from .scoring.resolve_live import LiveResolver
 from .scoring.scorer import Scorer, Scores, best_first
+from .signals.live import LiveCounters
 from .storage.folder import Model, load_version
 from .strings import Strings
 
@@ -35,10 +37,20 @@ class Ranker:
     def __init__(self, model: Model, version: int, table: Table, history_bytes: int = 0) -> None:
         self.version, self.model = version, model
         self.settings = model.settings
-        self.scorer = Scorer(model.network.to(table.device).eval(), table, model.counts, history_bytes)
-        self.resolve = Resolver(model.vocabulary, model.settings).resolve
+        live, network = model.live, model.network.to(table.device).eval()
+        self.scorer = Scorer(network, table, model.counts, history_bytes, live.head if live else None)
         self._names = model.names or Strings.of([])
-        self._predicted = model.settings.predicted if model.network.action_head else ()
+        self.counters: LiveCounters | None = None
+        if live:
+            self.counters = LiveCounters(live.layout, model.vocabulary, live.boundary)
+            self.counters.restore(live.snapshot)
+            self.resolve = LiveResolver(
+                model.vocabulary, model.settings, self.counters, live.networked
+            ).resolve
+            self._predicted = live.layout.labels
+        else:
+            self.resolve = Resolver(model.vocabulary, model.settings).resolve
+            self._predicted = model.settings.predicted if network.action_head else ()
         self._write_items = ItemWriter(model.vocabulary.ids, self._names, self._predicted)
 
     @staticmethod
@@ -71,7 +83,7 @@ class Ranker:
     ) -> Ranking:
         """The arguments are the fields of `POST /v1/rank`. Raises RequestError for a bad one."""
         request = RANK.parse({"history": history, "candidates": candidates} | fields)
-        if request.user is not None:
+        if request.user is not None and not self.counters:
             raise RequestError("user: only a server has stored histories; pass the user's `history`")
         return next(self.rank_all([request]))
 
@@ -81,19 +93,26 @@ class Ranker:
 
     def answer(self, job: Job, found: Scores) -> Ranking:
         scores, order, unknown = _choose(job, found)
-        rows, nothing, predicted = found.rows[order], [None] * len(order), self._predicted
-        names = [name or None for name in texts_at(self._names, rows)] if self._names else nothing
+        ids, rows = job.listed or (self.model.vocabulary.ids, found.rows)
+        rows, nothing, predicted = rows[order], [None] * len(order), self._predicted
+        texts = texts_at(self._names, rows.clip(0)) if self._names else nothing
+        names = [
+            name if name and row != UNKNOWN else None for name, row in zip(texts, rows.tolist(), strict=True)
+        ]
         chances = found.actions[order].astype(np.float64).round(6).tolist()
         actions = [dict(zip(predicted, row, strict=True)) for row in chances] if predicted else nothing
         items = list(
-            map(RankedItem, texts_at(self.model.vocabulary.ids, rows), scores[order].tolist(), names, actions)
+            map(RankedItem, texts_at(ids, found.rows[order]), scores[order].tolist(), names, actions)
         )
         return Ranking(self.version, items + [RankedItem(item, None) for item in unknown], job.history)
 
     def answer_as_json(self, job: Job, found: Scores) -> bytes:
         """`answer(...).to_dict()`, encoded, with no object made for an item."""
         scores, order, unknown = _choose(job, found)
-        parts = [_HEAD % self.version, self._write_items(order, found.rows, scores, found.actions)]
+        parts = [
+            _HEAD % self.version,
+            self._write_items(order, found.rows, scores, found.actions, job.listed),
+        ]
         if unknown:
             others = b",".join(b'{"item":%s,"score":null}' % json.dumps(item).encode() for item in unknown)
             parts += b"," * bool(len(order)), others
@@ -114,6 +133,7 @@ def _choose(job: Job, found: Scores) -> tuple[np.ndarray, np.ndarray, list[str]]
     """The final scores, the indices of those to give, and the unknown candidates that still fit."""
     scores = found.scores
     if job.weights is not None:
-        scores = scores + np.log((found.actions @ job.weights).clip(1e-300))
+        # A next-item version's probabilities are given that the user engages, and a label's are not.
+        scores = (0 if job.listed else scores) + np.log((found.actions @ job.weights).clip(1e-300))
     scores, order = best_first(scores)
     return scores, order[: job.top_k], job.unknown[: job.top_k and max(0, job.top_k - len(order))]

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from ..kernels import Jagged, jagged_attention
+from .catalogue.vocabulary import texts_at
 from .embeddings.table import Table
 from .errors import InputError
 from .networks.history import Events
@@ -53,5 +54,11 @@ def check_scores(ranker: Ranker) -> None:
             raise InputError(
                 f"version {ranker.version} scores differently through its caches or fused kernels"
             )
-    job = ranker.resolve(RANK.parse({"history": [{"item": "?", "action": "?"}], "candidates": ["?"]}))
-    ranker.answer_as_json(job, served[0])
+    known = texts_at(ranker.model.vocabulary.ids, rows[:1])
+    for candidates in ["?", *known, *known], None:
+        job = ranker.resolve(
+            RANK.parse({"history": [{"item": "?", "action": "?"}, *known], "candidates": candidates})
+        )
+        ranker.answer_as_json(job, scorer.score([job.query])[0])
+    if ranker.counters:
+        ranker.counters.compile()

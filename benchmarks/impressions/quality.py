@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .. import Row
-from . import counting, tuned
+from . import counting, ours, tuned
 from .measures import auc, log_loss, ndcg
 from .workloads import Workload
 
@@ -13,7 +13,7 @@ from .workloads import Workload
 def compare(case: str, work: Workload) -> Iterator[Row]:
     # Probabilities [later rows, labels], in the later file's order.
     chances = {"item-rate": counting.item_rate(work), "recent-clicks": counting.recent_clicks(work)}
-    chances |= tuned.predictions(work)
+    chances |= tuned.predictions(work) | {"jagrank": ours.predictions(work)}
     for column, label in enumerate(work.labels):
         own = f"{case}/{label}" if len(work.labels) > 1 else case
         for name, table in chances.items():

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import Row
-from ..serving.over_http import P99_LIMIT_MS, _goodput, _load, _median_curve, _Server, _started
+from ..serving.over_http import P99_LIMIT_MS, Server, _goodput, _median_curve, _started, drive
 from . import commands, lightgbm_server, redis_counts, traffic, tuned
 from .features import Features, replay
 from .workloads import Workload
@@ -78,7 +78,7 @@ def requests(work: Workload, context: bool = True) -> list[bytes]:
 
 
 @contextmanager
-def lightgbm_peer(work: Workload, folder: Path, workers: int) -> Iterator[_Server]:
+def lightgbm_peer(work: Workload, folder: Path, workers: int) -> Iterator[Server]:
     """It must first give the offline peer's scores, on a replay of the later part's first slates."""
     features, (model,) = Features.of(work), tuned.models(work)["lightgbm"]
     lightgbm_server.save(folder, features, model)
@@ -120,13 +120,13 @@ def _redis(folder: Path) -> Iterator[int]:
             process.kill()
 
 
-def _sweep(server: _Server, feed: traffic.Feed, bodies: list[bytes], quick: bool) -> list[Row]:
+def _sweep(server: Server, feed: traffic.Feed, bodies: list[bytes], quick: bool) -> list[Row]:
     """More and more connections, until p99 has twice passed the limit."""
     with tempfile.TemporaryDirectory() as scratch, server.running(), feed.flowing():
         (file := Path(scratch, "bodies")).write_bytes(b"\n".join(bodies))
-        points = [_load(server.url, file, 2, 1)]  # a warm-up, or all that a quick run does
+        points = [drive(server.url, file, 2, 1)]  # a warm-up, or all that a quick run does
         for connections in () if quick else _CONNECTIONS:
-            points.append(_load(server.url, file, connections, _SECONDS))
+            points.append(drive(server.url, file, connections, _SECONDS))
             if sum(point["p99_ms"] > P99_LIMIT_MS for point in points[1:]) == 2:
                 break
     return points[1:] or points

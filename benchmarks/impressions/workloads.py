@@ -1,6 +1,5 @@
 """An impression log cut in two by time: as files for jagrank, and as arrays for the peers."""
 
-import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +9,7 @@ import pandas as pd
 
 from jagrank.service.commands.news import write_news
 
-from ..datasets import data_dir
+from ..datasets import find
 
 NEWS_KEYWORDS = {
     "label": "clicked",
@@ -79,8 +78,7 @@ def news(folder: Path, quick: bool) -> Workload:
 
 def kuairand(folder: Path, quick: bool) -> Workload | None:
     """None, with a note on standard error, if the log is absent."""
-    if not (source := data_dir() / "kuairand").is_dir():
-        print(f"Skipping the cases that need {source}: it is absent. See JAGRANK_DATA_DIR.", file=sys.stderr)
+    if not (source := find("kuairand")):
         return None
     rows = pd.read_csv(source / "impressions.csv.gz").sort_values("time_ms", kind="stable")
     rows = rows[rows.user_id % 40 == 0] if quick else rows

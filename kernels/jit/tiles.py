@@ -119,6 +119,15 @@ def matmul(out: Array, a: Array, b: Array, accumulate: bool) -> None:
             column = width
 
 
+@subroutine
+def affine(out: Array, matrix: Array, x: Array, accumulate: bool) -> None:
+    """matrix: [outputs, inputs + 1]. `x` needs a spare row after its inputs: ones there bring in the bias."""
+    outputs, inputs = matrix.shape
+    for lane in range(0, x.shape[1], LANES):
+        store(x, (inputs - 1, lane), splat(1))
+    matmul(out[:outputs], matrix, x[:inputs], accumulate)
+
+
 @intrinsic
 def _transpose_square(_: Code, out: Code, source: Code, row: Code, column: Code, factor: Code) -> Code:
     def emit(context: Code, builder: Code, signature: Code, arguments: Code) -> None:

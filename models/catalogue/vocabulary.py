@@ -8,12 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from ...kernels.jagged import offsets_of
 from ...kernels.jit import cached_jit, inlined
 from ...kernels.jit.simd import prefetch
 from ...kernels.jit.words import WORD, first_bytes, word_at
 from ..strings import Strings, decode
 
 UNKNOWN = -1
+
+
+def subset(strings: Strings, rows: np.ndarray) -> Strings:
+    lengths = strings.starts[rows + 1] - strings.starts[rows]
+    return Strings(_concatenate(strings.data, strings.starts, rows), offsets_of(lengths))
 
 
 def texts_at(strings: Strings, rows: np.ndarray) -> list[str]:

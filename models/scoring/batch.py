@@ -24,6 +24,9 @@ class Query(NamedTuple):
     timestamp: int = NO_TIME
     excluded: np.ndarray = NO_ROWS  # from the whole catalogue
     shortlist: int = SHORTLIST
+    # For an impression version: the signals of all its candidates, and which of them `candidates` are.
+    signals: np.ndarray | None = None
+    networked: np.ndarray = NO_ROWS
 
 
 @dataclass(frozen=True)

@@ -31,17 +31,31 @@ class ItemWriter:
             blanks.append(len(form))
             form += b" " * WORD
         form = np.frombuffer(form + b"}" * bool(keys), np.uint8)
-        self._texts = ids.data, ids.starts, names.data, names.starts, form, np.array(blanks, np.int64)
+        self._ids = ids
+        self._texts = names.data, names.starts, form, np.array(blanks, np.int64)
 
-    def __call__(self, order: np.ndarray, rows: np.ndarray, scores: np.ndarray, chances: np.ndarray) -> Bytes:
-        """The objects for `rows[order]`, with commas between."""
-        return _write(order, rows, scores, np.ascontiguousarray(chances, np.float32), *self._texts)
+    def __call__(
+        self,
+        order: np.ndarray,
+        rows: np.ndarray,
+        scores: np.ndarray,
+        chances: np.ndarray,
+        listed: tuple[Strings, np.ndarray] | None,
+    ) -> Bytes:
+        """The objects for `rows[order]`, with commas between.
+
+        `rows` index the catalogue, or else `listed`: other ids, with their catalogue rows or UNKNOWN.
+        """
+        ids, name_rows = listed or (self._ids, rows)
+        numbers = np.ascontiguousarray(scores), np.ascontiguousarray(chances, np.float32)
+        return _write(order, rows, name_rows, *numbers, ids.data, ids.starts, *self._texts)
 
 
 @partial(cached_jit, error_model="numpy")
 def _write(
     order: Any,
     rows: Any,
+    name_rows: Any,
     scores: Any,
     chances: Any,
     ids: Bytes,
@@ -54,19 +68,19 @@ def _write(
     """`form` is an item's actions, with room for a probability at each of `blanks`."""
     named, room = len(name_starts) > 1, WORD + len(order) * (_ITEM_BYTES + len(form))
     for index in order:
-        row = rows[index]
+        row, name = rows[index], name_rows[index]
         room += 6 * (id_starts[row + 1] - id_starts[row])  # an escape takes six bytes
         prefetch(ids, (id_starts[row],))
-        if named:
-            room += 6 * (name_starts[row + 1] - name_starts[row])
-            prefetch(names, (name_starts[row],))
+        if named and name >= 0:
+            room += 6 * (name_starts[name + 1] - name_starts[name])
+            prefetch(names, (name_starts[name],))
     out, at = np.empty(room, np.uint8), 0
     for index in order:
-        row = rows[index]
+        row, name = rows[index], name_rows[index]
         at = _string(out, _word(out, at, _ITEM), ids, id_starts[row], id_starts[row + 1] - 1)
         at = _number(out, _put(out, _word(out, at, _SCORE), _COLON), scores[index])
-        if named and name_starts[row + 1] - name_starts[row] > 1:
-            at = _string(out, _word(out, at, _NAME), names, name_starts[row], name_starts[row + 1] - 1)
+        if named and name >= 0 and name_starts[name + 1] - name_starts[name] > 1:
+            at = _string(out, _word(out, at, _NAME), names, name_starts[name], name_starts[name + 1] - 1)
         at = _put(out, _put(out, _fill_in(out, at, form, blanks, chances, index), _CLOSE), _COMMA)
     return out[: max(0, at - 1)]
 

@@ -10,6 +10,7 @@ from ..errors import RequestError
 from ..events import NO_ACTION, NO_TIME, action_name, events_to_drop
 from ..networks.history import Events
 from ..networks.settings import Settings
+from ..requests.forms import require_object
 from ..requests.history import History
 from ..requests.rank import DEFAULT_TOP_K, Request
 from ..requests.ranking import HistoryUse
@@ -27,6 +28,9 @@ class Job(NamedTuple):
     top_k: int | None
     weights: np.ndarray | None  # [predicted actions]
     history: HistoryUse
+    candidates: int = 0  # how many the request named, after exclusions
+    unknown_candidates: int = 0  # those of them of which the version knows nothing
+    listed: tuple[Strings, np.ndarray] | None = None  # with signals: the candidates' ids, and rows or UNKNOWN
 
 
 class Resolver:
@@ -48,29 +52,39 @@ class Resolver:
         excluded = np.concatenate([excluded, seen]) if exclude_seen else excluded
         history, use = self._history(request.history, seen)
         timestamp = NO_TIME if request.timestamp is None else int(request.timestamp // 1)
-        weights = None if request.weights is None else self._weights(request.weights)
+        weights = weight_vector(request.weights, self._settings.predicted)
+        if request.context:
+            require_object("context", request.context, ())
 
         if request.candidates is None:
             top_k = request.top_k or DEFAULT_TOP_K
             query = Query(history, None, timestamp, excluded[excluded != UNKNOWN], max(SHORTLIST, top_k))
             return Job(query, [], top_k, weights, use)
         rows, unknown = self._vocabulary.find(request.candidates), []
-        wanted, unknown_count = _distinct_known(rows, excluded)
+        wanted, _, unknown_count = distinct_known(rows, excluded)
         if unknown_count:
             unwanted = {*request.exclude, *(request.history.items.tolist() if exclude_seen else ())}
             ids = dict.fromkeys(texts_at(request.candidates, np.flatnonzero(rows == UNKNOWN)))
             unknown = [item for item in ids if item not in unwanted]
-        return Job(Query(history, wanted, timestamp), unknown, request.top_k, weights, use)
+        return Job(
+            Query(history, wanted, timestamp),
+            unknown,
+            request.top_k,
+            weights,
+            use,
+            len(wanted) + len(unknown),
+            len(unknown),
+        )
 
     def _history(self, sent: History, rows: np.ndarray) -> tuple[Events, HistoryUse]:
-        actions, times = self._action_numbers(sent.actions), sent.times
-        if _need_sorting(times):
+        actions, times = self.action_numbers(sent.actions), sent.times
+        if need_sorting(times):
             order = np.argsort(times, kind="stable")
             rows, actions, times = rows[order], actions[order], times[order]
         kept, unknown, dropped = _keep(rows, actions, times, self._settings.max_history)
         return Events(kept[0], kept[1], kept[2]), HistoryUse(kept.shape[1], unknown, dropped)
 
-    def _action_numbers(self, actions: Strings) -> np.ndarray:
+    def action_numbers(self, actions: Strings) -> np.ndarray:
         numbers = self._spellings.find(actions)
         if _renumber(numbers, self._numbers):
             others = np.flatnonzero(numbers == UNKNOWN)
@@ -79,12 +93,14 @@ class Resolver:
             numbers[others] = list(map(known.__getitem__, texts))
         return numbers
 
-    def _weights(self, weights: dict[str, float]) -> np.ndarray:
-        predicted = self._settings.predicted
-        if strange := [action for action in weights if action not in predicted]:
-            known = ", ".join(predicted) or "no actions"
-            raise RequestError(f"weights: {strange[0][:60]!r} is not predicted; this model predicts {known}")
-        return np.array([weights.get(action, 0.0) for action in predicted])
+
+def weight_vector(weights: dict[str, float] | None, predicted: tuple[str, ...]) -> np.ndarray | None:
+    if weights is None:
+        return None
+    if strange := [action for action in weights if action not in predicted]:
+        known = ", ".join(predicted) or "no actions"
+        raise RequestError(f"weights: {strange[0][:60]!r} is not predicted; this model predicts {known}")
+    return np.array([weights.get(action, 0.0) for action in predicted])
 
 
 @cached_jit
@@ -100,7 +116,7 @@ def _renumber(rows: Any, numbers: Any) -> bool:
 
 
 @cached_jit
-def _need_sorting(times: Any) -> bool:
+def need_sorting(times: Any) -> bool:
     """Only if every event has a time."""
     backwards = False
     for index in range(len(times)):
@@ -127,12 +143,12 @@ def _keep(rows: Any, actions: Any, times: Any, max_history: int) -> tuple[Any, i
 
 
 @cached_jit
-def _distinct_known(rows: Any, excluded: Any) -> tuple[Any, int]:
-    """In the order sent, and the number of unknown ones."""
+def distinct_known(rows: Any, excluded: Any) -> tuple[Any, Any, int]:
+    """In the order sent, with where each first stands; and the number of unknown ones."""
     mask = 63
     while mask < 4 * (len(rows) + len(excluded)):
         mask = 2 * mask + 1
-    met, wanted, count, unknown = np.full(mask + 1, UNKNOWN), np.empty(len(rows), np.int64), 0, 0
+    met, wanted, count, unknown = np.full(mask + 1, UNKNOWN), np.empty((2, len(rows)), np.int64), 0, 0
     for index in range(-len(excluded), len(rows)):
         row = excluded[index] if index < 0 else rows[index]
         slot = (row * 0x9E3779B1 >> 12) & mask
@@ -141,6 +157,6 @@ def _distinct_known(rows: Any, excluded: Any) -> tuple[Any, int]:
         if index >= 0 and row == UNKNOWN:
             unknown += 1
         elif index >= 0 and met[slot] == UNKNOWN:
-            wanted[count], count = row, count + 1
+            wanted[0, count], wanted[1, count], count = row, index, count + 1
         met[slot] = row
-    return wanted[:count], unknown
+    return wanted[0, :count], wanted[1, :count], unknown

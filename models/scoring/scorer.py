@@ -15,6 +15,7 @@ from .batch import NO_ROWS, JaggedBatch, Query, end_to_end, pack
 from .counts import Counts
 from .forward import Forward
 from .fused.forward import FusedForward, is_fusable
+from .head import Head
 from .shortlist import shortlists
 
 # Passing over this many items costs about as much as encoding one event.
@@ -22,10 +23,10 @@ _ITEMS_PER_TOKEN = 128
 
 
 class Scores(NamedTuple):
-    rows: np.ndarray  # a query's candidates in their order, or its shortlist
+    rows: np.ndarray  # a query's candidates in their order, or its shortlist; if it has signals, 0, 1, ...
     scores: np.ndarray
     actions: np.ndarray  # [C, predicted actions], the probability of each
-    signals: tuple[np.ndarray, np.ndarray] | None = None  # what the blend made the scores from
+    signals: np.ndarray | None = None  # what the head made the scores from
 
 
 class Prepared(NamedTuple):
@@ -35,8 +36,15 @@ class Prepared(NamedTuple):
 
 
 class Scorer:
-    def __init__(self, network: Network, table: Table, counts: Counts, history_bytes: int = 0) -> None:
-        """Later changes to the network may not be seen. `history_bytes` bounds the history cache."""
+    def __init__(
+        self, network: Network, table: Table, counts: Counts, history_bytes: int = 0, head: Head | None = None
+    ) -> None:
+        """Later changes to the network may not be seen. `history_bytes` bounds the history cache.
+
+        `head` is for queries that bring their own signals. The others get the blend's.
+        """
+        self._blend = counts.blend.head()
+        self.head = head or self._blend
         self.network, self.table, self.counts = network, table, counts
         self.token_budget = 16_384 if table.device.type == "cpu" else 131_072
         self.prepares_ahead = not table.in_place
@@ -48,7 +56,9 @@ class Scorer:
     def tokens(self, query: Query) -> int:
         """A query's share of a batch: its events and candidates, and any pass over the catalogue."""
         if query.candidates is not None:
-            return len(query.history.items) + len(query.candidates)
+            return len(query.history.items) + len(
+                query.candidates if query.signals is None else query.signals
+            )
         items = len(self.table)
         return len(query.history.items) + min(query.shortlist, items) + items // _ITEMS_PER_TOKEN
 
@@ -69,7 +79,9 @@ class Scorer:
 
     def compute(self, prepared: Prepared) -> list[Scores]:
         queries, packed, batch = prepared
-        found = dict(zip(packed, self._run_network(batch), strict=True)) if batch else {}
+        if queries and queries[0].signals is not None:
+            return self._by_live_signals(prepared)
+        found = dict(zip(packed, self._by_blend(batch), strict=True)) if batch else {}
         return [found.get(index) or self._by_popularity(query) for index, query in enumerate(queries)]
 
     def release(self, prepared: Prepared) -> None:
@@ -103,17 +115,28 @@ class Scorer:
             tokens += cost
         yield batch
 
-    @torch.inference_mode()
-    def _run_network(self, batch: JaggedBatch) -> list[Scores]:
+    def _by_blend(self, batch: JaggedBatch) -> list[Scores]:
         listed, offsets, parts = self._parts(batch)
         evidence = self.counts.neighbours.evidence(batch.events.items, batch.offsets, listed, offsets)
-        scores = self.counts.blend.scores(parts, evidence, self.counts.prior, listed)
+        signals = self.counts.blend.signals(parts, evidence, self.counts.prior, listed)
+        scores = self._blend.logits(signals)[:, 0]
         actions = parts[:, 2:] if self.network.action_head else self._usual_actions(listed)
-        spans = map(slice, offsets[:-1].tolist(), offsets[1:].tolist())
+        return [Scores(listed[span], scores[span], actions[span], signals[span]) for span in _spans(offsets)]
+
+    def _by_live_signals(self, prepared: Prepared) -> list[Scores]:
+        queries, packed, batch = prepared
+        signals, offsets = end_to_end([query.signals for query in queries if query.signals is not None])
+        if batch:
+            networked = np.concatenate([offsets[index] + queries[index].networked for index in packed])
+            signals[networked, :2] = self._parts(batch)[2]
+        logits = self.head.logits(signals)
+        chances = (0.5 + 0.5 * np.tanh(logits / 2)).astype(np.float32)
         return [
-            Scores(listed[span], scores[span], actions[span], (parts[span], evidence[span])) for span in spans
+            Scores(np.arange(span.stop - span.start), logits[span, 0], chances[span], signals[span])
+            for span in _spans(offsets)
         ]
 
+    @torch.inference_mode()
     def _parts(self, batch: JaggedBatch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """All the queries' candidates, their offsets, and what the network says of each."""
         rows = batch.lease.gather() if batch.lease else self.table.vectors
@@ -140,6 +163,10 @@ class Scorer:
 
     def _usual_actions(self, rows: np.ndarray) -> np.ndarray:
         return np.tile(self.counts.action_shares, (len(rows), 1))
+
+
+def _spans(offsets: np.ndarray) -> Iterator[slice]:
+    return map(slice, offsets[:-1].tolist(), offsets[1:].tolist())
 
 
 @cached_jit

@@ -12,10 +12,10 @@ import numpy as np
 from ...kernels.jagged import offsets_of
 from ...kernels.jit import cached_jit
 from ..catalogue.vocabulary import UNKNOWN, Vocabulary, keys_of
-from ..feed import Erased, Fact, Labelled, Shown
+from ..feed import ANONYMOUS, Erased, Fact, Labelled, Shown
 from ..strings import Strings
 from .counters import tally
-from .counters.boundary import NO_LOG
+from .counters.boundary import NO_LOG, Boundary
 from .counters.layout import Layout
 from .counters.recent import ENTRY, Entries
 from .counters.state import EVERYTHING, Slates, State, count_slates, erase_users
@@ -36,9 +36,9 @@ class Reading(NamedTuple):
 class LiveCounters:
     """One thread at a time may change them. Any number may read meanwhile."""
 
-    def __init__(self, layout: Layout, vocabulary: Vocabulary) -> None:
+    def __init__(self, layout: Layout, vocabulary: Vocabulary, boundary: Boundary = NO_LOG) -> None:
         self.layout, self.state, self._vocabulary = layout, State.of(layout), vocabulary
-        self.boundary = NO_LOG
+        self.boundary = boundary
         self.groups = signal_groups(layout)
         self.names = [f"{group}: {name}" for group, names in self.groups.items() for name in names]
         self._ends = np.cumsum(list(map(len, self.groups.values())))
@@ -60,7 +60,7 @@ class LiveCounters:
         rows: np.ndarray,
         sent: Entries = NO_ENTRIES,
     ) -> Reading:
-        """For the candidates with these keys and rows. `sent` holds the request's own events, newest first."""
+        """For the candidates with these keys and rows. `sent` is the request's own history, newest first."""
         signals = np.zeros((len(keys), len(self.names)), np.float32)
         visit = Visit(moment + tally.EPOCH, user, codes, NO_ENTRIES, sent, keys, rows, self._scratch)
         return Reading(signals, *read_signals(self.state, self.layout.fixed, self._ends, visit, signals))
@@ -78,6 +78,11 @@ class LiveCounters:
 
     def erase(self, users: Sequence[int]) -> None:
         erase_users(self.state, np.array(users, np.int64))
+
+    def compile(self) -> None:
+        """Counts and erases nothing, so that the first real call need not wait for the compiler."""
+        self.count(self._as_slates([Shown(ANONYMOUS, 0, [], {})]), 0, 0)
+        self.erase([])
 
     def liveliness(self, keys: np.ndarray, moment: float) -> np.ndarray:
         """A rough measure of how each of these items is doing, for drawing up a shortlist."""
@@ -113,9 +118,13 @@ class LiveCounters:
         lists = [fact.items if isinstance(fact, Shown) else [fact.item] for fact in facts]
         ids, sizes = [item for items in lists for item in items], np.array(list(map(len, lists)))
         keys, rows = keys_of(strings := Strings.of(ids)), self._vocabulary.find(strings)
-        self._meet({int(keys[at]): ids[at] for at in np.flatnonzero(rows == UNKNOWN).tolist()})
+        if (rows == UNKNOWN).any():
+            self._meet({int(keys[at]): ids[at] for at in np.flatnonzero(rows == UNKNOWN).tolist()})
         bits = np.array([0 if isinstance(fact, Shown) else self._bits[fact.action] for fact in facts])
-        users, moments = np.array([fact.user for fact in facts]), np.array([f.moment for f in facts], float)
+        users, moments = (
+            np.array([fact.user for fact in facts], np.int64),
+            np.array([f.moment for f in facts], float),
+        )
         codes = np.array([self.layout.codes(fact.context) for fact in facts], np.int64)
         return Slates(users, moments, codes, bits == 0, offsets_of(sizes), keys, rows, bits.repeat(sizes))
 

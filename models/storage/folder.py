@@ -20,11 +20,12 @@ from ..errors import InputError
 from ..networks.architectures import build_network, find_architecture, how_to_get
 from ..networks.network import Network
 from ..networks.settings import Settings
-from ..scoring.counts import Blend, Counts
+from ..scoring.counts import Blend, Counts, Live
 from ..signals.neighbours import CHANNELS, Neighbours
 from ..signals.popularity import Popularity
 from ..strings import Strings
 from .arrays import flush, map_arrays, write_arrays
+from .live import read_live, write_live
 
 FORMAT = 2
 _FORMAT_1_NAMES = {"attend.waits.weight": "attend.request_gaps.weight", "waits.weight": "request_gaps.weight"}
@@ -42,6 +43,7 @@ class Model:
     vocabulary: Vocabulary
     names: Strings | None
     report: dict[str, Any]
+    live: Live | None = None  # only from an impression log
 
 
 def versions_in(folder: Path) -> list[int]:
@@ -119,6 +121,7 @@ def _write(path: Path, model: Model) -> None:
     counts, vocabulary = model.counts, model.vocabulary
     settings = {"format": FORMAT, **asdict(model.settings), "blend": asdict(counts.blend)}
     settings["arch_advice"] = how_to_get(model.settings.arch)
+    settings |= {"live": write_live(path, model.live)} if model.live else {}
     (path / "settings.json").write_text(json.dumps(settings, indent=2))
     (path / "report.json").write_text(json.dumps(model.report, indent=2))
     weights = {name: tensor.cpu().numpy() for name, tensor in model.network.state_dict().items()}
@@ -141,7 +144,9 @@ def _write(path: Path, model: Model) -> None:
 
 def _read(path: Path) -> Model:
     try:
-        stored_format, settings, blend = _read_settings(path / "settings.json")
+        fields = dict(json.loads((path / "settings.json").read_bytes()))
+        stored_format, live = fields.pop("format"), fields.pop("live", None)
+        settings, blend = _settings_of(fields, stored_format)
         weights, items, tallies, words = (
             map_arrays(path / f"{name}.safetensors") for name in ("network", "items", "counts", "vocabulary")
         )
@@ -159,23 +164,23 @@ def _read(path: Path) -> Model:
             Vocabulary(Strings(words["ids"], words["ids.starts"]), words["slots"]),
             Strings(words["names"], words["names.starts"]) if "names" in words else None,
             json.loads((path / "report.json").read_bytes()),
+            live and read_live(path, live, len(vectors)),
         )
         _check(model)
-    except (OSError, ValueError, TypeError, KeyError, RuntimeError) as error:
+    except (OSError, ValueError, TypeError, LookupError, RuntimeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())
         raise InputError(f"{path} will not load: {cause}") from error
     return model
 
 
-def _read_settings(file: Path) -> tuple[int, Settings, Blend]:
-    fields = dict(json.loads(file.read_bytes()))
-    if (stored := fields.pop("format")) not in range(1, FORMAT + 1):
+def _settings_of(fields: dict[str, Any], stored: int) -> tuple[Settings, Blend]:
+    if stored not in range(1, FORMAT + 1):
         raise ValueError(f"it has format {stored}, and this jagrank reads up to {FORMAT}; upgrade jagrank")
     advice = fields.pop("arch_advice", "upgrade jagrank")
     if not find_architecture(fields["arch"]):
         raise ValueError(f"its architecture {fields['arch']!r} is not installed; {advice}")
     blend = Blend(**_with_tuples(fields.pop("blend")))
-    return stored, Settings(**_with_tuples(fields)), blend
+    return Settings(**_with_tuples(fields)), blend
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

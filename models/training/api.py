@@ -4,24 +4,29 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..devices import choose_device
+from ..errors import InputError
+from ..logs.impression_log import ImpressionLog
 from ..logs.options import LOG_FLAGS, LogOptions, Source, TextOptions, comma_list
 from ..networks.architectures import import_plugins
 from ..networks.conformance import check_architecture
 from ..ranker import Ranker
 from ..scoring.fused.kernels import MAX_WIDTH
 from ..threads import respect_cpu_limit
+from .impressions import run as impressions
 from .next_item import run as next_item
 from .options import TrainOptions
 from .progress import progress_display
 
 _TRAINING_FLAGS = [field.name for field in fields(TrainOptions) if field.name != "without"]
-_ITEM_FLAGS = ("items_columns", "items_sep", "items_encoding")
+_TEXT_FLAGS = ("columns", "sep", "encoding")
+_FILE_FLAGS = [f"{file}_{flag}" for file in ("items", "users") for flag in _TEXT_FLAGS]
 
 
 def train(
@@ -29,6 +34,7 @@ def train(
     out: str | os.PathLike[str] = "model",
     items: Source | None = None,
     *,
+    users: Source | None = None,
     plugin: str | Sequence[str] | None = None,
     resume: bool = False,
     progress: bool = True,
@@ -36,17 +42,17 @@ def train(
 ) -> Ranker:
     """Train on a log, test the result, and add it to the model folder `out` as its next version.
 
-    `events` and `items` are paths, or pandas, Polars or Arrow tables. The keywords are the flags of
+    `events`, `items` and `users` are paths, or pandas, Polars or Arrow tables. The keywords are the flags of
     `jagrank train`, with `_` for `-`; a list may stand for "a,b". Raises InputError for a mistake.
     """
-    from ..logs.items import read_items  # with DuckDB
+    from ..logs.items import read_items, read_users  # with DuckDB
     from ..logs.reader import read_log
 
     def say(line: str) -> None:
         if progress:
             print(line, file=sys.stderr)
 
-    reading, item_text, training = _share_out(flags, LOG_FLAGS, _ITEM_FLAGS, _TRAINING_FLAGS)
+    reading, texts, training = _share_out(flags, LOG_FLAGS, _FILE_FLAGS, _TRAINING_FLAGS)
     training["device"] = str(training.get("device", TrainOptions.device))
     training["target_actions"] = comma_list(training.get("target_actions"))
     options = TrainOptions(**training)
@@ -56,15 +62,25 @@ def train(
         say(f"Past a width of {MAX_WIDTH}, a CPU serves without the fused kernel and the history cache.")
     respect_cpu_limit()
 
+    if users is not None and not LogOptions.of(**reading).impressions:
+        raise InputError("--users is for impression logs; name the column of labels with --label")
     log = read_log(events, LogOptions.of(**reading))
     say(log.headline())
-    catalogue = None
-    if items is not None:
-        text = TextOptions(*map(item_text.get, _ITEM_FLAGS), prefix="--items-")
-        catalogue = read_items(items, text, log.columns["item"] or "")
+    item_file, user_file = (
+        None if source is None else read(source, _text_options(texts, role), log.columns[role] or "")
+        for role, read, source in (("item", read_items, items), ("user", read_users, users))
+    )
     with progress_display(progress) as show:
-        version, _ = next_item.train(log, catalogue, Path(out), options, resume=resume, progress=show)
+        if isinstance(log, ImpressionLog):
+            run = partial(impressions.train, log, item_file, user_file)
+        else:
+            run = partial(next_item.train, log, item_file)
+        version, _ = run(Path(out), options, resume=resume, progress=show)
     return Ranker.load(out, version=version, device=device, cache_rows=options.cache_rows)
+
+
+def _text_options(flags: dict[str, Any], role: str) -> TextOptions:
+    return TextOptions(*(flags.get(f"{role}s_{name}") for name in _TEXT_FLAGS), prefix=f"--{role}s-")
 
 
 def _share_out(flags: dict[str, Any], *groups: Iterable[str]) -> list[dict[str, Any]]:

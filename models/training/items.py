@@ -14,6 +14,7 @@ from ..networks.history import positions_in
 from ..strings import Strings
 
 MAX_TAGS = 20_000
+NO_FILE = ItemFile([], None, np.empty((0, 2), np.int64))
 
 
 class Tags(NamedTuple):
@@ -37,10 +38,11 @@ class Items(NamedTuple):
     names: Strings | None
     listed: np.ndarray  # [items], whether the item file has it
     tags: Tags
+    file_tags: np.ndarray  # [tags], each one's number in the item file
 
     @staticmethod
     def of(log_ids: list[str], file: ItemFile | None, with_features: bool) -> Items:
-        file = file or ItemFile([], None, np.empty((0, 2), np.int64))
+        file = file or NO_FILE
         extra = sorted(set(file.ids).difference(log_ids))
         if file.ids and len(extra) == len(file.ids):
             raise InputError(
@@ -53,12 +55,14 @@ class Items(NamedTuple):
         names = Strings.of(file.names[at] if at >= 0 else "" for at in entries) if file.names else None
         pairs = file.tags if with_features else file.tags[:0]
         return Items(
-            vocabulary, names, entries != UNKNOWN, _tags(rows[pairs[:, 0]], pairs[:, 1], len(vocabulary))
+            vocabulary, names, entries != UNKNOWN, *_tags(rows[pairs[:, 0]], pairs[:, 1], len(vocabulary))
         )
 
 
-def _tags(rows: np.ndarray, tags: np.ndarray, items: int) -> Tags:
-    """Tags are renumbered by frequency, and the rarest dropped."""
-    numbers = np.argsort(np.argsort(-np.bincount(tags), kind="stable"))[tags]
+def _tags(rows: np.ndarray, tags: np.ndarray, items: int) -> tuple[Tags, np.ndarray]:
+    """Tags are renumbered by frequency, and the rarest dropped. Also gives their old numbers."""
+    by_frequency = np.argsort(-np.bincount(tags), kind="stable")
+    numbers = np.argsort(by_frequency)[tags]
     rows, numbers = rows[numbers < MAX_TAGS], numbers[numbers < MAX_TAGS]
-    return Tags(numbers[np.lexsort([numbers, rows])], offsets_of(np.bincount(rows, minlength=items)))
+    kept = Tags(numbers[np.lexsort([numbers, rows])], offsets_of(np.bincount(rows, minlength=items)))
+    return kept, by_frequency[:MAX_TAGS]

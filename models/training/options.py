@@ -9,6 +9,7 @@ from ..networks.settings import Settings
 
 SplitKind = Literal["last", "time", "none"]
 Part = Literal["term", "neighbours", "time", "features"]
+RARE_REPEATS = 0.01  # where users repeat less of their events, what they have seen is left out by default
 _RANGES = {
     "epochs": (1, 2**31),
     "seed": (0, 2**63 - 1),

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..embeddings.placement import serving_table
 from ..scoring.counts import Counts
+from ..scoring.head import Head
 from ..scoring.scorer import Scorer
 from .checkpoints import Checkpoints, Curve
 from .learner import Learner, Loss, MakeEpoch
@@ -31,13 +32,13 @@ class Trainer:
         self._progress, self._epochs = progress, 0
 
     @contextmanager
-    def scorer(self, counts: Counts, frequencies: np.ndarray) -> Iterator[Scorer]:
+    def scorer(self, counts: Counts, frequencies: np.ndarray, head: Head | None = None) -> Iterator[Scorer]:
         """The model as it would be served now. frequencies: [items], among the events learned so far."""
         learner, popularity = self._learner, counts.popularity
         placement = learner.device, self._options.cache_rows
         table = serving_table(learner.export(frequencies), popularity.order, popularity.counts, *placement)
         with closing(table):
-            yield Scorer(learner.network.eval(), table, counts)
+            yield Scorer(learner.network.eval(), table, counts, head=head)
 
     def learn(self, make_epoch: MakeEpoch, validation: Validation | None, checkpoints: Checkpoints) -> Curve:
         """Stop early, and go back to the best epoch."""

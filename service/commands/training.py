@@ -27,6 +27,9 @@ def train(
     items: Annotated[
         Path | None, Option(help="A file of item ids with names, and features in other columns.")
     ] = None,
+    users: Annotated[
+        Path | None, Option(help="With --label: a file of user ids, with features in other columns.")
+    ] = None,
     arch: Annotated[str, Option(help="transformer, hstu, dien, or your own.")] = TrainOptions.arch,
     plugin: Plugins = None,
     width: Annotated[int, Option(help="The size of a vector.")] = TrainOptions.width,
@@ -53,9 +56,12 @@ def train(
     items_columns: Annotated[str | None, Option(help="Names for an item file with no header.")] = None,
     items_sep: Annotated[str | None, Option(help="The item file's separator.")] = None,
     items_encoding: Annotated[str | None, Option(help="The item file's encoding.")] = None,
+    users_columns: Annotated[str | None, Option(help="Names for a user file with no header.")] = None,
+    users_sep: Annotated[str | None, Option(help="The user file's separator.")] = None,
+    users_encoding: Annotated[str | None, Option(help="The user file's encoding.")] = None,
     **log_flags: Any,
 ) -> None:
-    """Train a ranker on an event log, test it, and add it to a model folder."""
+    """Train a ranker on a log of events or impressions, test it, and add it to a model folder."""
     flags = {name: value for name, value in locals().items() if name not in ("log", "log_flags")}
     from ...models import train
 

@@ -7,8 +7,8 @@ from jagrank.models import InputError, Ranker
 from jagrank.models.logs.event_log import ItemFile
 from jagrank.models.logs.reader import read_log
 from jagrank.models.networks.architectures import BUILT_IN
+from jagrank.models.training.measures import auc
 from jagrank.models.training.next_item.dataset import Dataset
-from jagrank.models.training.next_item.evaluation import auc
 from jagrank.models.training.next_item.run import train
 from jagrank.models.training.next_item.splits import learnable, split
 from jagrank.models.training.next_item.steps import Epoch, rows_per_step

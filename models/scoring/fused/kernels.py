@@ -6,10 +6,10 @@ import numpy as np
 
 from ....kernels.jit import Kernel, subroutine, take_ticket
 from ....kernels.jit.simd import LANES, LINE, Array, load, load_some, maximum, prefetch, scratch, splat, store
-from ....kernels.jit.tiles import LOG2_E, PANEL, dot, exp2, sigmoid, transpose, whole_vectors
+from ....kernels.jit.tiles import LOG2_E, PANEL, affine, dot, exp2, sigmoid, transpose, whole_vectors
 from ...events import MAX_ACTIONS
 from .history_cache import PAGE, Pages
-from .steps import attend, copy, linear, normalise, rotate
+from .steps import attend, copy, normalise, rotate
 from .weights import Encoder, Head
 
 MAX_WIDTH = 256
@@ -144,7 +144,7 @@ def _remember(tile: Array, weights: Encoder, layer: int, memory: Array, position
     x, normed, key_value = tile[0], tile[1], tile[2]
     width, size = weights.gaps.shape[1], len(weights.turns)
     normalise(normed, x, width)
-    linear(key_value, weights.key_value[layer], normed, False)
+    affine(key_value, weights.key_value[layer], normed, False)
     rotate(key_value, width, weights.turns, position, True)
     for plane in range(len(memory)):
         transpose(memory[plane, position:], key_value[plane * size : (plane + 1) * size], 1.0)
@@ -155,17 +155,17 @@ def _advance(tile: Array, weights: Encoder, layer: int, memory: Array, position:
     """The rest of the layer, after `_remember`: tile[0] becomes its output."""
     x, normed, inner, attended = tile[0], tile[1], tile[2], tile[3]
     width = weights.gaps.shape[1]
-    linear(inner, weights.query[layer], normed, False)
+    affine(inner, weights.query[layer], normed, False)
     rotate(inner, width, weights.turns, position, True)
     attend(attended, inner, memory[:, :, : len(weights.turns)], position)
-    linear(x, weights.project[layer], attended, True)
+    affine(x, weights.project[layer], attended, True)
     normalise(normed, x, width)
-    linear(inner, weights.expand[layer], normed, False)
+    affine(inner, weights.expand[layer], normed, False)
     active = attended  # in place, this would become a masked store, which is slow on AMD
     for feature in range(2 * width):
         for lane in range(0, x.shape[1], LANES):
             store(active, (feature, lane), maximum(load(inner, (feature, lane)), splat(0)))
-    linear(x, weights.shrink[layer], active, True)
+    affine(x, weights.shrink[layer], active, True)
 
 
 @subroutine
@@ -194,11 +194,11 @@ def _score(
         tile = tiles[:, :, : whole_vectors(count)]
         items, inner, recalled = tile[0], tile[1], tile[2]
         transpose(items, gathered[:count, :width], 1.0)
-        linear(inner, weights.query, items, False)
+        affine(inner, weights.query, items, False)
         rotate(inner, width, weights.turns, length - 1, False)
         attend(recalled, inner, memory[:, :, : len(weights.turns)], length)
         _interact(inner, recalled, items, context, weights)
-        linear(inner, readout[: 1 + actions, : width + 1], items, False)
+        affine(inner, readout[: 1 + actions, : width + 1], items, False)
         _softmax(inner[1 : 1 + actions])
         for token in range(count):
             out[start + token, 0], out[start + token, 1] = inner[0, token], recalled[0, token]
@@ -233,12 +233,12 @@ def _interact(inner: Array, recalled: Array, items: Array, context: Array, weigh
     for feature in range(width):
         for lane in range(0, lanes, LANES):
             store(recalled, (feature, lane), load(recalled, (feature, lane)) * load(items, (feature, lane)))
-    linear(inner, weights.mix, recalled, False)
+    affine(inner, weights.mix, recalled, False)
     for feature in range(width):
         for lane in range(0, lanes, LANES):
             mixed = load(inner, (feature, lane)) + context[feature]
             store(inner, (feature, lane), mixed * sigmoid(mixed * LOG2_E))
-    linear(recalled, weights.term, inner, False)
+    affine(recalled, weights.term, inner, False)
 
 
 @subroutine

@@ -15,15 +15,6 @@ _EPSILON = 1e-5  # torch's, in LayerNorm
 
 
 @subroutine
-def linear(out: Array, matrix: Array, x: Array, accumulate: bool) -> None:
-    """`x` needs a spare row below its features: ones there bring in the bias."""
-    outputs, inputs = matrix.shape
-    for lane in range(0, x.shape[1], LANES):
-        store(x, (inputs - 1, lane), splat(1))
-    matmul(out[:outputs], matrix, x[:inputs], accumulate)
-
-
-@subroutine
 def normalise(out: Array, x: Array, width: int) -> None:
     scales = scratch((LANES,), np.float32)
     for lane in range(0, x.shape[1], LANES):

@@ -1,1 +1,1 @@
-"""Counts in bounded memory, which come out the same in any order of arrival. `state` holds and updates them."""
+"""Counts in bounded memory, the same in any order of arrival. `state` holds and updates them."""

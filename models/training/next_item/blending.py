@@ -19,7 +19,7 @@ def fit_blend(scorer: Scorer, past: Past) -> Blend:
     signals, chosen, lengths = [], [], []
     for found, answer in zip(scorer.score_all(past.queries(FIT_SHORTLIST)), past.answers, strict=True):
         if found.signals is not None and answer in found.rows:
-            parts, evidence = found.signals
+            parts, evidence = found.signals, np.expm1(found.signals[:, 2:-1]) * scorer.counts.blend.floors
             signals.append(
                 torch.from_numpy(np.hstack([parts[:, :2], evidence, past.item_signals[found.rows]]))
             )

@@ -12,9 +12,7 @@ from ...logs.event_log import EventLog, ItemFile
 from ...networks.history import Events
 from ...networks.settings import Settings
 from ..items import Items, spans
-from ..options import TrainOptions
-
-_RARE_REPEATS = 0.01
+from ..options import RARE_REPEATS, TrainOptions
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ class Dataset:
         return options.settings(
             actions=self.actions,
             predicted=self.predicted,
-            exclude_seen=bool(repeats[self.wanted[visible]].mean() < _RARE_REPEATS),
+            exclude_seen=bool(repeats[self.wanted[visible]].mean() < RARE_REPEATS),
         )
 
     def contents(self) -> list[np.ndarray]:

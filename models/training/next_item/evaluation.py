@@ -7,6 +7,7 @@ import numpy as np
 
 from ...scoring.batch import SHORTLIST, end_to_end
 from ...scoring.scorer import Scorer, best_first
+from ..measures import auc
 from .past import Past
 
 TOP = 10
@@ -100,12 +101,3 @@ def _action_auc(scorer: Scorer, past: Past) -> dict[str, float | None]:
     found = scorer.score_all(query._replace(candidates=answer) for query, answer, use in asked if use)
     chances = np.concatenate([scores.actions for scores in found])
     return {name: auc(chances[:, i], outcomes[usable] == i) for i, name in enumerate(past.settings.predicted)}
-
-
-def auc(scores: np.ndarray, happened: np.ndarray) -> float | None:
-    """The chance that a case where it happened outscores one where it did not; a tie counts half."""
-    if happened.all() or not happened.any():
-        return None
-    others = np.sort(scores[~happened])
-    beaten = sum(np.searchsorted(others, scores[happened], side).mean() for side in ("left", "right"))
-    return float(beaten / 2 / len(others))

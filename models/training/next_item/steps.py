@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...events import NO_ACTION, NO_TIME
-from ...networks.history import Events, gap_buckets, positions_in
+from ...networks.history import Events, gap_buckets
 from ..items import spans
 from ..options import Recipe
+from ..windows import deal, windows_over
 from .dataset import Dataset
 
 # Requests may leave out actions and times, so some windows do too.
@@ -34,10 +35,10 @@ class Epoch:
         self._data, self._recipe = data, recipe
         self._random, self._negative_random = np.random.default_rng(seed).spawn(2)
         self._pool = np.unique(data.events.items[data.before(ends)])
-        starts, lengths = _windows(data.offsets[:-1], ends - 1, window, self._random)
-        order = self._random.permutation(len(starts))
-        cuts = np.flatnonzero(np.diff(lengths[order].cumsum() // recipe.step_events)) + 1
-        self._windows = [(starts[chosen], lengths[chosen]) for chosen in np.split(order, cuts)]
+        starts, lengths = windows_over(data.offsets[:-1], ends - 1, window, self._random)
+        self._windows = [
+            (starts[own], lengths[own]) for own in deal(lengths, recipe.step_events, self._random)
+        ]
 
     def __len__(self) -> int:
         return len(self._windows)
@@ -69,15 +70,3 @@ class Epoch:
 def rows_per_step(recipe: Recipe, window: int) -> int:
     """No step names more: each window adds one successor to its events."""
     return 2 * (recipe.step_events + window) + recipe.negatives
-
-
-def _windows(
-    starts: np.ndarray, stops: np.ndarray, window: int, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Starts and lengths that cover each range once. A long range is cut in new places every time."""
-    starts, stops = starts[stops > starts], stops[stops > starts]
-    origins = starts - random.integers(window, size=len(starts)) * (stops - starts > window)
-    counts = -((origins - stops) // window)
-    edges = np.repeat(origins, counts) + positions_in(counts) * window
-    firsts = np.maximum(edges, np.repeat(starts, counts))
-    return firsts, np.minimum(edges + window, np.repeat(stops, counts)) - firsts

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from html import escape
 
-from .text import METHODS, Report, heading, notes, tables
+from .contents import Report
+from .text import kind_of
 
-Points = Sequence[tuple[float, float]]
 _COLOURS = ("#2563eb", "#d97706", "#6b7280")
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 780px; margin: 2em auto; padding: 0 1em }
@@ -16,23 +16,13 @@ svg { width: 100%; font-size: 12px }
 
 
 def report_as_page(version: int, report: Report) -> str:
-    parts = [f"<h1>jagrank report</h1><p>{escape(heading(version, report))}</p>"]
-    for title, (header, *rows) in tables(report).items():
+    kind = kind_of(report)
+    parts = [f"<h1>jagrank report</h1><p>{escape(kind.heading(version, report))}</p>"]
+    for title, (header, *rows) in kind.tables(report).items():
         body = "".join(_row("td", row) for row in rows)
-        parts.append(f"<h2>{title}</h2><table>{_row('th', header)}{body}</table>")
-    parts += [f"<p>{escape(note)}</p>" for note in notes(report)]
-
-    curve = report["curve"]
-    epochs = {entry["epoch"]: str(entry["epoch"]) for entry in curve[:: len(curve) // 10 + 1]}
-    for key, title in ("validation", "the network's validation NDCG@100"), ("loss", "training loss"):
-        if points := [(entry["epoch"], entry[key]) for entry in curve if key in entry]:
-            parts.append(_chart(f"Learning curve: {title}", "epoch", {"": points}, epochs))
-    if buckets := report.get("by_history_length"):
-        lines = {
-            label: list(enumerate(b[method]["ndcg@10"] for b in buckets)) for method, label in METHODS.items()
-        }
-        ticks = {index: f"{b['from']}+ ({b['targets']:,})" for index, b in enumerate(buckets)}
-        parts.append(_chart("NDCG@10 by history length", "events before the target (targets)", lines, ticks))
+        parts.append(f"<h2>{escape(title)}</h2><table>{_row('th', header)}{body}</table>")
+    parts += [f"<p>{escape(note)}</p>" for note in kind.notes(report)]
+    parts += (_chart(*chart) for chart in kind.charts(report))
     head = f'<meta charset="utf-8"><title>jagrank report, version {version}</title><style>{_STYLE}</style>'
     return f'<!doctype html><html lang="en"><head>{head}</head><body>{"".join(parts)}</body></html>\n'
 
@@ -41,7 +31,9 @@ def _row(tag: str, cells: Sequence[str]) -> str:
     return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
 
-def _chart(title: str, axis: str, lines: Mapping[str, Points], ticks: Mapping[int, str]) -> str:
+def _chart(
+    title: str, axis: str, lines: Mapping[str, Sequence[tuple[float, float]]], ticks: Mapping[float, str]
+) -> str:
     xs, ys = zip(*(point for points in lines.values() for point in points), strict=True)
     first, top = min(ticks), max(ys) * 1.05 or 1
 

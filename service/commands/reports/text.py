@@ -1,59 +1,19 @@
-"""The report's tables and notes, and their plain-text form."""
+"""The report as plain text."""
 
-from typing import Any
+from types import ModuleType
 
-Report = dict[str, Any]
-METHODS = {"model": "model", "cooccurrence": "co-occurrence", "popularity": "popularity"}
-_METRICS = {"hr@10": "HR@10", "ndcg@10": "NDCG@10", "mrr": "MRR"}
-_SPLITS = {"last": "each user's last event", "time": "each user's first event after 90% of all events"}
+from . import impressions, next_item
+from .contents import Report
 
 
-def heading(version: int, report: Report) -> str:
-    arch, best, epochs = report["options"]["arch"], report["best_epoch"], len(report["curve"])
-    start = f"Version {version}: {arch}, best at epoch {best} of {epochs}."
-    if report["model"] is None:
-        return f"{start} It was not tested (--split {report['split']})."
-    seen = "excluded" if report["exclude_seen"] else "not excluded"
-    return (
-        f"{start}\nTested on {_SPLITS[report['split']]} ({report['targets']:,} targets), "
-        f"against the whole catalogue; seen items are {seen}."
-    )
-
-
-def tables(report: Report) -> dict[str, list[list[str]]]:
-    """By title; the first row is the header."""
-    parts = {"All targets, with 95% intervals": report if report["model"] else None}
-    parts["Without the targets that tie in time with the event before"] = report.get("untied")
-    return {title: _table(part) for title, part in parts.items() if part}
-
-
-def notes(report: Report) -> list[str]:
-    if report["model"] is None:
-        return []
-    found = [
-        f"Of the targets, {report['unknown_share']:.1%} are unknown items, which every method misses, "
-        f"and {report['tied_share']:.1%} tie in time with the event before.",
-        f"The shortlist holds {report['shortlist_recall']:.1%} of the targets.",
-    ]
-    aucs = [f"{action} ({value:.3f})" for action, value in report["action_auc"].items() if value is not None]
-    return found + [f"AUC for each action: {', '.join(aucs)}."] * bool(aucs)
+def kind_of(report: Report) -> ModuleType:
+    return impressions if "labels" in report else next_item
 
 
 def report_as_text(version: int, report: Report) -> str:
-    blocks = [heading(version, report)]
-    for title, rows in tables(report).items():
+    kind = kind_of(report)
+    blocks = [kind.heading(version, report)]
+    for title, rows in kind.tables(report).items():
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         blocks.append("\n".join([title, *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]))
-    return "\n\n".join(filter(None, [*blocks, "\n".join(notes(report))]))
-
-
-def _table(part: Report) -> list[list[str]]:
-    covered = "coverage" in part["model"]
-    rows = [["", *_METRICS.values()] + ["coverage"] * covered]
-    for method, label in METHODS.items():
-        figures = part[method]
-        cells = [
-            "{:.4f} ({:.3f}-{:.3f})".format(figures[name], *figures["intervals"][name]) for name in _METRICS
-        ]
-        rows.append([label, *cells] + ([f"{figures['coverage']:.1%}"] if covered else []))
-    return rows
+    return "\n\n".join(filter(None, [*blocks, "\n".join(kind.notes(report))]))

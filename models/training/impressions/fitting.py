@@ -1,0 +1,55 @@
+"""The head's layers and trees together: fitted, fitted again on more rows, and joined into one head."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ...scoring.head import Head, Layers
+from ..options import TrainOptions
+from ..progress import Progress
+from .layers import Fitted, fit_layers
+from .mixing import LAYERS, NETWORK, PARTS, TREES, calibrate
+from .objective import Rows
+from .trees import Node, as_arrays, fit_trees
+
+
+class Parts(NamedTuple):
+    fitted: Fitted
+    forests: list[list[Node]]  # for each label
+
+    @staticmethod
+    def fit(rows: Rows, held_out: Rows, options: TrainOptions, progress: Progress) -> Parts:
+        advance = partial(progress, "Fitting the head's layers")
+        fitted = fit_layers(rows, held_out, options.epochs, options.seed, advance)
+        advance = partial(progress, "Fitting the head's trees")
+        return Parts(fitted, fit_trees(rows, held_out, fitted.exposure, options.seed, advance))
+
+    def refit(self, rows: Rows, weights: np.ndarray, seed: int, progress: Progress) -> Parts:
+        """For as long as the first fit ran, and without the trees that have no weight."""
+        advance = partial(progress, "Learning the held-out rows")
+        fitted = fit_layers(rows, None, self.fitted.epochs, seed, advance)
+        rounds = [len(x) if weight else 0 for x, weight in zip(self.forests, weights[:, TREES], strict=True)]
+        return Parts(fitted, fit_trees(rows, rounds, fitted.exposure, seed, advance))
+
+    def head(self, weights: np.ndarray) -> Head:
+        """weights: [labels, PARTS]. It has no bias yet."""
+        layers = self.fitted.layers
+        linear = np.zeros((len(weights), layers.first.shape[1]), np.float32)
+        linear[:, :2] = weights[:, NETWORK]
+        layers = layers._replace(readout=(layers.readout * weights[:, [LAYERS]]).astype(np.float32))
+        trees = as_arrays(self.forests, weights[:, TREES].tolist())
+        return Head(linear, layers if weights[:, LAYERS].any() else Layers(), trees)
+
+    def alone(self, part: int, rows: Rows) -> np.ndarray:
+        """That part's logits [R, labels]."""
+        weights = np.eye(len(PARTS))[[part] * len(self.forests)]
+        return self.head(weights).logits(rows.signals).astype(np.float32)
+
+    def calibrated(self, weights: np.ndarray, newest: Rows) -> Head:
+        """With the bias that predicts as many labels as the newest rows had."""
+        head = self.head(weights)
+        head.linear[:, -1] = calibrate(head.logits(newest.signals), newest.outcomes, stretch=False)[1]
+        return head

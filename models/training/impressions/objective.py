@@ -1,0 +1,90 @@
+"""What the head minimises.
+
+A click is rarer in a long slate and low on the page, yet a score may depend on neither. So training adds an
+`Exposure` to each logit, which serving does without. A softmax within each slate teaches the order. A weaker
+term for each row by itself teaches how likely a label is at all.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ....kernels.jagged import offsets_of
+from ...signals.counters.layout import BUCKET_EDGES
+from ..items import spans
+from .planning import buckets
+
+POINTWISE = 0.25
+
+
+class Rows(NamedTuple):
+    """Whole slates, in time order."""
+
+    signals: np.ndarray  # [R, signals] float32
+    outcomes: np.ndarray  # [R, labels] float32
+    places: np.ndarray  # [R], the bucket of each one's position
+    offsets: np.ndarray  # [slates + 1]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def slates(self) -> np.ndarray:
+        """[R], each row's."""
+        return np.arange(len(self.offsets) - 1).repeat(self.sizes)
+
+    def between(self, start: int, stop: int) -> Rows:
+        rows = slice(self.offsets[start], self.offsets[stop])
+        return Rows(*(x[rows] for x in self[:3]), self.offsets[start : stop + 1] - rows.start)
+
+    def take(self, slates: np.ndarray) -> Rows:
+        sizes = self.offsets[slates + 1] - self.offsets[slates]
+        rows = spans(self.offsets[slates], sizes)
+        return Rows(*(x[rows] for x in self[:3]), offsets_of(sizes))
+
+
+class Exposure(nn.Module):
+    """What a row's position and its slate's size add to each label's logit."""
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__()
+        shape = len(BUCKET_EDGES), rows.outcomes.shape[1]
+        self.by_place, self.by_size = nn.Parameter(torch.zeros(shape)), nn.Parameter(torch.zeros(shape))
+        self.slope, self._usual_size = nn.Parameter(torch.zeros(shape[1])), float(rows.sizes.mean())
+
+    def forward(self, rows: Rows) -> Tensor:
+        sizes = rows.sizes.repeat(rows.sizes)
+        relative = torch.from_numpy(np.log(sizes / self._usual_size, dtype=np.float32))
+        by_size = (
+            self.by_size.index_select(0, torch.from_numpy(buckets(sizes - 1)))
+            + relative[:, None] * self.slope
+        )
+        return by_size + self.by_place.index_select(0, torch.from_numpy(rows.places))
+
+
+def loss_of(logits: Tensor, outcomes: Tensor, slates: Tensor) -> Tensor:
+    """[labels], the mean for a row. logits, outcomes: [R, labels]. slates: [R], numbered from 0 in order."""
+    pointwise = functional.binary_cross_entropy_with_logits(logits, outcomes, reduction="none").mean(0)
+    if (count := int(slates[-1]) + 1) == len(slates):
+        return POINTWISE * pointwise
+    logits = logits.clamp(-30, 30)
+    totals = logits.new_zeros(count, logits.shape[1]).index_add(0, slates, logits.exp())
+    return POINTWISE * pointwise + (outcomes * (totals.log().index_select(0, slates) - logits)).mean(0)
+
+
+def derivatives(
+    logits: np.ndarray, outcomes: np.ndarray, slates: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first and second of that loss, summed over rows, for one label's logits [R]."""
+    odds = np.exp(logits.clip(-30, 30))
+    chances, shares = odds / (1 + odds), odds / np.bincount(slates, odds)[slates]
+    due = shares * np.bincount(slates, outcomes)[slates]
+    return POINTWISE * (chances - outcomes) + due - outcomes, POINTWISE * chances * (1 - chances) + due * (
+        1 - shares
+    )

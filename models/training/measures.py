@@ -1,0 +1,39 @@
+"""Measures of how well scores tell what happened."""
+
+import numpy as np
+
+
+def auc(scores: np.ndarray, happened: np.ndarray) -> float | None:
+    """The chance that a case where it happened outscores one where it did not; a tie counts half."""
+    if happened.all() or not happened.any():
+        return None
+    others = np.sort(scores[~happened])
+    beaten = sum(np.searchsorted(others, scores[happened], side).mean() for side in ("left", "right"))
+    return float(beaten / 2 / len(others))
+
+
+def log_loss(logits: np.ndarray, happened: np.ndarray) -> float:
+    return float(np.logaddexp(0, np.where(happened, -logits, logits)).mean())
+
+
+def within_slates(scores: np.ndarray, happened: np.ndarray, slates: np.ndarray) -> dict[str, float | None]:
+    """The mean AUC and NDCG@10 of the slates that have rows of both kinds. Ties share their ranks."""
+    order = np.lexsort([-scores, slates])
+    scores, happened, slates = (
+        scores[order],
+        happened[order],
+        np.unique(slates[order], return_inverse=True)[1],
+    )
+    sizes, hits = np.bincount(slates), np.bincount(slates, happened).astype(np.int64)
+    if not (mixed := (hits > 0) & (hits < sizes)).any():
+        return {"slate_auc": None, "ndcg@10": None}
+    ranks = np.arange(len(scores)) - (sizes.cumsum() - sizes)[slates]
+    ties = np.cumsum((ranks == 0) | (scores != np.roll(scores, 1))) - 1
+
+    def summed_over_hits(values: np.ndarray) -> np.ndarray:
+        return np.bincount(slates, happened * (np.bincount(ties, values) / np.bincount(ties))[ties])[mixed]
+
+    gains, sizes, hits = 1 / np.log2(2 + np.arange(10)), sizes[mixed], hits[mixed]
+    beaten = summed_over_hits(ranks) - hits * (hits - 1) / 2
+    ndcg = summed_over_hits(np.append(gains, 0)[ranks.clip(max=10)]) / gains.cumsum()[hits.clip(max=10) - 1]
+    return {"slate_auc": float(1 - (beaten / hits / (sizes - hits)).mean()), "ndcg@10": float(ndcg.mean())}
