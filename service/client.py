@@ -113,10 +113,15 @@ class _Routes:
 
     @_route
     def add_events(self, events: Sequence[Mapping[str, Any]]) -> _Call[int]:
-        """Store all the events or none, and count the new ones. Give each an `id` to allow retries."""
+        """Store all the events or none, and count the new ones. An `id` or an `impression` allows retries."""
         events = list(events)
-        keyed = all(event.get("id") is not None for event in events)
+        keyed = all(event.get("id") is not None or event.get("impression") is not None for event in events)
         return _Call("POST", "/v1/events", itemgetter("stored"), {"events": events}, repeatable=keyed)
+
+    @_route
+    def add_impressions(self, impressions: Sequence[Mapping[str, Any]]) -> _Call[int]:
+        """Store all the impressions or none, and count the new ones."""
+        return _Call("POST", "/v1/impressions", itemgetter("stored"), {"impressions": list(impressions)})
 
     @_route
     def events(self, user: Id) -> _Call[list[dict[str, Any]]]:
@@ -125,7 +130,7 @@ class _Routes:
 
     @_route
     def erase(self, user: Id) -> _Call[int]:
-        """Erase a user's events, and count them."""
+        """Erase a user's events and impressions, and count the events."""
         return _Call("DELETE", _events_path(user), itemgetter("erased"), repeatable=False)
 
     @_route

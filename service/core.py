@@ -20,7 +20,7 @@ from .exchange import Exchange
 from .metrics.collector import Metrics
 from .options import ServeOptions
 from .stores import open_store
-from .stores.store import Event
+from .stores.store import Event, Store
 from .stores.threaded import ThreadedStore
 from .wire.bodies import read_request
 
@@ -51,6 +51,7 @@ class Service:
         finally:
             background.cancel()
             self.scheduler.close()
+            self.versions.stop_following()
             self._store.close()
             self.versions.live.close()
 
@@ -69,14 +70,27 @@ class Service:
             raise Forbidden(exchange.refusal)
         return self._store
 
+    async def write(self, exchange: Exchange, change: Callable[[Store], Reply]) -> Reply:
+        """Change stored data. Once this returns, the next ranking counts the change."""
+
+        def change_and_count(store: Store) -> Reply:
+            outcome = change(store)
+            self.versions.catch_up()
+            return outcome
+
+        return await self.store_for(exchange).call(change_and_count)
+
     async def rank(
         self, request: Request, exchange: Exchange, render: Callable[[Ranker, Job, Scores], Reply]
     ) -> Reply:
         timeout_ms = request.timeout_ms or DEFAULT_TIMEOUT_MS
         deadline = exchange.arrived + timeout_ms / 1000
         if request.user is not None:
-            stored = await self._stored_history(request.user, exchange, deadline)
-            request = request._replace(history=request.history.after(stored))
+            self.store_for(exchange)  # counters are stored data too
+            if not self.versions.live.counters:
+                stored = await self._stored_history(request.user, exchange, deadline)
+                if not self.versions.live.counters:  # a swap may have come meanwhile
+                    request = request._replace(history=request.history.after(stored))
         self.require_ready()
         ranker = self.versions.live
         job = ranker.resolve(request)
@@ -94,7 +108,7 @@ class Service:
             self.scheduler.withdraw(entry)
         exchange.finished("queue", entry.started)
         exchange.finished("compute")
-        self.metrics.resolved(job)
+        self.metrics.resolved(job, self.versions.follower)
         return render(ranker, job, entry.reply.result())
 
     async def _stored_history(self, user: str, exchange: Exchange, deadline: float) -> list[Event]:

@@ -24,14 +24,26 @@ class ServeOptions:
     api_key: str | None = field(default=None, repr=False)
     access_log: bool = False
     plugins: Sequence[str] = ()
+    keep_impressions: float = 30  # days
 
     def __post_init__(self) -> None:
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
             raise InputError("--api-key (JAGRANK_API_KEY) must not be empty, and takes ASCII with no spaces")
+        seconds_to_keep(self.keep_impressions)
+
+    @property
+    def keep_seconds(self) -> float:
+        return seconds_to_keep(self.keep_impressions)
 
     @property
     def on_loopback(self) -> bool:
         return is_loopback(self.host)
+
+
+def seconds_to_keep(days: float) -> float:
+    if not 0 < days <= 100_000:
+        raise InputError("--keep-impressions takes a number of days, above 0 and up to 100,000")
+    return days * 86_400
 
 
 def is_loopback(host: str) -> bool:

@@ -47,6 +47,19 @@ groups:
         labels: { severity: warning }
         annotations: { summary: Over 20% of the items sent are unknown. Check the ids or retrain. }
 
+      - alert: JagrankUnknownCandidates
+        expr: sum(rate(jagrank_unknown_candidates_total[15m])) / sum(rate(jagrank_candidates_total[15m])) > 0.5
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: Most candidates are unknown. Check the ids and that impressions arrive. }
+
+      # Each server sees all of the store's impressions, and one that has just started knows least.
+      - alert: JagrankImpressionsStopped
+        expr: max(jagrank_impression_age_seconds) > 600 and sum(rate(jagrank_request_seconds_count[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: Rankings go on but no impressions arrive. The counters are going stale. }
+
       - alert: JagrankEmptyHistories
         expr: sum(rate(jagrank_empty_histories_total[15m])) / sum(rate(jagrank_request_seconds_count[15m])) > 0.5
         for: 15m

@@ -120,3 +120,29 @@ tests:
         exp_alerts:
           - exp_labels: { severity: info }
             exp_annotations: { summary: The model is over 30 days old. Retrain. }
+
+  - interval: 1m
+    input_series:
+      - { series: 'jagrank_candidates_total', values: 0+100x30 3100+100x30 }
+      - { series: 'jagrank_unknown_candidates_total', values: 0+40x30 1270+70x30 }
+    alert_rule_test:
+      - { alertname: JagrankUnknownCandidates, eval_time: 30m, exp_alerts: [] }
+      - alertname: JagrankUnknownCandidates
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: Most candidates are unknown. Check the ids and that impressions arrive. }
+
+  # The rankings end after an hour too, and a site with no visitors shows nothing.
+  - interval: 1m
+    input_series:
+      - { series: 'jagrank_impression_age_seconds', values: 1x30 60+60x59 }
+      - { series: 'jagrank_request_seconds_count', values: 0+100x60 6000x29 }
+    alert_rule_test:
+      - { alertname: JagrankImpressionsStopped, eval_time: 30m, exp_alerts: [] }
+      - { alertname: JagrankImpressionsStopped, eval_time: 90m, exp_alerts: [] }
+      - alertname: JagrankImpressionsStopped
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: Rankings go on but no impressions arrive. The counters are going stale. }

@@ -1,56 +1,111 @@
 """`jagrank import` and `jagrank export`."""
 
+import json
+import shlex
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option, echo
 
 from ...models.errors import InputError
+from ...models.logs.event_log import EventLog
 from ...models.logs.options import LogOptions
+from ..options import ServeOptions, seconds_to_keep
 from ..stores import open_store
 from ..stores.store import MAX_EVENTS, Store
-from ..stores.transfer import export_log, import_log
+from ..stores.transfer import export_impressions, export_log, import_impressions, import_log
 from .logs import LogPath, with_log_flags
-from .serving import StoreLocation
+from .serving import KeepImpressions, StoreLocation
 
 Folder = Annotated[Path | None, Argument(metavar="[DIR]", help="The model folder whose store.db is meant.")]
 
 
 @with_log_flags
-def import_(log: LogPath, folder: Folder = None, store: StoreLocation = None, **log_flags: Any) -> None:
-    """Load a log into the stored histories. Twice is the same as once."""
+def import_(
+    log: LogPath,
+    folder: Folder = None,
+    store: StoreLocation = None,
+    keep_impressions: KeepImpressions = ServeOptions.keep_impressions,
+    **log_flags: Any,
+) -> None:
+    """Load a log of events or of impressions into the store. Twice is the same as once."""
     from ...models.logs.reader import read_log
 
+    keep_seconds = seconds_to_keep(keep_impressions)
     with closing(_store(store, folder)) as histories:
-        events = read_log(log, LogOptions.of(**log_flags))
-        echo(events.headline(), err=True)
-        added, present, over_cap = import_log(events, histories)
-    echo(f"Stored {added:,} events; {present:,} were there already.")
-    if over_cap:
-        echo(f"Left out {over_cap:,} old events: a user keeps the newest {MAX_EVENTS:,}.")
+        found = read_log(log, LogOptions.of(**log_flags))
+        echo(found.headline(), err=True)
+        if isinstance(found, EventLog):
+            added, present, over_cap = import_log(found, histories)
+            echo(f"Stored {added:,} events; {present:,} were there already.")
+            if over_cap:
+                echo(f"Left out {over_cap:,} old events: a user keeps the newest {MAX_EVENTS:,}.")
+        else:
+            added, present, too_old, labels = import_impressions(found, histories, keep_seconds)
+            echo(f"Stored {added:,} impressions and {labels:,} labels; {present:,} were there already.")
+            if too_old:
+                echo(
+                    f"Left out {too_old:,} impressions over {keep_impressions:g} days older than the newest "
+                    "(--keep-impressions). Their labels are stored as events."
+                )
 
 
 def export(
     folder: Folder = None,
     store: StoreLocation = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="By default, standard output.")] = None,
+    impressions: Annotated[
+        bool, Option("--impressions", help="Write what was shown, with its labels. FILE may be Parquet.")
+    ] = False,
 ) -> None:
-    """Write the stored histories as a CSV log, for retraining."""
+    """Write the stored histories or impressions as a CSV log, for retraining."""
     with closing(_store(store, folder)) as histories:
-        if out is None:
-            count = export_log(histories, sys.stdout)
+        if impressions:
+            _export_impressions(histories, folder, out)
         else:
-            # A store that fails halfway must not cost the last export.
-            draft = out.with_name(f".{out.name}.draft")
-            try:
-                with draft.open("w", newline="", encoding="utf-8") as file:
-                    count = export_log(histories, file)
-                draft.replace(out)
-            finally:
-                draft.unlink(missing_ok=True)
-    echo(f"Wrote {count:,} events.", err=True)
+            echo(f"Wrote {_export_events(histories, out):,} events.", err=True)
+
+
+def _export_events(store: Store, out: Path | None) -> int:
+    if out is None:
+        return export_log(store, sys.stdout)
+    # A store that fails halfway must not cost the last export.
+    draft = out.with_name(f".{out.name}.draft")
+    try:
+        with draft.open("w", newline="", encoding="utf-8") as file:
+            count = export_log(store, file)
+        draft.replace(out)
+    finally:
+        draft.unlink(missing_ok=True)
+    return count
+
+
+def _export_impressions(store: Store, folder: Path | None, out: Path | None) -> None:
+    labels, context = _learned_columns(store, folder) if folder else ([], [])
+    written = export_impressions(store, out or sys.stdout, labels, context)
+    notes = [f"Wrote {written.rows:,} rows of {written.slates:,} impressions."]
+    notes += [f"{name!r} is in the column {column!r}." for name, column in written.renamed]
+    if not written.labels:
+        notes.append("No label is set in some rows and unset in others, so there is nothing to train on yet.")
+    else:
+        if written.left_out:
+            notes.append(f"Training cannot use {', '.join(written.left_out)}: one value only, or too many.")
+        command = ["jagrank", "train", str(out or "FILE"), "--out", str(folder or "DIR"), *written.flags]
+        notes += "To train on them, with --items and --users if you have those:", f"  {shlex.join(command)}"
+    echo("\n".join(notes), err=True)
+
+
+def _learned_columns(store: Store, folder: Path) -> tuple[list[str], list[str]]:
+    """The labels and context keys of the pinned version, or else the newest, without waiting for torch."""
+    pinned = json.loads(pin)["version"] if (pin := store.pin()) else None
+    newest = max((int(path.name) for path in folder.glob("*") if path.name.isdecimal()), default=None)
+    for version in filter(None, (pinned, newest)):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            live = json.loads((folder / str(version) / "settings.json").read_bytes())["live"]
+            return live["labels"], [column["name"] for column in live["context"]]
+    return [], []
 
 
 def _store(location: str | None, folder: Path | None) -> Store:

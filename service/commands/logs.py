@@ -14,6 +14,7 @@ LogPath = Annotated[
     str, Argument(metavar="LOG", help="CSV, TSV, Parquet or JSON Lines, gzipped or not; or a glob.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON alone.")]
+_COUNTS = "users", "items", "events", "slates", "rows", "skipped_rows", "unmatched_events"
 
 
 def with_log_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -39,25 +40,32 @@ def inspect(log: LogPath, as_json: AsJson = False, **log_flags: Any) -> None:
     if as_json:
         echo(json.dumps(summary, indent=2))
         return
-    columns = summary["columns"]
-    lines = {f"{role} column": columns[role] or "none" for role in ("user", "item", "time", "action")}
-    lines |= {"ties follow": columns["tie"] or "row order"}
-    lines |= {
-        name.replace("_", " "): f"{summary[name]:,}" for name in ("users", "items", "events", "skipped_rows")
-    }
+    columns = dict(summary["columns"])
+    tie = columns.pop("tie", None)
+    lines = {f"{role} column": column or "none" for role, column in columns.items()}
+    lines |= {"ties follow": tie or "row order"}
+    lines |= {name.replace("_", " "): f"{summary[name]:,}" for name in _COUNTS if name in summary}
     if columns["time"]:
         epoch = datetime(1970, 1, 1, tzinfo=UTC)
         lines |= {
             end: f"{epoch + timedelta(seconds=summary[end]):%Y-%m-%d %H:%M:%S} UTC"
             for end in ("first", "last")
         }
-    if actions := list(summary["actions"].items()):
-        shown = ", ".join(f"{name} ({count:,})" for name, count in actions[:12])
-        lines["actions"] = shown + (f" and {len(actions) - 12:,} more" if actions[12:] else "")
+    for kind, unit in ("actions", ""), ("labels", ""), ("context", " values"):
+        if counts := list(summary.get(kind, {}).items()):
+            shown = ", ".join(f"{name} ({count:,}{unit})" for name, count in counts[:12])
+            lines[kind] = shown + (f" and {len(counts) - 12:,} more" if counts[12:] else "")
+    width = max(14, *map(len, lines))
     for label, value in lines.items():
-        echo(f"{label:<14} {value}")
-    echo("\nusers by history length")
-    most = max(bucket["users"] for bucket in summary["history_lengths"])
-    for bucket in summary["history_lengths"]:
-        bar = "#" * -(-40 * bucket["users"] // most)
-        echo(f"{bucket['from']:>7,} - {bucket['to']:<7,} {bucket['users']:>10,} {bar}".rstrip())
+        echo(f"{label:<{width}} {value}")
+    if "slates" in summary:
+        _chart("slates", "size", summary["slate_sizes"])
+    _chart("users", "rows shown" if "slates" in summary else "history length", summary["history_lengths"])
+
+
+def _chart(counted: str, by: str, buckets: list[dict[str, int]]) -> None:
+    echo(f"\n{counted} by {by}")
+    most = max(bucket[counted] for bucket in buckets)
+    for bucket in buckets:
+        bar = "#" * -(-40 * bucket[counted] // most)
+        echo(f"{bucket['from']:>7,} - {bucket['to']:<7,} {bucket[counted]:>10,} {bar}".rstrip())

@@ -18,7 +18,7 @@ def rank(
     ],
     version: Annotated[int | None, Option(help="By default, the newest.")] = None,
     device: Device = "auto",
-    store: Annotated[str | None, Option(help="Where to find a request's `user`.")] = None,
+    store: Annotated[str | None, Option(help="Where to find a request's `user`, and live counts.")] = None,
     plugin: Plugins = None,
 ) -> None:
     """Rank offline: one request a line in, one reply a line out. A bad line gets an error in its place."""
@@ -26,17 +26,20 @@ def rank(
     from ...models.ranker import Ranker
     from ...models.scoring.resolve import Job
     from ...models.threads import respect_cpu_limit
+    from ..engine.follower import Follower
     from ..stores import open_store
     from ..wire.bodies import read_request
 
     import_plugins(plugin or ())
     respect_cpu_limit()
     ranker, histories = Ranker.load(folder, version=version, device=device), open_store(store, folder)
+    if ranker.counters:
+        Follower(ranker, histories).catch_up()
 
     def resolve(line: bytes) -> Job | RequestError:
         try:
             request = read_request(line)
-            if request.user:
+            if request.user and not ranker.counters:
                 request = request._replace(history=request.history.after(histories.history(request.user)))
             return ranker.resolve(request)
         except RequestError as error:

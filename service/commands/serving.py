@@ -20,6 +20,9 @@ Host = Annotated[str, flag("host", "The address to listen on.")]
 StoreLocation = Annotated[
     str | None, flag("store", "A SQLite path or a redis:// URL. By default, DIR/store.db.")
 ]
+KeepImpressions = Annotated[
+    float, flag("keep-impressions", "Keep impressions so long, back from the newest.", metavar="DAYS")
+]
 
 
 def serve(
@@ -39,6 +42,7 @@ def serve(
         int, flag("history-cache-mb", "Room for encoded histories; 0 for none.", min=0, max=1 << 20)
     ] = ServeOptions.history_cache_mb,
     store: StoreLocation = None,
+    keep_impressions: KeepImpressions = ServeOptions.keep_impressions,
     api_key: Annotated[str | None, flag("api-key", "Callers must send it as a bearer token.")] = None,
     access_log: Annotated[bool, flag("access-log", "Log a line for every request.")] = False,
     plugin: Plugins = None,
@@ -57,7 +61,17 @@ def serve(
     api_key = os.environ.get("JAGRANK_API_KEY") if api_key is None else api_key
     limits = max_batch_tokens, max_queue, cache_rows, history_cache_mb
     options = ServeOptions(
-        folder, version, host, port, device, *limits, store, api_key, access_log, plugin or ()
+        folder,
+        version,
+        host,
+        port,
+        device,
+        *limits,
+        store,
+        api_key,
+        access_log,
+        plugin or (),
+        keep_impressions,
     )
 
     if replicas:

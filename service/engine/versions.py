@@ -5,9 +5,9 @@ import gc
 import json
 import logging
 import uuid
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from operator import add
 from typing import TypeVar
 
@@ -23,6 +23,8 @@ from ...models.storage.folder import versions_in
 from ..errors import Conflict, NotFound, ServiceError, Unavailable
 from ..options import ServeOptions
 from ..stores.threaded import ThreadedStore
+from .follower import Follower
+from .upkeep import Upkeep
 
 Result = TypeVar("Result")
 _POLL_SECONDS = 1.0
@@ -43,6 +45,9 @@ class Versions:
         except Unavailable as error:
             _log.warning("%s; any pinned version takes over once it answers", error)
         self.live = _in_own_thread(self._first).result()
+        self.follower = self._follower_for(self.live)  # None for a version with no counters
+        self._incoming: Follower | None = None  # that of the version which is about to go live
+        self._upkeep: Upkeep | None = None
 
     @property
     def pinned(self) -> int | None:
@@ -62,22 +67,32 @@ class Versions:
         await asyncio.wrap_future(
             _in_own_thread(lambda: (check_kernels(self.device), check_scores(self.live)))
         )
+        if follower := self.follower:
+            with suppress(Unavailable):  # serve what we have; the upkeep complains, and keeps trying
+                await asyncio.wrap_future(_in_own_thread(lambda: (follower.warm_up(), follower.catch_up())))
+            self._upkeep = Upkeep(follower, self._store.store, self._options.keep_seconds)
+
+    def catch_up(self) -> None:
+        """Blocks until whichever version ranks next has counted all that is stored."""
+        # In this order, since a swap sets `follower` before it clears `_incoming`.
+        for follower in filter(None, (self._incoming, self.follower)):
+            follower.catch_up()
+
+    def stop_following(self) -> None:
+        for follower in filter(None, (self._incoming, self.follower)):
+            follower.stopped.set()
+        if self._upkeep:
+            self._upkeep.close()
 
     async def swap(self, version: int | None) -> None:
         """Go to that version and pin it, or with None go to the newest and unpin."""
         if self._swapping.locked():
             raise Conflict("a swap is already running")
-        async with self._swapping:
+        async with self._changing_to(version):
             # The nonce tells other replicas of a new order even when it names the same version.
-            ranker = await self._prepare(version)
             pin = json.dumps({"version": version, "nonce": uuid.uuid4().hex})
-            try:
-                await self._store.call(lambda store: store.set_pin(pin))
-            except ServiceError:
-                ranker.close()
-                raise
+            await self._store.call(lambda store: store.set_pin(pin))
             self._pin = pin
-            self._switch(ranker)
 
     async def follow_pin(self) -> None:
         """Runs until cancelled."""
@@ -90,8 +105,7 @@ class Versions:
             if pin is None or pin == known or known != self._pin or self._swapping.locked():
                 continue
             try:
-                async with self._swapping:
-                    self._switch(await self._prepare(json.loads(pin)["version"]))
+                async with self._changing_to(json.loads(pin)["version"]):
                     self._pin = pin
             except Exception as error:  # the version may still be on its way to this machine
                 if complained != pin:
@@ -119,6 +133,34 @@ class Versions:
         ranker.scorer.token_budget = options.max_batch_tokens or ranker.scorer.token_budget
         return ranker
 
+    def _follower_for(self, ranker: Ranker) -> Follower | None:
+        return Follower(ranker, self._store.store) if ranker.counters else None
+
+    @asynccontextmanager
+    async def _changing_to(self, version: int | None) -> AsyncIterator[None]:
+        """Gets the version ready, and switches to it unless the body raises."""
+        async with self._swapping:
+            ranker = await self._prepare(version)
+            follower = self._follower_for(ranker)
+            try:
+                if follower:
+                    await self._bring_level(follower)
+                yield
+                self._switch(ranker, follower)
+            except BaseException:
+                if follower:
+                    follower.stopped.set()
+                ranker.close()
+                raise
+            finally:
+                self._incoming = None
+
+    async def _bring_level(self, follower: Follower) -> None:
+        """Writes do not wait for the long first pass. The second takes those that did not yet see it."""
+        await asyncio.wrap_future(_in_own_thread(lambda: (follower.warm_up(), follower.catch_up())))
+        self._incoming = follower
+        await asyncio.wrap_future(_in_own_thread(follower.catch_up))
+
     async def _prepare(self, version: int | None) -> Ranker:
         available = self.available()
         version = max(available, default=1) if version is None else version
@@ -132,11 +174,14 @@ class Versions:
 
         return await asyncio.wrap_future(_in_own_thread(load_and_check))
 
-    def _switch(self, ranker: Ranker) -> None:
+    def _switch(self, ranker: Ranker, follower: Follower | None) -> None:
         rows, histories = self.cache_stats()
         self._retired = rows._replace(cache_bytes=0, table_bytes=0), histories._replace(size_bytes=0)
-        retiring, self.live = self.live, ranker
+        retiring, self.live, self.follower = self.live, ranker, follower
         _in_own_thread(retiring.close)
+        if self._upkeep:
+            _in_own_thread(self._upkeep.close)
+        self._upkeep = follower and Upkeep(follower, self._store.store, self._options.keep_seconds)
         _log.info("Serving version %d", ranker.version)
 
 

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 
 from ..core import Service
 from .gate import Gate, json_response
-from .routes import events, inference, items, models, page, probes, rank
+from .routes import events, impressions, inference, items, models, page, probes, rank
 from .routes.bare import App
 
 
@@ -24,6 +24,7 @@ def create_app(service: Service) -> App:
     )
     rank.add_to(app, service)
     events.add_to(app, service)
+    impressions.add_to(app, service)
     for module in items, models, inference, probes, page:
         app.include_router(module.router(service))
     if service.options.api_key:

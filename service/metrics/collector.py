@@ -14,8 +14,10 @@ from prometheus_client.registry import Collector
 
 from ...models.scoring.resolve import Job
 from ..engine.admission import Admission
+from ..engine.follower import Follower
 from ..engine.scheduler import Entry, Scheduler
 from ..engine.versions import Versions
+from .advice import MissingImpressions, UnknownCandidates
 from .tally import Tally
 
 _SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -24,8 +26,12 @@ _TOTALS = {
     "padding_avoided_tokens": "Tokens that padding each batch would have added",
     "items": "History events and candidates sent",
     "unknown_items": "Those of them that the model does not know",
+    "candidates": "Candidates sent",
+    "unknown_candidates": "Those of them that neither training nor the counters have met",
     "empty_histories": "Rankings with no known event",
     "stored_events": "Events added to the store",
+    "stored_impressions": "Impressions added to the store",
+    "shown_items": "Items in the calls that added any",
 }
 
 
@@ -39,6 +45,7 @@ class Metrics(Collector):
         self._batch_requests = Tally([2**n for n in range(11)])
         self._batch_tokens = Tally([2**n for n in range(5, 19)])
         self._rankings: deque[list[int]] = deque(maxlen=_QPS_SECONDS + 1)  # [second, count]
+        self._unknown, self._missing = UnknownCandidates(), MissingImpressions()
 
     def watch(self, versions: Versions, scheduler: Scheduler, admission: Admission) -> None:
         ProcessCollector(registry=self.registry)
@@ -57,11 +64,15 @@ class Metrics(Collector):
             self._rankings.append([second, 0])
         self._rankings[-1][1] += 1
 
-    def resolved(self, job: Job) -> None:
-        named = 0 if job.query.candidates is None else len(job.query.candidates)
-        self.totals["items"] += sum(job.history) + named + len(job.unknown)
-        self.totals["unknown_items"] += job.history.unknown + len(job.unknown)
+    def resolved(self, job: Job, follower: Follower | None) -> None:
+        self.totals["items"] += sum(job.history) + job.candidates
+        self.totals["unknown_items"] += job.history.unknown + job.unknown_candidates
+        self.totals["candidates"] += job.candidates
+        self.totals["unknown_candidates"] += job.unknown_candidates
         self.totals["empty_histories"] += not job.history.used
+        self._unknown.ranked(job.candidates, job.unknown_candidates)
+        if follower:
+            self._missing.ranked(follower.last_impression)
 
     def batch_ran(self, entries: list[Entry]) -> None:
         self._batch_requests.observe(len(entries))
@@ -141,6 +152,13 @@ class _Gauges(Collector):
 
         sizes = {"embedding_cache": stats.cache_bytes, "embedding_table": stats.table_bytes}
         sizes |= {"history_cache": histories.size_bytes} | _host_memory()
+        if follower := self._versions.follower:
+            sizes["counters"] = follower.counters.size_bytes()
+            yield GaugeMetricFamily(
+                "jagrank_impression_age_seconds",
+                "Time since an impression last reached the store, or since this version was loaded",
+                time.monotonic() - follower.last_impression,
+            )
         if (device := self._versions.device).type == "cuda":
             sizes["gpu_allocated"] = torch.cuda.memory_allocated(device)
             sizes["gpu_reserved"] = torch.cuda.memory_reserved(device)

@@ -13,7 +13,7 @@ PANELS = json.loads((DEPLOY / "grafana" / "dashboard.json").read_text())["panels
 RULES = yaml.safe_load((DEPLOY / "prometheus" / "alerts.yml").read_text())["groups"][0]["rules"]
 
 
-def test_every_panel_gets_data_from_a_loaded_server(cached_server, shop, tmp_path):
+def test_every_panel_gets_data_from_a_loaded_server(cached_server, counting_server, shop, tmp_path):
     requests = cycle(rank_requests(shop / "events.csv", candidates=20))
     empty = {target["expr"] for panel in PANELS for target in panel["targets"]}
 
@@ -26,7 +26,8 @@ def test_every_panel_gets_data_from_a_loaded_server(cached_server, shop, tmp_pat
             empty.difference_update([e for e in empty if query(e.replace("$__rate_interval", "1m"))])
         return not empty
 
-    with scraping([cached_server.url.removeprefix("http://")], tmp_path) as query:
+    targets = [server.url.removeprefix("http://") for server in (cached_server, counting_server)]
+    with scraping(targets, tmp_path) as query:
         eventually(lambda: query("up"))
         try:
             eventually(load_and_look, 60)
@@ -46,6 +47,6 @@ def test_every_alert_fires_when_it_should_and_not_before():
     assert set(re.findall(r"alertname: (\w+)", cases.read_text())) == {rule["alert"] for rule in RULES}
 
 
-def test_alerts_name_only_metrics_that_the_server_has(cached_server):
-    exposed = set(re.findall(r"^jagrank_\w+", cached_server.get("/metrics").text, re.MULTILINE))
+def test_alerts_name_only_metrics_that_the_server_has(counting_server):
+    exposed = set(re.findall(r"^jagrank_\w+", counting_server.get("/metrics").text, re.MULTILINE))
     assert {name for rule in RULES for name in re.findall(r"jagrank_\w+", rule["expr"])} <= exposed

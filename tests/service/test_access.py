@@ -2,6 +2,7 @@ from tests.servers import serving
 
 STORED = [
     ("POST", "/v1/events", {"events": []}),
+    ("POST", "/v1/impressions", {"impressions": []}),
     ("GET", "/v1/users/u/events", None),
     ("DELETE", "/v1/users/u/events", None),
     ("POST", "/v1/rank", {"user": "u"}),

@@ -29,14 +29,16 @@ def add_to(app: App, service: Service) -> None:
     routes = APIRouter(tags=["stored histories"])
 
     async def add_events(exchange: Exchange) -> bytes:
-        """Store all the events durably, or none. A user's repeated `id` is stored once."""
-        store = service.store_for(exchange)
-        now = round(time.time(), 6)
-        events = [
-            (new.user, Event(new.item, new.action, now if new.timestamp is None else new.timestamp, new.id))
-            for new in ADD_EVENTS.parse(parse_json(exchange.body)).events
-        ]
-        stored = await store.call(lambda store: store.append(events))
+        """Store all the events durably, or none. A user's repeated `id` or label is stored once."""
+        service.store_for(exchange)
+        now, counters, events = round(time.time(), 6), service.versions.live.counters, []
+        first_label = counters.layout.labels[0] if counters else None
+        for new in ADD_EVENTS.parse(parse_json(exchange.body)).events:
+            # Named now, so that it is the same label as one that is spelled out, for any later version too.
+            action = new.action or (first_label if new.impression else None)
+            moment = now if new.timestamp is None else new.timestamp
+            events.append((new.user, Event(new.item, action, moment, new.id, new.impression)))
+        stored = await service.write(exchange, lambda store: store.append(events, counters is not None))
         service.metrics.totals["stored_events"] += stored
         return b'{"stored":%d,"repeated":%d}' % (stored, len(events) - stored)
 
@@ -50,9 +52,10 @@ def add_to(app: App, service: Service) -> None:
 
     @routes.delete("/v1/users/{user:text}/events", responses=schemas.ERRORS)
     async def erase(user: User, request: Request) -> dict[str, int]:
-        """Erase a user's events."""
-        store = service.store_for(exchange_of(request))
-        return {"erased": await store.call(lambda store: store.erase(parse_id("user", user)))}
+        """Erase a user's events, impressions and own counts. The reply counts the events."""
+        return {
+            "erased": await service.write(exchange_of(request), lambda s: s.erase(parse_id("user", user)))
+        }
 
     app.post_bare("/v1/events", add_events, tags=routes.tags, **schemas.EVENTS)
     app.include_router(routes)

@@ -17,7 +17,7 @@ def router(service: Service) -> APIRouter:
 
     @routes.get("/health/ready")
     async def ready() -> dict[str, bool]:
-        """503 until the model is warm, and while the device fails."""
+        """503 until the model is warm and its counters have caught up, and while the device fails."""
         service.require_ready()
         return {"ready": True}
 

@@ -6,7 +6,7 @@ from ....models.events import MAX_ID_BYTES
 from ....models.requests.forms import Schema, object_of
 from ....models.requests.rank import RANK as RANK_FORM
 from ....models.requests.rules import ID, MAX_LIST, array_of
-from ....models.requests.stored import ADD_EVENTS, LOAD_MODEL
+from ....models.requests.stored import ADD_EVENTS, ADD_IMPRESSIONS, LOAD_MODEL
 
 DEFAULT_FOUND, MAX_FOUND = 20, 100
 
@@ -54,14 +54,17 @@ RANK = described(
     RANK_FORM.schema,
     {"history": ["1", {"item": "260", "timestamp": 964982703}], "top_k": 5},
 )
+_STORED = object_of(stored=INTEGER, repeated=INTEGER)
 EVENTS = described(
-    object_of(stored=INTEGER, repeated=INTEGER),
+    _STORED,
     ADD_EVENTS.schema,
-    {"events": [{"user": "ada", "item": "260", "id": "click-1"}]},
+    {"events": [{"user": "ada", "item": "260", "id": "click-1", "impression": "page-1"}]},
 )
-HISTORY = described(
-    object_of(events=array_of(object_of("item", item=TEXT, action=TEXT, timestamp=NUMBER, id=TEXT)))
+IMPRESSIONS = described(
+    _STORED, ADD_IMPRESSIONS.schema, {"impressions": [{"id": "page-1", "user": "ada", "items": ["1", "260"]}]}
 )
+_EVENT = object_of("item", item=TEXT, action=TEXT, timestamp=NUMBER, id=TEXT, impression=TEXT)
+HISTORY = described(object_of(events=array_of(_EVENT)))
 ITEMS = taking(
     [
         parameter("query", "q", TEXT | {"maxLength": MAX_ID_BYTES}, "tent"),

@@ -1,0 +1,127 @@
+"""Keeping one version's live counters level with the store's feed."""
+
+import logging
+import math
+import threading
+import time
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from ...models.feed import ANONYMOUS, Erased, Fact, Shown
+from ...models.ranker import Ranker
+from ..stores.store import Store
+
+_FACTS_PER_READ = 500  # counting holds Python's lock, so more would hold up rankings
+_log = logging.getLogger(__name__)
+
+
+class Follower:
+    """The counters always hold exactly the feed up to `position`, so nothing counts twice.
+
+    Any thread may call the methods. They block, and raise Unavailable.
+    """
+
+    def __init__(self, ranker: Ranker, store: Store) -> None:
+        assert ranker.counters and ranker.model.live
+        self.counters, self._live, self._store = ranker.counters, ranker.model.live, store
+        self._log_start = ranker.model.report["log"]["first"]
+        self._lock, self._started = threading.Lock(), False
+        self.stopped = threading.Event()  # set it to cut a long catch-up short
+        self.position = 0
+        self.unsaved_rows = 0
+        self.save_soon = False  # the store's checkpoint is unsound, or holds an erased user's counts
+        self.last_impression = time.monotonic()
+
+    def warm_up(self) -> None:
+        """Compiles the counting, which the first write would wait for. An empty slate changes nothing."""
+        with self._lock:
+            self.counters.follow([Shown(ANONYMOUS, math.inf, [], {})])
+            self.counters.erase([])
+
+    def catch_up(self) -> None:
+        """Count all that the store held when this was called."""
+        with self._lock:
+            goal = None
+            while (goal is None or self.position < goal) and not self.stopped.is_set():
+                if not self._started:
+                    self._start()
+                facts, reached, newest = self._store.feed(self.position, _FACTS_PER_READ)
+                if newest < self.position:
+                    _log.warning("The store was replaced, so the counters start again")
+                    self._started, goal = False, None
+                    continue
+                if goal is not None and not facts:
+                    reached = goal
+                if missed := reached - len(facts) - self.position:
+                    self._pass_over(missed)
+                self.position, goal = reached, newest if goal is None else goal
+                self._count(facts)
+
+    def save(self) -> None:
+        """Counting waits only for the copy."""
+        with self._lock:
+            if not self._started:  # the counts are another store's
+                return
+            arrays = {name: array.copy() for name, array in self.counters.contents().items()}
+            position, rows, soon = self.position, self.unsaved_rows, self.save_soon
+            self.unsaved_rows, self.save_soon = 0, False
+        try:
+            data = safetensors.numpy.save(arrays | {"checksum": _checksum(arrays, position)})
+            del arrays
+            self._store.save_counts(self._live.token, position, data)
+        except Exception:
+            with self._lock:
+                self.unsaved_rows += rows
+                self.save_soon |= soon
+            raise
+
+    def _start(self) -> None:
+        if (position := self._restore_checkpoint()) is None:
+            erased = self._store.erased(self._log_start)
+            if self.position:  # or else they are the snapshot still
+                self.counters.restore(self._live.snapshot)
+            self.counters.erase(erased)
+        self.position, self.unsaved_rows, self._started = position or 0, 0, True
+
+    def _restore_checkpoint(self) -> int | None:
+        """Its position, if there is a sound one."""
+        if not (saved := self._store.saved_counts(self._live.token)):
+            return None
+        position, data = saved
+        try:
+            if self._store.feed(position, 1).newest < position:
+                raise ValueError("it is ahead of the feed")
+            arrays = safetensors.numpy.load(data)
+            if not np.array_equal(arrays.pop("checksum"), _checksum(arrays, position)):
+                raise ValueError("its checksum is wrong")
+            self.counters.restore(arrays)
+        except (SafetensorError, ValueError, KeyError) as error:
+            _log.warning("The counters' checkpoint is passed over, and the feed is read instead: %s", error)
+            self.save_soon = True
+            return None
+        return position
+
+    def _pass_over(self, missed: int) -> None:
+        """Erasures may be among the entries that expired, and those must not be lost."""
+        if self.position:
+            self.counters.erase(erased := self._store.erased(self._log_start))
+            self.save_soon |= bool(erased)
+        # A new version on an old store always meets a gap, which its training log should cover.
+        level = logging.WARNING if self.position else logging.INFO
+        _log.log(level, "%d entries of the feed expired before this version could count them", missed)
+
+    def _count(self, facts: list[Fact]) -> None:
+        self.counters.follow(facts)
+        sizes = [len(fact.items) for fact in facts if isinstance(fact, Shown)]
+        self.unsaved_rows += len(facts) + sum(sizes)
+        self.save_soon |= any(isinstance(fact, Erased) for fact in facts)
+        if sizes:
+            self.last_impression = time.monotonic()
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], position: int) -> np.ndarray:
+    return np.array([position, *(zlib.crc32(arrays[name].data) for name in sorted(arrays))], np.int64)

@@ -1,0 +1,80 @@
+"""What a server does for its counters in the background: polling, checkpoints and expiry."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+
+from ..errors import Unavailable
+from ..stores.store import Store, removals_per_call
+from .follower import Follower
+
+_POLL_SECONDS, _TIDY_SECONDS = 0.2, 1.0
+_EXPIRY_SECONDS = 60
+_SOONEST_SAVE_SECONDS, _LATEST_SAVE_SECONDS = 30, 3_600
+# A checkpoint is due once its rows would have cost about as much to store as it does.
+_BYTES_PER_ROW, _FEWEST_ROWS = 100, 100_000
+_log = logging.getLogger(__name__)
+
+
+class Upkeep:
+    """Two threads, so that a long save does not delay what other servers have stored."""
+
+    def __init__(self, follower: Follower, store: Store, keep_seconds: float) -> None:
+        self._follower, self._store, self._keep_seconds = follower, store, keep_seconds
+        self._tried_at, self._saved_at = -math.inf, time.monotonic()
+        self._expired_at, self._expired_position = -math.inf, follower.position
+        chores = (
+            (follower.catch_up, _POLL_SECONDS, "Rankings miss what is new until the feed can be read"),
+            (self._tidy, _TIDY_SECONDS, "Checkpoints and expiry must wait"),
+        )
+        self._threads = [
+            threading.Thread(target=self._repeat, args=chore, name="jagrank-feed", daemon=True)
+            for chore in chores
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        self._follower.stopped.set()
+        for thread in self._threads:
+            thread.join()
+
+    def _repeat(self, chore: Callable[[], None], seconds: float, complaint: str) -> None:
+        failing = False
+        while not self._follower.stopped.wait(seconds):
+            try:
+                chore()
+                failing = False
+            except Exception as error:
+                if not failing:
+                    _log.warning("%s: %s", complaint, error, exc_info=not isinstance(error, Unavailable))
+                failing = True
+
+    def _tidy(self) -> None:
+        now = time.monotonic()
+        self._expire(now)
+        if self._save_is_due(now):
+            self._tried_at = now
+            self._follower.save()
+            self._saved_at = now
+
+    def _expire(self, now: float) -> None:
+        """Only `add_impressions` removes old data, and a feed may grow by events alone."""
+        position = self._follower.position
+        calls = (position - self._expired_position) // removals_per_call(0)
+        if position and (calls > 0 or now - self._expired_at >= _EXPIRY_SECONDS):
+            for _ in range(1 + max(calls, 0)):
+                self._store.add_impressions([], self._keep_seconds)
+            self._expired_at, self._expired_position = now, position
+
+    def _save_is_due(self, now: float) -> bool:
+        follower = self._follower
+        if not (follower.unsaved_rows or follower.save_soon):
+            return False
+        return now - self._tried_at >= _SOONEST_SAVE_SECONDS and (
+            follower.save_soon
+            or follower.unsaved_rows >= max(_FEWEST_ROWS, follower.counters.size_bytes() // _BYTES_PER_ROW)
+            or now - self._saved_at >= _LATEST_SAVE_SECONDS
+        )

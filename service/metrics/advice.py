@@ -1,0 +1,50 @@
+"""Log warnings about traffic that spoils rankings without failing them. Each comes once, until it mends."""
+
+import logging
+import time
+
+_WINDOW_CANDIDATES = 1_000
+_SILENT_SECONDS, _SILENT_RANKINGS = 600, 100
+_log = logging.getLogger(__name__)
+
+
+class UnknownCandidates:
+    def __init__(self) -> None:
+        self._candidates, self._unknown, self._warned = 0, 0, False
+
+    def ranked(self, candidates: int, unknown: int) -> None:
+        self._candidates += candidates
+        self._unknown += unknown
+        if self._candidates < _WINDOW_CANDIDATES:
+            return
+        share = self._unknown / self._candidates
+        if share > 0.5 and not self._warned:
+            _log.warning(
+                "Most candidates are unknown to the model: %d of the last %d. "
+                "Check their ids, and that impressions are reported, or retrain",
+                self._unknown,
+                self._candidates,
+            )
+        # A share that hovers around half should not warn again and again.
+        self._candidates, self._unknown, self._warned = 0, 0, share > (0.25 if self._warned else 0.5)
+
+
+class MissingImpressions:
+    """Counts from the first ranking since the last impression, so a quiet night is no cause."""
+
+    def __init__(self) -> None:
+        self._last_impression, self._since, self._rankings, self._warned = 0.0, 0.0, 0, False
+
+    def ranked(self, last_impression: float) -> None:
+        now = time.monotonic()
+        if last_impression != self._last_impression:
+            self._last_impression, self._since, self._rankings, self._warned = last_impression, now, 0, False
+        self._rankings += 1
+        if not self._warned and self._rankings >= _SILENT_RANKINGS and now - self._since >= _SILENT_SECONDS:
+            self._warned = True
+            _log.warning(
+                "No impressions have arrived during the last %d rankings, over %d s, so the counters are "
+                "going stale. Report what is shown to POST /v1/impressions",
+                self._rankings,
+                now - self._since,
+            )
