@@ -9,15 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from ...networks.network import Dropout
 from ...scoring.head import LIMIT, Layers
+from ...threads import one_thread
 from .objective import Exposure, Rows, loss_of
 
 _WIDTHS = 128, 64
-_DROPOUT, _INPUT_DROPOUT = 0.25, 0.1
-_RATE, _EXPOSURE_RATE, _DECAY = 2e-3, 2e-2, 0.1
+_RATE, _EXPOSURE_RATE, _DECAY = 5e-3, 2e-2, 0.5
 _MOST_EPOCHS, _PATIENCE = 40, 3
-_STEPS_AN_EPOCH = 200
+_STEPS_AN_EPOCH, _STEPS_AN_AVERAGE = 200, 4
 
 
 class Fitted(NamedTuple):
@@ -35,14 +34,12 @@ class _Model(nn.Module):
         self.standard = torch.tensor(np.stack([sample.mean(0), factors]), dtype=torch.float32)
         self.first, self.second = nn.Linear(len(spread), _WIDTHS[0]), nn.Linear(*_WIDTHS)
         self.readout, self.exposure = nn.Linear(_WIDTHS[1], rows.outcomes.shape[1]), Exposure(rows)
-        self.dropout, self.input_dropout = Dropout(_DROPOUT), Dropout(_INPUT_DROPOUT)
         self.readout.bias.data = torch.from_numpy(rows.outcomes.mean(0)).logit(1e-4)
 
     def forward(self, rows: Rows) -> Tensor:
         """The loss [labels]."""
         x = (torch.from_numpy(rows.signals) - self.standard[0]).mul_(self.standard[1]).clamp_(-LIMIT, LIMIT)
-        x = self.dropout(self.first(self.input_dropout(x)).relu())
-        logits = self.readout(self.dropout(self.second(x).relu())) + self.exposure(rows)
+        logits = self.readout(self.second(self.first(x).relu()).relu()) + self.exposure(rows)
         return loss_of(logits, torch.from_numpy(rows.outcomes), torch.from_numpy(rows.slates))
 
     def fitted(self, epochs: int) -> Fitted:
@@ -53,6 +50,7 @@ class _Model(nn.Module):
         return Fitted(layers, copy.deepcopy(self.exposure).requires_grad_(False), epochs)
 
 
+@one_thread()  # a step is too small to share out
 def fit_layers(
     rows: Rows, held_out: Rows | None, epochs: int | None, seed: int, advance: Callable[[float], None]
 ) -> Fitted:
@@ -66,14 +64,16 @@ def fit_layers(
     groups = {"params": own}, {"params": model.exposure.parameters(), "lr": _EXPOSURE_RATE, "weight_decay": 0}
     optimizer = torch.optim.AdamW(groups, _RATE, weight_decay=_DECAY, fused=True)
     # The weights are averaged over about an epoch, which gains much of what an ensemble would.
-    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(1 - 1 / max(steps, 2))).eval()
+    kept = 1 - 1 / max(steps / _STEPS_AN_AVERAGE, 2)
+    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(kept))
     best, least, epochs = model.fitted(0), np.inf, epochs or _MOST_EPOCHS
     for epoch in range(1, epochs + 1):
-        for chosen in np.array_split(random.permutation(slates), steps):
+        for step, chosen in enumerate(np.array_split(random.permutation(slates), steps)):
             optimizer.zero_grad()
             model(rows.take(chosen)).sum().backward()
             optimizer.step()
-            average.update_parameters(model)
+            if (steps - 1 - step) % _STEPS_AN_AVERAGE == 0:
+                average.update_parameters(model)
         advance(epoch / epochs)
         with torch.no_grad():
             loss = average(held_out).sum().item() if held_out else -epoch

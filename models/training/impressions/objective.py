@@ -7,7 +7,7 @@ term for each row by itself teaches how likely a label is at all.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ....kernels.jagged import offsets_of
+from ....kernels.jit import cached_jit
 from ...signals.counters.layout import BUCKET_EDGES
 from ..items import spans
 from .planning import buckets
@@ -78,13 +79,17 @@ def loss_of(logits: Tensor, outcomes: Tensor, slates: Tensor) -> Tensor:
     return POINTWISE * pointwise + (outcomes * (totals.log().index_select(0, slates) - logits)).mean(0)
 
 
-def derivatives(
-    logits: np.ndarray, outcomes: np.ndarray, slates: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+@cached_jit
+def derivatives(logits: np.ndarray, outcomes: np.ndarray, offsets: np.ndarray) -> tuple[Any, Any]:
     """The first and second of that loss, summed over rows, for one label's logits [R]."""
-    odds = np.exp(logits.clip(-30, 30))
-    chances, shares = odds / (1 + odds), odds / np.bincount(slates, odds)[slates]
-    due = shares * np.bincount(slates, outcomes)[slates]
-    return POINTWISE * (chances - outcomes) + due - outcomes, POINTWISE * chances * (1 - chances) + due * (
-        1 - shares
-    )
+    first, second = np.empty(len(logits), np.float32), np.empty(len(logits), np.float32)
+    for slate in range(len(offsets) - 1):
+        rows, total, labels = range(offsets[slate], offsets[slate + 1]), 0.0, 0.0
+        for row in rows:
+            first[row] = np.exp(min(max(logits[row], -30), 30))  # the odds, for now
+            total, labels = total + first[row], labels + outcomes[row]
+        for row in rows:
+            chance, share = first[row] / (1 + first[row]), first[row] / total
+            first[row] = POINTWISE * (chance - outcomes[row]) + share * labels - outcomes[row]
+            second[row] = POINTWISE * chance * (1 - chance) + share * labels * (1 - share)
+    return first, second

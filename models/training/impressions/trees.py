@@ -10,7 +10,7 @@ from ...scoring.head import LEAF, Trees
 from .objective import POINTWISE, Exposure, Rows, derivatives, loss_of
 
 _SETTINGS = {
-    "learning_rate": 0.05,
+    "learning_rate": 0.1,
     "num_leaves": 16,
     "max_bin": 63,
     "feature_fraction": 0.3,
@@ -22,7 +22,7 @@ _SETTINGS = {
     "metric": "none",
     "verbosity": -1,
 }
-_MOST_ROUNDS, _PATIENCE = 600, 40
+_MOST_ROUNDS, _PATIENCE = 400, 25
 
 Node = dict[str, Any]  # as LightGBM describes one
 
@@ -36,12 +36,12 @@ def fit_trees(
     settings = _SETTINGS | {"seed": seed % 2**31, "num_threads": torch.get_num_threads()}
     settings["min_data_in_leaf"] = min(settings["min_data_in_leaf"], len(rows.signals) // 50 + 1)
     data = lightgbm.Dataset(rows.signals, params=settings).construct()
-    usual, slates, forests = torch.from_numpy(rows.outcomes.mean(0)).logit(1e-4), rows.slates, []
+    usual, forests = torch.from_numpy(rows.outcomes.mean(0)).logit(1e-4), []
     starts = (usual + exposure(rows)).numpy()
     for label in range(labels := len(usual)):
 
         def objective(found: np.ndarray, _: object, label: int = label) -> tuple[np.ndarray, np.ndarray]:
-            return derivatives(found + starts[:, label], rows.outcomes[:, label], slates)
+            return derivatives(found + starts[:, label], rows.outcomes[:, label].copy(), rows.offsets)
 
         checks: dict[str, Any] = {"callbacks": [lambda _, done=label / labels: advance(done)]}
         if isinstance(until, Rows):
