@@ -1,4 +1,4 @@
-"""Fixtures for all tests: a small simulated shop, a model trained on it, and Redis."""
+"""Fixtures for all tests: a small simulated shop and news site, models trained on them, and Redis."""
 
 import os
 import shutil
@@ -8,6 +8,25 @@ from pathlib import Path
 import numpy as np
 import pytest
 from filelock import FileLock
+
+NEWS_FLAGS = {
+    "label": "clicked",
+    "slate_col": "impression_id",
+    "position_col": "position",
+    "context": "device",
+}
+
+
+def built_once(tmp_path_factory, name, build):
+    """A folder that all workers share. `build(folder)` must end with version 2 of model/."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "model" / "2").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            build(folder)
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -19,20 +38,30 @@ def shop(tmp_path_factory):
     from jagrank.models.training.options import TrainOptions
     from jagrank.service.commands.shop import ITEMS, shoppers, write_shop
 
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shop"
-    with FileLock(f"{folder}.lock"):
-        if not (folder / "model" / "2").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            write_shop(folder, users=300)
-            # Not through the log reader: a bare GPU host has no DuckDB.
-            events, (ids, names, *features) = log_of(list(shoppers(300))), map(list, zip(*ITEMS, strict=True))
-            tags = np.unique(features, return_inverse=True)[1].ravel()
-            catalogue = ItemFile(ids, names, np.stack([np.arange(len(tags)) % len(ids), tags], 1))
-            for seed in 1, 2:
-                train(events, catalogue, folder / "model", TrainOptions(epochs=2, seed=seed, max_history=32))
-    return folder
+    def build(folder):
+        write_shop(folder, users=300)
+        # Not through the log reader: a bare GPU host has no DuckDB.
+        events, (ids, names, *features) = log_of(list(shoppers(300))), map(list, zip(*ITEMS, strict=True))
+        tags = np.unique(features, return_inverse=True)[1].ravel()
+        catalogue = ItemFile(ids, names, np.stack([np.arange(len(tags)) % len(ids), tags], 1))
+        for seed in 1, 2:
+            train(events, catalogue, folder / "model", TrainOptions(epochs=2, seed=seed, max_history=32))
+
+    return built_once(tmp_path_factory, "shop", build)
+
+
+@pytest.fixture(scope="session")
+def news(tmp_path_factory):
+    """The same for an impression log: impressions.csv, articles.csv, readers.csv and model/."""
+    from jagrank.models import train
+    from jagrank.service.commands.news import write_news
+
+    def build(folder):
+        log, articles, readers = write_news(folder, readers=200, days=3)
+        for seed in 1, 2:
+            train(log, folder / "model", articles, users=readers, seed=seed, progress=False, **NEWS_FLAGS)
+
+    return built_once(tmp_path_factory, "news", build)
 
 
 @pytest.fixture
