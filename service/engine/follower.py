@@ -1,7 +1,6 @@
 """Keeping one version's live counters level with the store's feed."""
 
 import logging
-import math
 import threading
 import time
 import zlib
@@ -11,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from ...models.feed import ANONYMOUS, Erased, Fact, Shown
+from ...models.feed import Erased, Fact, Shown
 from ...models.ranker import Ranker
 from ..stores.store import Store
 
@@ -37,10 +36,8 @@ class Follower:
         self.last_impression = time.monotonic()
 
     def warm_up(self) -> None:
-        """Compiles the counting, which the first write would wait for. An empty slate changes nothing."""
         with self._lock:
-            self.counters.follow([Shown(ANONYMOUS, math.inf, [], {})])
-            self.counters.erase([])
+            self.counters.compile()
 
     def catch_up(self) -> None:
         """Count all that the store held when this was called."""

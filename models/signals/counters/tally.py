@@ -17,6 +17,7 @@ SHORT, LONG, EVER = 1, 3, 4
 SHOWS, EXPECTED, LABELS = range(3)  # the channels at each scale; one follows for each further label
 FIRST_SEEN, LAST_SHOWN, LAST_LABELLED = range(UPDATED + 1, UPDATED + 4)
 NEWEST_SHOW, NEWEST_LABEL, HISTORY_LENGTH, _COUNTS = range(LAST_LABELLED + 1, LAST_LABELLED + 5)  # of a user
+_MOST_SURPRISE = 4.0
 _NEVER = 18.0  # the log of two years' seconds
 
 Row = Any  # of a table
@@ -64,6 +65,15 @@ def lift_of(row: Row, scale: int, decay: float, label: int, ratios: Any) -> floa
     return lift(
         decay * count(row, LABELS + label, scale), decay * count(row, EXPECTED, scale) * ratios[label]
     )
+
+
+@inlined
+def surprise(row: Row, scale: int, decay: float) -> float:
+    """The first label's lift as a change of logit, which still tells high rates apart."""
+    shows, expected = count(row, SHOWS, scale), count(row, EXPECTED, scale)
+    variance = expected * (1 - expected / shows) if shows else 0.0
+    change = decay * (count(row, LABELS, scale) - expected) / (decay * variance + 3)
+    return max(-_MOST_SURPRISE, min(_MOST_SURPRISE, change))
 
 
 @inlined

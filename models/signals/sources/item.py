@@ -15,7 +15,7 @@ def names(layout: Layout) -> list[str]:
     kinds = "shows", "labels", "lift", "share of shows"
     by_scale = [f"{kind} {scale}" for scale in range(SCALES) for kind in kinds]
     others = [f"lift of {label} {scale}" for label in layout.labels[1:] for scale in (LONG, EVER)]
-    return [*by_scale, *others, "age", "since shown", "since labelled"]
+    return [*by_scale, *others, "recent surprise", "surprise", "age", "since shown", "since labelled"]
 
 
 @subroutine
@@ -42,6 +42,8 @@ def read(out: Any, state: State, fixed: Fixed, visit: Visit) -> None:
                 line, at, lift_of(row, LONG, decay_of(row, fixed.rates, LONG, now), label, fixed.label_ratios)
             )
             at = put(line, at, lift_of(row, EVER, 1.0, label, fixed.label_ratios))
+        at = put(line, at, tally.surprise(row, LONG, decay_of(row, fixed.rates, LONG, now)))
+        at = put(line, at, tally.surprise(row, EVER, 1.0))
         at = put(line, at, log_age(row[tally.FIRST_SEEN] or now, now))
         at = put(line, at, log_age(row[tally.LAST_SHOWN], now))
         put(line, at, log_age(row[tally.LAST_LABELLED], now))

@@ -1,24 +1,25 @@
 """How ready the user has been to act, whatever the item."""
 
+import math
 from typing import Any
 
 from ....kernels.jit import subroutine
 from ..counters import tally
 from ..counters.layout import Fixed, Layout
 from ..counters.state import State
-from ..counters.table import find
+from ..counters.table import Table, find
 from ..counters.tally import EVER, SCALES, SHORT, SHOWS, count, decay_of, lift, lift_of, log_age, log_count
 from .visit import Visit, put, share
 
 _MEMORIES = (0.0, 0.7, 0.93)  # what is left of a slate's weight with each later one
-_RATED_SHOWS = 32
+_RATED_SHOWS = 64
 
 
 def names(layout: Layout) -> list[str]:
     by_scale = [f"{kind} {scale}" for scale in range(SCALES) for kind in ("shows", "lift")]
     others = [f"lift of {label} {scale}" for label in layout.labels[1:] for scale in (SHORT, EVER)]
     newest = [f"newest lift of {label} {memory}" for memory in _MEMORIES for label in layout.labels]
-    return [*by_scale, *others, *newest, "lift of the items shown", "age", "since shown", "since labelled"]
+    return [*by_scale, *others, *newest, "surprise", "age", "since shown", "since labelled"]
 
 
 @subroutine
@@ -35,11 +36,7 @@ def read(out: Any, state: State, fixed: Fixed, visit: Visit) -> None:
     for memory in _MEMORIES:
         for label in range(len(ratios)):
             at = put(line, at, _newest_lift(visit.shows, memory, label, ratios[label]))
-    # A high rate on items that everyone likes says less of the user.
-    rated, total = min(len(visit.shows), _RATED_SHOWS), 0.0
-    for index in range(rated):
-        total += lift_of(state.shared.rows[find(state.shared, visit.shows[index].key)], EVER, 1.0, 0, ratios)
-    at = put(line, at, total / (rated + 1))
+    at = put(line, at, _surprise(visit.shows[:_RATED_SHOWS], state.shared))
     at = put(line, at, log_age(own[tally.FIRST_SEEN] or now, now))
     at = put(line, at, log_age(own[tally.LAST_SHOWN], now))
     share(out, put(line, at, log_age(own[tally.LAST_LABELLED], now)))
@@ -56,3 +53,15 @@ def _newest_lift(shows: Any, memory: float, label: int, ratio: float) -> float:
         labelled += weight * (shows[index].labels >> label & 1)
         expected += weight * shows[index].expected
     return lift(labelled, expected * ratio)
+
+
+@subroutine
+def _surprise(shows: Any, shared: Table) -> float:
+    """As a change of logit. A high rate on items that everyone likes says less of the user."""
+    excess, variance = 0.0, 1.5
+    for index in range(len(shows)):
+        show = shows[index]
+        odds = show.expected * math.exp(tally.surprise(shared.rows[find(shared, show.key)], EVER, 1.0))
+        chance = odds / (odds + 1 - show.expected)
+        excess, variance = excess + (show.labels & 1) - chance, variance + chance * (1 - chance)
+    return excess / variance

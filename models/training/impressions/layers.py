@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from ...scoring.head import LIMIT, Layers
 from ...threads import one_thread
 from .objective import Exposure, Rows, loss_of
 
-_WIDTHS = 128, 64
-_RATE, _EXPOSURE_RATE, _DECAY = 5e-3, 2e-2, 0.5
+_WIDTHS = 64, 32
+_RATE, _EXPOSURE_RATE, _DECAY = 5e-3, 2e-2, 0.2
+_SHRINK = 0.05 * _RATE  # of the first layer's weights in each step: most signals say nothing
 _MOST_EPOCHS, _PATIENCE = 40, 3
 _STEPS_AN_EPOCH, _STEPS_AN_AVERAGE = 200, 4
 
@@ -72,6 +74,7 @@ def fit_layers(
             optimizer.zero_grad()
             model(rows.take(chosen)).sum().backward()
             optimizer.step()
+            model.first.weight.data = functional.softshrink(model.first.weight.data, _SHRINK)
             if (steps - 1 - step) % _STEPS_AN_AVERAGE == 0:
                 average.update_parameters(model)
         advance(epoch / epochs)

@@ -61,7 +61,7 @@ def _most_likely(losses: Callable[[Tensor], Tensor], guess: Tensor) -> Tensor:
 
     def objective() -> Tensor:
         optimizer.zero_grad()
-        total = losses(fitted).sum() + 2 * (fitted - guess).square().sum()
+        total = losses(fitted).sum() + 4 * (fitted - guess).square().sum()
         total.backward()
         return total
 

@@ -43,6 +43,10 @@ from .splits import split
 
 _LEAST_GAIN = 5.0  # in nats on the validation rows. Chance alone seldom gives the network so much.
 _CATCH_UP_RATES = (0.3,)
+_AHEAD = (
+    "The log ends in the future. Times with no zone are read as UTC; give local times their zone, or the "
+    "newest rows will seem fresher than what a server is told."
+)
 _log = logging.getLogger(__name__)
 
 
@@ -89,6 +93,8 @@ class _Run:
         layout, self.slates = plan_counters(log, self.items, item_file, user_file, cuts.validation)
         self.counters, self.settings = LiveCounters(layout, self.items.vocabulary), _settings(log, options)
         self._warnings = list(leaks(log, self.slates, cuts.validation))
+        if log.moments[-1] > time.time():
+            self._warnings.append(_AHEAD)
         for warning in self._warnings:
             _log.warning(warning)
 

@@ -14,6 +14,7 @@ _SETTINGS = {
     "num_leaves": 16,
     "max_bin": 63,
     "feature_fraction": 0.3,
+    "extra_trees": True,
     "min_data_in_leaf": 100,
     "lambda_l2": 50 * POINTWISE,
     "use_missing": False,
