@@ -7,7 +7,8 @@ PINS := torch==2.13.0 "triton==3.7.1; sys_platform == 'linux'"
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
 # The tests of Numba code run again with bounds checks. An error inside a kernel only shows as a warning.
 COMPILED := tests/kernels/test_attention.py tests/kernels/test_interaction.py tests/embeddings/test_planner.py \
-	tests/models/test_fused.py tests/models/test_networks.py tests/models/test_ranker.py tests/service/test_bodies.py
+	tests/models/test_fused.py tests/models/test_networks.py tests/models/test_ranker.py tests/service/test_bodies.py \
+	tests/models/test_counters.py tests/models/test_head.py
 
 .PHONY: demo test lint gpu-check
 

@@ -1,1 +1,1 @@
-"""From an event log to a model version."""
+"""From a log to a model version."""

@@ -131,3 +131,12 @@ def test_the_loop_from_a_log_to_the_next_version(jagrank, news, model, tmp_path,
         assert not jagrank(*command, "--epochs", 1)[0]
         assert client.load_model("latest")["model_version"] == 3
         assert client.rank(**asked).history.used == 1  # in the new log and in the store, and counted once
+
+
+def test_the_report_shows_calibration_new_items_and_what_signals_are_worth(jagrank, news, tmp_path):  # noqa: F811
+    text = jagrank("report", news / "model", "--html", page := tmp_path / "report.html")[1]
+    report = json.loads(jagrank("report", news / "model", "--json")[1])
+    figures = report["model"]["slate_auc"], report["new_items"]["auc"], report["signal_worth"]["item"]
+    for shown in text, page.read_text():
+        assert all(f"{figure:.4f}" in shown for figure in figures)
+    assert "Calibration" in page.read_text() and "<svg" in page.read_text()
