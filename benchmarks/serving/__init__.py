@@ -21,6 +21,7 @@ def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[R
         "lone": (in_process.lone, everywhere if on_cpu else ["movielens"]),
         "scaling": (in_process.scaling, ["movielens-1000"] * on_cpu),
         "returning": (in_process.returning, ["movielens"] * on_cpu),
+        "codecs": (_codecs, everywhere * on_cpu),
         "http": (_http, everywhere * on_cpu),
     }
     load = cache(workloads.load)
@@ -30,6 +31,12 @@ def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[R
                 yield from measure(case, work, device, quick)
     if on_cpu:
         yield from released.run(quick, only)
+
+
+def _codecs(case: str, work: workloads.Workload, device: torch.device, quick: bool) -> Iterator[Row]:
+    from .codecs import race  # a bare GPU host has none of its peers
+
+    return race(case, work, device, quick)
 
 
 def _http(case: str, work: workloads.Workload, _: torch.device, quick: bool) -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """The serving and quality benchmarks at toy sizes: every peer must agree with ours."""
 
+import pytest
 import torch
 
 from benchmarks import quality, serving
@@ -10,6 +11,11 @@ CPU = torch.device("cpu")
 def test_the_in_process_peers_give_our_replies(public_data):
     rows = list(serving.run(CPU, quick=True, only="^(in-process|returning|memory)"))
     assert [row["peer"] for row in rows] == ["padded-32", "pytorch-best", "padded-32", "uncached"]
+
+
+def test_the_json_libraries_give_our_replies(public_data):
+    pytest.importorskip("msgspec")
+    assert len(list(serving.run(CPU, quick=True, only="^codecs"))) == 4
 
 
 def test_quality_gives_the_published_popularity_figure(public_data):

@@ -22,7 +22,7 @@ class Boundary(NamedTuple):
     @staticmethod
     def of(start: float, end: float, facts: Iterable[tuple[int, float, str, int]]) -> Boundary:
         """Each fact is as for `holds`. It is also marked as anonymous, which an erasure would make it."""
-        marks = (_mark(who, *rest) for user, *rest in facts for who in (user, ANONYMOUS))
+        marks = (_mark(who, *fact[1:]) for fact in facts for who in (fact[0], ANONYMOUS))
         return Boundary(start, end, np.unique(np.fromiter(marks, np.int64)))
 
     def holds(self, user: int, moment: float, item: str, label_bit: int) -> bool:

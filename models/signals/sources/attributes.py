@@ -31,7 +31,10 @@ def read(out: Any, state: State, fixed: Fixed, visit: Visit) -> None:
         first, last = tag_span(fixed, visit.rows[candidate])
         for index in range(first, last):
             tag = fixed.tags[index]
-            row, start = state.shared.rows[find(state.shared, tag_key(tag))], each * fixed.tag_columns[tag]
+            row, start = (
+                state.shared.rows[find(state.shared, tag_key(tag))],
+                each * int(fixed.tag_columns[tag]),
+            )
             line[start] += 1
             weight, decay = 1 / line[start], decay_of(row, fixed.rates, LONG, visit.now)
             at = _average(line, start + 1, weight, log_count(count(row, SHOWS, EVER)))

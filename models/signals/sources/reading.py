@@ -13,13 +13,13 @@ from ..counters.table import find
 from . import attributes, coclicks, context, features, item, repeats, user
 from .visit import Visit
 
-NETWORK = ("dot product", "candidate-aware term")  # the first two signals, which the scorer fills in
+NETWORK = ["dot product", "candidate-aware term"]  # the first two signals, which the scorer fills in
 _SOURCES = item, user, repeats, context, attributes, coclicks, features
 
 
 def signal_groups(layout: Layout) -> dict[str, list[str]]:
     """The names of the signals, in order, under that of their source."""
-    return {"network": list(NETWORK)} | {s.__name__.rpartition(".")[2]: s.names(layout) for s in _SOURCES}
+    return {"network": NETWORK} | {s.__name__.rpartition(".")[2]: s.names(layout) for s in _SOURCES}
 
 
 @cached_jit

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -81,7 +81,7 @@ def fit_layers(
         with torch.no_grad():
             loss = average(held_out).sum().item() if held_out else -epoch
         if loss < least:
-            best, least = average.module.fitted(epoch), loss
+            best, least = cast(_Model, average.module).fitted(epoch), loss
         elif epoch - best.epochs >= _PATIENCE:
             break
     return best

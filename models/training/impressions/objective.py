@@ -42,12 +42,14 @@ class Rows(NamedTuple):
 
     def between(self, start: int, stop: int) -> Rows:
         rows = slice(self.offsets[start], self.offsets[stop])
-        return Rows(*(x[rows] for x in self[:3]), self.offsets[start : stop + 1] - rows.start)
+        return self._only(rows, self.offsets[start : stop + 1] - rows.start)
 
     def take(self, slates: np.ndarray) -> Rows:
         sizes = self.offsets[slates + 1] - self.offsets[slates]
-        rows = spans(self.offsets[slates], sizes)
-        return Rows(*(x[rows] for x in self[:3]), offsets_of(sizes))
+        return self._only(spans(self.offsets[slates], sizes), offsets_of(sizes))
+
+    def _only(self, rows: slice | np.ndarray, offsets: np.ndarray) -> Rows:
+        return Rows(self.signals[rows], self.outcomes[rows], self.places[rows], offsets)
 
 
 class Exposure(nn.Module):
