@@ -14,6 +14,8 @@ PARTS = "layers", "trees", "dot", "term"
 LAYERS, TREES, NETWORK = 0, 1, slice(2, 4)
 _FIRST_GUESS = 0.5, 0.5, 0.0, 0.0
 _LEAST_WEIGHT = 0.05
+# In nats. The layers and the trees say much the same, so few rows would weigh them by chance.
+_EVENNESS = 50
 
 
 class Mix(NamedTuple):
@@ -33,11 +35,15 @@ def fit_mix(parts: np.ndarray, exposure: Tensor, rows: Rows) -> Mix:
         logits = (centred * fitted[:, :-1] * used).sum(2) + fitted[:, -1] + offsets
         return scale * loss_of(logits, outcomes, slates)
 
+    def penalised(fitted: Tensor) -> Tensor:
+        uneven = (fitted[:, LAYERS] - fitted[:, TREES]).square() * used[:, : NETWORK.start].prod(1)
+        return losses(fitted) + _EVENNESS * uneven
+
     used, guess = torch.ones(centred.shape[1:]), torch.tensor([*_FIRST_GUESS, 0]).repeat(len(usual), 1)
-    fitted = _most_likely(losses, guess)
+    fitted = _most_likely(penalised, guess)
     if (slight := fitted[:, : NETWORK.start] < _LEAST_WEIGHT).any():
         used[:, : NETWORK.start] = ~slight
-        fitted = _most_likely(losses, guess)
+        fitted = _most_likely(penalised, guess)
     return Mix((fitted[:, :-1] * used).numpy(), losses(fitted).numpy())
 
 
@@ -61,7 +67,7 @@ def _most_likely(losses: Callable[[Tensor], Tensor], guess: Tensor) -> Tensor:
 
     def objective() -> Tensor:
         optimizer.zero_grad()
-        total = losses(fitted).sum() + 4 * (fitted - guess).square().sum()
+        total = losses(fitted).sum() + 2 * (fitted - guess).square().sum()
         total.backward()
         return total
 
