@@ -5,6 +5,10 @@ class ServiceError(Exception):
     status = 500
 
 
+class Malformed(ServiceError):
+    status = 400
+
+
 class Unauthorized(ServiceError):
     status = 401
 
@@ -31,6 +35,10 @@ class TooLarge(ServiceError):
 
 class Overloaded(ServiceError):
     status = 429
+
+
+class HeadTooLarge(ServiceError):
+    status = 431
 
 
 class ClientLeft(ServiceError):

@@ -58,17 +58,18 @@ class Client(httpx.Client):
 
 @contextmanager
 def serving(folder, *, before_start=None, wait=True, **options):
-    """The app on a real socket, in this process. The client has `service` and `gate`. Always on loopback."""
+    """The app on a real socket, in this process. The client has `service`, `running`, `gate` and `roster`."""
     service = Service(ServeOptions(folder, **options))
     if before_start:
         before_start(service)
     server = Server(service)
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],))
+        thread = threading.Thread(target=server.run, args=(listener,))
         thread.start()
         try:
             with Client(f"http://127.0.0.1:{listener.getsockname()[1]}") as client:
-                client.service, client.gate = service, server.app.gate
+                client.service, client.running = service, server
+                client.gate, client.roster = server.app.gate, server.roster
                 if wait:
                     eventually(lambda: service.warm or service.failure)
                     assert service.failure is None

@@ -1,4 +1,4 @@
-"""Accepting connections, all that wait at once.
+"""Accepting connections, many at once.
 
 uvloop takes one in each turn of its loop. Under load a turn is long, so the rest would wait in the system's
 backlog until they timed out, unseen by admission and ahead of any probe.
@@ -7,11 +7,13 @@ backlog until they timed out, unseen by admission and ahead of any probe.
 import asyncio
 import logging
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 
 from ...models.errors import InputError
 
+MAX_CONNECTIONS = 10_000
 _BACKLOG = 2_048
 _PAUSE_SECONDS = 0.5
 _log = logging.getLogger(__name__)
@@ -27,7 +29,25 @@ def listen(host: str, port: int) -> socket.socket:
         ) from error
 
 
-async def accept_forever(listener: socket.socket, new_protocol: Callable[[], asyncio.Protocol]) -> None:
+def connections_allowed() -> int:
+    """Raises the limit on descriptors as far as it may. Half stay free, for files and for newcomers."""
+    if sys.platform == "win32":
+        return MAX_CONNECTIONS
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * MAX_CONNECTIONS if hard == resource.RLIM_INFINITY else min(2 * MAX_CONNECTIONS, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        except (ValueError, OSError):
+            return soft // 2
+    return wanted // 2
+
+
+async def accept_forever(
+    listener: socket.socket, new_protocol: Callable[[], asyncio.Protocol], at_once: int
+) -> None:
     loop, opening = asyncio.get_running_loop(), set[asyncio.Task[None]]()
 
     async def open_transport(connection: socket.socket) -> None:
@@ -46,8 +66,9 @@ async def accept_forever(listener: socket.socket, new_protocol: Callable[[], asy
         try:
             with suppress(BlockingIOError, ConnectionError):
                 adopt((await loop.sock_accept(listener))[0])
-                for _ in range(_BACKLOG):
+                for _ in range(at_once - 1):
                     adopt(listener.accept()[0])
+            await asyncio.sleep(0)
         except OSError as error:
             _log.warning("Cannot accept connections for now: %s", error.strerror)
             await asyncio.sleep(_PAUSE_SECONDS)

@@ -6,6 +6,7 @@ import itertools
 import logging
 import re
 import secrets
+import time
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -20,10 +21,12 @@ from ..errors import ClientLeft, Overloaded, ServiceError, TooLarge, TooSlow, Un
 from ..exchange import Exchange, request_id
 from ..options import is_loopback
 from ..wire.bodies import MAX_BODY_BYTES, inflate
+from .call import Headers
 
 MAX_HELD_BYTES = 64 << 20  # over all the bodies being handled
+MAX_KEYLESS_RATE = 50  # a second, probes apart; /metrics costs as much as several rankings
 _UPLOAD_SECONDS = 30
-_OPEN = re.compile(r"/|/metrics|(/v2)?/health/\w+|/static/[\w-]+\.\w+|/docs|/openapi\.json")
+_OPEN = re.compile(r"/|/metrics|(?P<probe>(/v2)?/health/\w+)|/static/[\w-]+\.\w+|/docs|/openapi\.json")
 _RANKING = re.compile(r"/v1/rank|/v2/models/ranker(/versions/\d+)?/infer")
 _GOOD_ID = re.compile(rb"[\w.-]{1,64}")
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
@@ -44,19 +47,37 @@ class Gate:
         self._key = None if service.options.api_key is None else service.options.api_key.encode()
         self._exposed = self._key is None and not service.options.on_loopback
         self._ids = map(f"{secrets.token_hex(4)}-{{:x}}".format, itertools.count())
-        self._full = to_json({"error": service.admission.when_full})
-        self.admission = service.admission
+        self._admission, self._full = (
+            service.admission,
+            _error_response(Overloaded(service.admission.when_full)),
+        )
+        self._keyless = 0, 0  # a second, and the requests in it
 
     def around(self, app: ASGIApp) -> ASGIApp:
         return partial(self._pass, app)
 
-    def refuse_early(self, headers: dict[bytes, bytes]) -> tuple[str, bytes] | None:
-        """The id and the body of its 429, unless there is more to say or to log."""
+    def has_key(self, headers: dict[bytes, bytes]) -> bool:
+        if self._key is None:
+            return True
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        return scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), self._key)
+
+    def shed(self, headers: dict[bytes, bytes]) -> tuple[Headers, bytes] | None:
+        """A rank request's 429, if it will find no room, and there is no more to say or to log."""
         service = self._service
-        if not self._has_key(headers) or service.scheduler.fault or service.options.access_log:
+        if self._admission.expect() or service.scheduler.fault or service.options.access_log:
             return None
         service.metrics.answered("/v1/rank", Overloaded.status)
-        return self._identify(headers), self._full
+        return self._stamped(self._full, headers)
+
+    def refuse(self, error: ServiceError) -> tuple[Headers, bytes]:
+        """The reply to what could not be read as a request."""
+        self._service.metrics.answered("other", error.status)
+        return self._stamped(_error_response(error), {})
+
+    def _stamped(self, reply: Response, headers: dict[bytes, bytes]) -> tuple[Headers, bytes]:
+        stamps = (b"x-request-id", self._identify(headers).encode()), (b"server-timing", b"reply;dur=0.00")
+        return [*reply.raw_headers, *stamps], bytes(reply.body)
 
     async def _pass(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -78,12 +99,14 @@ class Gate:
             await send(message)
 
         try:
-            self._require_key(scope, headers)
-            await self._read_body(exchange, receive, int(headers.get(b"content-length", 0)))
+            if keyed := self.has_key(headers):
+                await self._read_body(exchange, receive, int(headers.get(b"content-length", 0)))
+            else:
+                self._admit_without_key(scope)
             if ranking:
                 self._service.require_live()
-                await self.admission.enter()
-            if (encoding := headers.get(b"content-encoding", b"identity").lower()) != b"identity":
+                await self._admission.enter()
+            if keyed and (encoding := headers.get(b"content-encoding", b"identity").lower()) != b"identity":
                 inflated = inflate(exchange.body, encoding.decode("latin-1"))
                 self._hold(len(inflated) - len(exchange.body))
                 exchange.body = inflated
@@ -102,17 +125,15 @@ class Gate:
         given = headers.get(b"x-request-id")
         return given.decode() if given and _GOOD_ID.fullmatch(given) else next(self._ids)
 
-    def _has_key(self, headers: dict[bytes, bytes]) -> bool:
-        if self._key is None:
-            return True
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        return scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), self._key)
-
-    def _require_key(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
-        if not (
-            self._has_key(headers) or (scope["method"] in ("GET", "HEAD") and _OPEN.fullmatch(scope["path"]))
-        ):
+    def _admit_without_key(self, scope: Scope) -> None:
+        if not (scope["method"] in ("GET", "HEAD") and (found := _OPEN.fullmatch(scope["path"]))):
             raise Unauthorized("Authorization: send the server's key, as `Bearer KEY`")
+        if found["probe"]:
+            return
+        second, count = self._keyless
+        self._keyless = (now := int(time.monotonic())), 1 + count * (now == second)
+        if self._keyless[1] > MAX_KEYLESS_RATE:
+            raise Overloaded(f"callers with no key share {MAX_KEYLESS_RATE} requests a second; send the key")
 
     def _refusal(self, headers: dict[bytes, bytes]) -> str | None:
         if self._exposed:

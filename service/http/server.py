@@ -1,24 +1,31 @@
-"""Running the application on uvicorn."""
+"""Running the application on a listening socket, until it is told to stop."""
 
 import asyncio
 import gc
 import logging
 import signal
+import socket
+import sys
+import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
-
-import uvicorn
 
 from ...models.threads import leave_a_core
 from ..core import Service
 from ..exchange import request_id
 from ..options import ServeOptions
-from .accepting import accept_forever, listen
+from .accepting import accept_forever, connections_allowed, listen
 from .app import create_app
-from .shedding import SheddingProtocol
+from .connection import Connection
+from .roster import Roster
 
-_DRAIN_SECONDS = 30
+if sys.platform == "win32":
+    from asyncio import run
+else:
+    from uvloop import run
+
+SWEEP_SECONDS = 1.0
+_GLANCE_SECONDS, _DRAIN_SECONDS = 0.1, 30
 _log = logging.getLogger(__name__)
 
 
@@ -37,35 +44,63 @@ def serve(options: ServeOptions, when_ready: Callable[[str], None] = lambda _: N
             else:
                 when_ready(url)
 
+        def stop(number: int, _: object) -> None:
+            if server.should_exit and number == signal.SIGINT:
+                server.drain_seconds = 0
+            server.should_exit = True
+
         service.after_warm_up = after_warm_up
-        # uvicorn raises the signal again once it has drained; this makes that a clean exit.
-        for stop in signal.SIGTERM, signal.SIGINT:
-            signal.signal(stop, lambda *_: setattr(server, "should_exit", True))
+        for number in signal.SIGTERM, signal.SIGINT:
+            signal.signal(number, stop)
         calm_garbage_collector()
         _log.info("Listening on %s", url)
-        server.run([listener])
+        server.run(listener)
     if service.failure:
         raise service.failure
 
 
-class Server(uvicorn.Server):
-    """Runs on one listening socket. It does its own accepting, and sheds load before ASGI."""
-
+class Server:
     def __init__(self, service: Service) -> None:
-        self.app = create_app(service)
-        settings = {"log_config": None, "access_log": False, "server_header": False, "proxy_headers": False}
-        super().__init__(uvicorn.Config(self.app, timeout_graceful_shutdown=_DRAIN_SECONDS, **settings))  # pyright: ignore
+        self._service, self.app = service, create_app(service)
+        self.roster, self._tasks = Roster(connections_allowed()), set[asyncio.Task[None]]()
+        service.metrics.registry.register(self.roster)
+        self.should_exit, self.drain_seconds = False, _DRAIN_SECONDS  # any thread may set these
 
-    async def startup(self, sockets: Any = None) -> None:
-        await super().startup([])
-        state = {"config": self.config, "server_state": self.server_state, "app_state": self.lifespan.state}
-        new_protocol = partial(SheddingProtocol, self.app.gate, **state)
-        self._accepting = asyncio.create_task(accept_forever(sockets[0], new_protocol))
+    def run(self, listener: socket.socket) -> None:
+        run(self._serve(listener))
 
-    async def shutdown(self, sockets: Any = None) -> None:
-        self._accepting.cancel()
-        await asyncio.wait([self._accepting])
-        await super().shutdown(sockets)
+    async def _serve(self, listener: socket.socket) -> None:
+        new_connection = partial(Connection, self.app, self.roster, self._tasks)
+        # Few enough that each newcomer is read before later ones could displace it.
+        at_once = max(1, self.roster.capacity // 16)
+        async with self._service.running():
+            accepting = asyncio.create_task(accept_forever(listener, new_connection, at_once))
+            await self._sweep_until(lambda: self.should_exit)
+            accepting.cancel()
+            await asyncio.wait([accepting])
+            listener.close()
+            await self._drain()
+
+    async def _drain(self) -> None:
+        self.roster.close()
+        start = time.monotonic()
+        await self._sweep_until(
+            lambda: not (self.roster or self._tasks) or time.monotonic() > start + self.drain_seconds
+        )
+        self.roster.drop_all()
+        if self._tasks:
+            _log.warning("%d requests were not finished in time", len(self._tasks))
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks)
+
+    async def _sweep_until(self, done: Callable[[], bool]) -> None:
+        swept = time.monotonic()
+        while not done():
+            await asyncio.sleep(_GLANCE_SECONDS)
+            if (now := time.monotonic()) >= swept + SWEEP_SECONDS:
+                swept = now
+                self.roster.sweep()
 
 
 def calm_garbage_collector() -> None:

@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 class Replica:
-    """What `jagrank serve` runs, with Ray's proxy in uvicorn's place."""
+    """What `jagrank serve` runs, with Ray's proxy in place of its own server."""
 
     def __init__(self, options: ServeOptions, metrics_ports: range) -> None:
         configure_logging()

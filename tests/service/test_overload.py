@@ -1,12 +1,10 @@
 """More requests and connections than the server has room for."""
 
 import asyncio
-import http.client
-import json
 import socket
 import threading
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pytest
 import uvloop
@@ -15,31 +13,7 @@ from jagrank.service.engine.admission import Admission
 from jagrank.service.http.accepting import accept_forever, listen
 from jagrank.service.http.gate import Gate
 from tests.servers import eventually, serving
-
-KEY = b"Authorization: Bearer secret\r\n"
-PROBE = b"GET /health/live HTTP/1.1\r\n\r\n"
-
-
-def rank(body=b"{}", headers=KEY):
-    return b"POST /v1/rank HTTP/1.1\r\n%sContent-Length: %d\r\n\r\n%s" % (headers, len(body), body)
-
-
-@contextmanager
-def connect(server):
-    with socket.create_connection(("127.0.0.1", server.base_url.port), 60) as connection:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        with connection.makefile("rwb") as stream:
-            yield stream
-
-
-def send(stream, data):
-    stream.write(data)
-    stream.flush()
-
-
-def read(stream):
-    status, headers = int(stream.readline().split()[1]), http.client.parse_headers(stream)
-    return status, headers, json.loads(stream.read(int(headers["Content-Length"])))
+from tests.sockets import KEY, PROBE, connect, rank, read, send
 
 
 @pytest.fixture
@@ -60,7 +34,6 @@ def full(shop, monkeypatch):
 
 
 def test_an_early_refusal_is_the_gate_s_own_and_leaves_the_connection_usable(full):
-    chunked = b"POST /v1/rank HTTP/1.1\r\n%sTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n" % KEY
     with connect(full) as stream:
         send(stream, rank(headers=KEY + b"X-Request-ID: mine\r\n"))
         status, headers, body = read(stream)
@@ -70,7 +43,7 @@ def test_an_early_refusal_is_the_gate_s_own_and_leaves_the_connection_usable(ful
             "1",
             [],
         )
-        send(stream, chunked)
+        send(stream, rank().replace(b"/rank", b"/rank?the-long-way"))
         expected = read(stream)
         assert (status, sorted(headers), body) == (expected[0], sorted(expected[1]), expected[2])
         assert len(full.long_way) == 1
@@ -131,7 +104,9 @@ def test_waiting_connections_are_accepted_together():
         with listen("127.0.0.1", 0) as listener, ExitStack() as stack:
             for _ in range(100):
                 stack.enter_context(socket.create_connection(listener.getsockname()))
-            accepting = asyncio.create_task(accept_forever(listener, lambda: opened.append(1) or Closing()))
+            accepting = asyncio.create_task(
+                accept_forever(listener, lambda: opened.append(1) or Closing(), 50)
+            )
             while len(opened) < 100:
                 turns += 1
                 await asyncio.sleep(0)
