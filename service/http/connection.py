@@ -18,7 +18,7 @@ from urllib.parse import unquote
 
 import httptools
 
-from ..errors import HeadTooLarge, Malformed, ServiceError
+from ..errors import HeadTooLarge, Malformed, Overloaded, ServiceError, TooSlow
 from .call import Call, Headers
 from .roster import Roster
 from .routes.bare import App
@@ -142,7 +142,7 @@ class Connection(asyncio.Protocol):
         is_next = self._keyed and not (self._line or self._stalled)
         if is_next and self._url == b"/v1/rank" and method == b"POST" and (full := self._gate.shed(headers)):
             self._in_head, self._in_body, self._held_bytes = False, True, 0
-            self._write(429, *full, keep_alive and not expects_continue)
+            self._write(Overloaded.status, *full, keep_alive and not expects_continue)
             return
         call = Call(self._scope(method, version), self._ask_for_body, self._answer)
         call.keep_alive, call.expects_continue = keep_alive, expects_continue
@@ -250,8 +250,8 @@ class Connection(asyncio.Protocol):
         call = self._line.popleft()
         if call is self._arriving:
             self._arriving = None
-        # A client that was never asked for its body may or may not send it.
-        self._write(status, headers, body, call.keep_alive and not call.expects_continue)
+        body_in_doubt = call.expects_continue or status == TooSlow.status  # it may or may not come
+        self._write(status, headers, body, call.keep_alive and not body_in_doubt)
         self._advance()
 
     def _write(self, status: int, headers: Headers, body: bytes, keep_alive: bool) -> None:

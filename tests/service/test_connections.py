@@ -88,7 +88,8 @@ def test_a_slow_body_gets_408_and_a_slow_answer_is_awaited(server, streams, monk
         monkeypatch.setattr(connection, limit, 0.4)
     monkeypatch.setattr(gate, "_UPLOAD_SECONDS", 0.8)
     send(stream := streams(server), rank()[:-1])
-    assert read(stream)[0] == 408 and is_closed(stream)
+    status, headers, _ = read(stream)
+    assert (status, headers["Connection"]) == (408, "close")
 
 
 def test_strangers_displace_only_each_other_and_probes_get_in(server, streams, monkeypatch):
