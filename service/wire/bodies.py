@@ -9,8 +9,10 @@ from ...models.errors import RequestError
 from ...models.requests.rank import Request
 from ..errors import TooLarge
 from .fast_reader import read_request_quickly
+from .json_size import require_few_values
 
 MAX_BODY_BYTES = 4 << 20
+_FIRST_BYTES = 512 << 10  # enough to know a bomb by, in an eighth of the time
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
@@ -19,7 +21,10 @@ def inflate(body: bytes, encoding: str) -> bytes:
         raise RequestError(f"Content-Encoding: must be gzip or deflate, not {encoding[:20]!r}")
     stream = zlib.decompressobj(_GZIP_OR_ZLIB)
     try:
-        inflated = stream.decompress(body, MAX_BODY_BYTES + 1)
+        inflated = stream.decompress(body, _FIRST_BYTES)
+        if not stream.eof:
+            require_few_values(inflated)
+            inflated += stream.decompress(stream.unconsumed_tail, MAX_BODY_BYTES + 1 - len(inflated))
     except zlib.error as error:
         raise RequestError(f"body: not valid {encoding} ({error})") from None
     if len(inflated) > MAX_BODY_BYTES:
@@ -34,6 +39,7 @@ def read_request(body: bytes) -> Request:
 
 
 def parse_json(text: bytes) -> Any:
+    require_few_values(text)
     try:
         return from_json(text.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:
