@@ -29,7 +29,9 @@ def decode(body: bytes, headers: Mapping[str, str]) -> Inference:
     if not (length.isdecimal() and len(length) < 20 and int(length) <= len(body)):
         raise mistake(_JSON_LENGTH, f"must be a number from 0 to the body's {len(body):,} bytes", length)
     message, binary = parse_json(body[: int(length)]), BytesIO(body[int(length) :])
-    require_object("body", message, ("inputs", "outputs", "parameters", "id"))
+    require_object("body", message, ("inputs", "outputs", "parameters", "id", "model_name"))
+    if (model := message.get("model_name")) not in (None, MODEL):  # KServe's client repeats the path's
+        raise mistake("model_name", f"must be {MODEL}", model)
     if not isinstance(identifier := message.get("id"), str | None):
         raise mistake("id", "must be a string", identifier)
     fields = _inputs(parse_list("inputs", message.get("inputs")), binary)
@@ -78,7 +80,7 @@ def _elements(name: str, tensor: dict[str, Any], binary: BytesIO) -> list[Any]:
         elements = parse_list(f"{name}.data", tensor.get("data"))
         if set(map(type, elements)) - {_ELEMENTS[datatype]}:
             raise mistake(f"{name}.data", f"must be a flat list of {datatype} elements", elements)
-    elif "data" in tensor:
+    elif tensor.get("data") is not None:
         raise RequestError(f"{name}: has both data and binary_data_size")
     elif not 0 <= size <= MAX_BODY_BYTES or len(raw := binary.read(size)) < size:
         raise mistake(f"{name}.parameters.binary_data_size", "must fit the bytes after the JSON", size)

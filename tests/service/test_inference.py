@@ -1,8 +1,11 @@
 import gzip
 import json
+import os
 import shutil
+import subprocess
 import tracemalloc
 import zlib
+from pathlib import Path
 
 import gevent.monkey
 import numpy as np
@@ -85,6 +88,26 @@ def test_scores_keep_the_candidates_order(client, ranker, binary_in, binary_out,
     assert (result.get_response()["id"], result.get_response()["model_version"]) == ("call-1", "2")
 
 
+def test_what_only_kserve_s_client_sends_is_accepted(server):
+    empty = tensor(name="history", shape=[0], data=None, parameters={"binary_data_size": 0})
+    assert (
+        server.post(INFER, json={"id": "1", "model_name": "ranker", "inputs": [empty, tensor()]}).status_code
+        == 200
+    )
+
+
+@pytest.mark.skipif(
+    not os.environ.get("KSERVE_PYTHON"), reason="KSERVE_PYTHON names no Python that has kserve"
+)
+def test_kserve_s_client(server, ranker):
+    """It needs older pandas, protobuf and psutil than the other tests get, so it has its own environment."""
+    command = [os.environ["KSERVE_PYTHON"], Path(__file__).with_name("kserve_caller.py"), server.url]
+    calls = [[HISTORY, CANDIDATES], [[], CANDIDATES]]
+    printed = subprocess.check_output([*command, json.dumps(calls)], timeout=120)
+    wanted = [expected(ranker, *call) for call in calls for _ in range(4)]
+    np.testing.assert_allclose(np.float32(json.loads(printed)), wanted, atol=1e-4)
+
+
 @pytest.mark.parametrize("binary", [True, False])
 def test_empty_tensors(client, ranker, binary):
     popular = client.infer("ranker", inputs(binary, history=[], candidates=IDS[:3])).as_numpy("scores")
@@ -99,7 +122,7 @@ def test_integer_ids_and_the_timeout_reach_the_request(client, server, monkeypat
     monkeypatch.setattr(server.service, "rank", lambda *given: seen.append(given[0]) or rank(*given))
     history = triton.InferInput("history", [2], "INT64").set_data_from_numpy(np.array([7, -(2**62)]), binary)
     client.infer("ranker", [*inputs(candidates=IDS[:2]), history], timeout=59_999_001)
-    assert (seen[0].items.tolist(), seen[0].candidates.tolist()) == (["7", str(-(2**62))], IDS[:2])
+    assert (seen[0].history.items.tolist(), seen[0].candidates.tolist()) == (["7", str(-(2**62))], IDS[:2])
     assert seen[0].timeout_ms == 60_000
 
 
@@ -137,6 +160,7 @@ def test_the_client_reads_errors(client, model_name, version, candidates, status
         ({"parameters": {"binary_data_output": 1}}, "parameters.binary_data_output"),
         ({"parameters": {"timeout": -1}}, "parameters.timeout"),
         ({"id": 7}, "id: must be a string"),
+        ({"model_name": "other"}, "model_name: must be ranker"),
     ],
 )
 def test_a_bad_message_is_refused_by_field(server, changes, text):

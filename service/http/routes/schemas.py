@@ -104,6 +104,7 @@ INFER = described(
         outputs=array_of(object_of("name", name={"const": "scores"}, parameters=_PARAMETERS)),
         parameters=_PARAMETERS,
         id=TEXT,
+        model_name={"const": "ranker"},
     ),
     {
         "inputs": [
