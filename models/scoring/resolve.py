@@ -1,5 +1,6 @@
 """From a request's ids to table rows."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,10 @@ from ..events import NO_ACTION, NO_TIME, action_name, events_to_drop
 from ..networks.history import Events
 from ..networks.settings import Settings
 from ..requests.forms import require_object
-from ..requests.history import History
 from ..requests.rank import DEFAULT_TOP_K, Request
 from ..requests.ranking import HistoryUse
 from ..strings import Strings
+from .actions import known_action
 from .batch import NO_ROWS, SHORTLIST, Query
 
 subroutine(events_to_drop)
@@ -31,6 +32,7 @@ class Job(NamedTuple):
     candidates: int = 0  # how many the request named, after exclusions
     unknown_candidates: int = 0  # those of them of which the version knows nothing
     listed: tuple[Strings, np.ndarray] | None = None  # with signals: the candidates' ids, and rows or UNKNOWN
+    unknown_actions: Sequence[str] = ()  # one for each event whose action the version does not know
 
 
 class Resolver:
@@ -50,7 +52,8 @@ class Resolver:
             exclude_seen = request.candidates is None and self._settings.exclude_seen
         excluded = self._vocabulary.rows(request.exclude) if request.exclude else NO_ROWS
         excluded = np.concatenate([excluded, seen]) if exclude_seen else excluded
-        history, use = self._history(request.history, seen)
+        actions, strange = self.action_numbers(request.history.actions)
+        history, use = self._history(seen, actions, request.history.times)
         timestamp = NO_TIME if request.timestamp is None else int(request.timestamp // 1)
         weights = weight_vector(request.weights, self._settings.predicted)
         if request.context:
@@ -59,7 +62,7 @@ class Resolver:
         if request.candidates is None:
             top_k = request.top_k or DEFAULT_TOP_K
             query = Query(history, None, timestamp, excluded[excluded != UNKNOWN], max(SHORTLIST, top_k))
-            return Job(query, [], top_k, weights, use)
+            return Job(query, [], top_k, weights, use, unknown_actions=strange)
         rows, unknown = self._vocabulary.find(request.candidates), []
         wanted, _, unknown_count = distinct_known(rows, excluded)
         if unknown_count:
@@ -74,29 +77,32 @@ class Resolver:
             use,
             len(wanted) + len(unknown),
             len(unknown),
+            unknown_actions=strange,
         )
 
-    def _history(self, sent: History, rows: np.ndarray) -> tuple[Events, HistoryUse]:
-        actions, times = self.action_numbers(sent.actions), sent.times
+    def _history(self, rows: np.ndarray, actions: np.ndarray, times: np.ndarray) -> tuple[Events, HistoryUse]:
         if need_sorting(times):
             order = np.argsort(times, kind="stable")
             rows, actions, times = rows[order], actions[order], times[order]
         kept, unknown, dropped = _keep(rows, actions, times, self._settings.max_history)
         return Events(kept[0], kept[1], kept[2]), HistoryUse(kept.shape[1], unknown, dropped)
 
-    def action_numbers(self, actions: Strings) -> np.ndarray:
+    def action_numbers(self, actions: Strings) -> tuple[np.ndarray, Sequence[str]]:
+        """Also gives those that count as no action, because the version does not know them."""
         numbers = self._spellings.find(actions)
-        if _renumber(numbers, self._numbers):
-            others = np.flatnonzero(numbers == UNKNOWN)
-            texts = texts_at(actions, others)
-            known = {text: self._actions.get(action_name(text), NO_ACTION) for text in set(texts)}
-            numbers[others] = list(map(known.__getitem__, texts))
-        return numbers
+        if not _renumber(numbers, self._numbers):
+            return numbers, ()
+        others = np.flatnonzero(numbers == UNKNOWN)
+        texts = texts_at(actions, others)
+        names = {text: known_action(text, self._settings.actions) for text in set(texts)}
+        numbers[others] = [self._actions[names[text] or ""] for text in texts]
+        return numbers, [text for text in texts if not names[text]]
 
 
 def weight_vector(weights: dict[str, float] | None, predicted: tuple[str, ...]) -> np.ndarray | None:
     if weights is None:
         return None
+    weights = {known_action(action, predicted) or action: weight for action, weight in weights.items()}
     if strange := [action for action in weights if action not in predicted]:
         known = ", ".join(predicted) or "no actions"
         raise RequestError(f"weights: {strange[0][:60]!r} is not predicted; this model predicts {known}")

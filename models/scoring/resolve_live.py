@@ -1,5 +1,6 @@
 """From a request to its signals, for an impression version. An id needs no table row to get a score."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -36,10 +37,8 @@ class LiveResolver(Resolver):
         weights = weight_vector(request.weights, counters.layout.labels)
         user = ANONYMOUS if request.user is None else user_key(request.user)
         moment = counters.newest if request.timestamp is None else request.timestamp
-        codes, sent = (
-            np.array(counters.layout.codes(context), np.int64),
-            self._entries(request.history, moment),
-        )
+        codes = np.array(counters.layout.codes(context), np.int64)
+        sent, strange = self._entries(request.history, moment)
 
         excluded = keys_of(Strings.of(request.exclude)) if request.exclude else NO_ROWS
         by_default = named is None and self._settings.exclude_seen
@@ -58,18 +57,19 @@ class LiveResolver(Resolver):
         unknown = np.count_nonzero(reading.signals[rows == UNKNOWN, self._ever_shown] == 0)
         counts = (0, 0) if named is None else (len(keys), int(unknown))
         query = live_query(reading, rows, moment, self._networked, self._settings.max_history)
-        return Job(query, [], top_k, weights, use, *counts, (ids, rows))
+        return Job(query, [], top_k, weights, use, *counts, (ids, rows), strange)
 
-    def _entries(self, history: History, moment: float) -> Entries:
+    def _entries(self, history: History, moment: float) -> tuple[Entries, Sequence[str]]:
         """Newest first. An event with no action, or another one than a label, counts as the first label."""
         if not len(history.items):
-            return NO_ENTRIES
+            return NO_ENTRIES, ()
+        actions, strange = self.action_numbers(history.actions)
         entries = np.zeros(len(history.items), ENTRY)
         entries["key"], entries["row"] = keys_of(history.items), self._vocabulary.find(history.items)
         entries["clock"] = np.nan_to_num(history.times, nan=moment) + EPOCH
-        entries["labels"] = 1 << np.maximum(self.action_numbers(history.actions) - 1, 0)
+        entries["labels"] = 1 << np.maximum(actions - 1, 0)
         order = history.times.argsort(kind="stable") if need_sorting(history.times) else slice(None)
-        return entries[order][::-1].copy()
+        return entries[order][::-1].copy(), strange
 
     @cached_property
     def _catalogue_keys(self) -> np.ndarray:

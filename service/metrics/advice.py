@@ -2,9 +2,11 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
 _WINDOW_CANDIDATES = 1_000
 _SILENT_SECONDS, _SILENT_RANKINGS = 600, 100
+_NAMED_ACTIONS, _NAMED_CHARACTERS = 100, 60
 _log = logging.getLogger(__name__)
 
 
@@ -27,6 +29,20 @@ class UnknownCandidates:
             )
         # A share that hovers around half should not warn again and again.
         self._candidates, self._unknown, self._warned = 0, 0, share > (0.25 if self._warned else 0.5)
+
+
+class UnknownActions:
+    def __init__(self) -> None:
+        self.total, self._named = 0, set[str]()
+
+    def met(self, spellings: Sequence[str], known: Sequence[str]) -> None:
+        if not known:  # a version that was trained with no actions ignores them all, and none is a slip
+            return
+        for action in filter(str.strip, spellings):
+            self.total += 1
+            if (name := action[:_NAMED_CHARACTERS]) not in self._named and len(self._named) < _NAMED_ACTIONS:
+                self._named.add(name)
+                _log.warning("The action %r is unknown to the model, which knows %s", name, ", ".join(known))
 
 
 class MissingImpressions:

@@ -8,6 +8,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from ....models.requests.rules import parse_id
 from ....models.requests.stored import ADD_EVENTS
+from ....models.scoring.actions import known_action
 from ...core import Service
 from ...exchange import Exchange
 from ...stores.store import Event
@@ -31,14 +32,20 @@ def add_to(app: App, service: Service) -> None:
     async def add_events(exchange: Exchange) -> bytes:
         """Store all the events durably, or none. A user's repeated `id` or label is stored once."""
         service.store_for(exchange)
-        now, counters, events = round(time.time(), 6), service.versions.live.counters, []
-        first_label = counters.layout.labels[0] if counters else None
+        now, live, events, strange = round(time.time(), 6), service.versions.live, [], []
+        counted, actions = live.counters is not None, live.settings.actions
+        first_label = live.counters.layout.labels[0] if live.counters else None
         for new in ADD_EVENTS.parse(parse_json(exchange.body)).events:
-            # Named now, so that it is the same label as one that is spelled out, for any later version too.
-            action = new.action or (first_label if new.impression else None)
+            known = new.action and known_action(new.action, actions)
+            if new.action and not known:
+                strange.append(new.action)
+            # A label is named now, so that it is one label however it is spelled, for any later version too.
+            action = (known if counted else None) or new.action or (first_label if new.impression else None)
             moment = now if new.timestamp is None else new.timestamp
             events.append((new.user, Event(new.item, action, moment, new.id, new.impression)))
-        stored = await service.write(exchange, lambda store: store.append(events, counters is not None))
+        stored = await service.write(exchange, lambda store: store.append(events, counted))
+        if strange:
+            service.mishaps.unknown_actions.met(strange, actions)
         service.metrics.totals["stored_events"] += stored
         return b'{"stored":%d,"repeated":%d}' % (stored, len(events) - stored)
 

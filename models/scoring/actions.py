@@ -1,0 +1,17 @@
+"""Which of a version's actions a caller means. As in a log, "Cart" is "cart" and "5.0" is "5"."""
+
+from functools import lru_cache
+
+from ..events import MAX_ID_BYTES, action_name
+from ..logs.rows import action_key
+
+
+def known_action(spelling: str, actions: tuple[str, ...]) -> str | None:
+    if (name := action_name(spelling)) in actions:
+        return name
+    return _by_key(actions).get(action_key(name)) if len(name) <= MAX_ID_BYTES else None
+
+
+@lru_cache(16)
+def _by_key(actions: tuple[str, ...]) -> dict[str, str]:
+    return {action_key(action): action for action in reversed(actions)}
