@@ -13,6 +13,12 @@ groups:
         labels: { severity: critical }
         annotations: { summary: The device fails or hangs. Restart the server. }
 
+      - alert: JagrankStoreFault
+        expr: jagrank_store_fault == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: The store fails. The server's log has the cause. }
+
       - alert: JagrankErrors
         expr: >
           sum(rate(jagrank_requests_total{route=~"/v[12]/.*", status=~"5.."}[5m]))

@@ -146,3 +146,14 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning }
             exp_annotations: { summary: Rankings go on but no impressions arrive. The counters are going stale. }
+
+  - interval: 1m
+    input_series:
+      - { series: 'jagrank_store_fault', values: 0x30 1x30 }
+    alert_rule_test:
+      - { alertname: JagrankStoreFault, eval_time: 30m, exp_alerts: [] }
+      - alertname: JagrankStoreFault
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: The store fails. The server's log has the cause. }

@@ -1,17 +1,48 @@
 """Calling a store from the event loop, so that a slow or dead one holds up nothing else."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
-from ..errors import Overloaded, Unavailable
+from ..errors import Overloaded, ServiceError, Unavailable
 from .store import Store
 
 Result = TypeVar("Result")
 _THREADS = 4
 _SLOW_SECONDS = 0.5
+_ERASURE_POLL_SECONDS = 2
+_log = logging.getLogger(__name__)
+
+
+class Outage:
+    """Logs when the store starts to fail, and when it works again.
+
+    Only a kind of call that has failed can show that: a full disk still answers reads.
+    """
+
+    def __init__(self) -> None:
+        self.failures, self._kinds = 0, set[object]()
+        self._began_at = self._failed_at = 0.0
+
+    @property
+    def ongoing(self) -> bool:
+        return bool(self._kinds)
+
+    def failed(self, kind: object, error: Unavailable) -> None:
+        self.failures, self._failed_at = self.failures + 1, time.monotonic()
+        if not self._kinds:
+            self._began_at = self._failed_at
+            _log.error("The store fails: %s", error)
+        self._kinds.add(kind)
+
+    def worked(self, kind: object, asked_at: float) -> None:
+        if kind in self._kinds and asked_at > self._failed_at:
+            self._kinds.clear()
+            _log.info("The store works again, after %.0f s", time.monotonic() - self._began_at)
 
 
 class ThreadedStore:
@@ -19,15 +50,28 @@ class ThreadedStore:
         self.store, self._max_waiting, self._waiting = store, max_waiting, 0
         self._threads = ThreadPoolExecutor(_THREADS, "jagrank-store")
         self._timed_out_at, self._cause = 0.0, ""
+        self.outage = Outage()
 
     async def call(self, work: Callable[[Store], Result]) -> Result:
         if self._waiting >= self._max_waiting:
             raise Overloaded(f"{self._waiting} requests are already waiting for the store")
         self._waiting += 1
+        kind, asked_at = getattr(work, "__code__", type(work)), time.monotonic()
         try:
-            return await asyncio.wrap_future(self._threads.submit(self._attempt, work, time.monotonic()))
+            result = await asyncio.wrap_future(self._threads.submit(self._attempt, work, asked_at))
+        except Unavailable as error:
+            self.outage.failed(kind, error)
+            raise
         finally:
             self._waiting -= 1
+        self.outage.worked(kind, asked_at)
+        return result
+
+    async def keep_finishing_erasures(self) -> None:
+        while True:
+            await asyncio.sleep(_ERASURE_POLL_SECONDS)
+            with suppress(ServiceError):
+                await self.call(lambda store: store.finish_erasures())
 
     def close(self) -> None:
         self._threads.shutdown()

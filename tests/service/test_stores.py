@@ -1,6 +1,7 @@
 """One suite for both stores, through the routes."""
 
 import io
+import logging
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -113,7 +114,8 @@ def test_an_acknowledged_event_survives_kill_9(shop, location, request):
         assert [event.item for event in store.history("u")][: len(acknowledged)] == acknowledged
 
 
-def test_an_outage_costs_only_stored_users_and_ends_by_itself(server, location, request, tmp_path):
+def test_an_outage_costs_only_stored_users_and_ends_by_itself(server, location, request, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "jagrank")
     post(server, {"item": IDS[0]})
     if location.startswith("redis"):
         down, up = (getattr(request.getfixturevalue("redis_server"), step) for step in ("kill", "start"))
@@ -130,9 +132,33 @@ def test_an_outage_costs_only_stored_users_and_ends_by_itself(server, location, 
         server.get("/health/ready"),
     )
     assert [reply.status_code for reply in replies] == [503, 503, 200, 200]
+    assert server.metric("jagrank_store_fault") == 1 and server.metric("jagrank_store_failures_total") >= 2
     up()
     eventually(lambda: server.rank(user="u").status_code == 200)
     assert [event["item"] for event in stored(server)] == IDS[:1]
+    failing, working = (message for message in caplog.messages if message.startswith("The store"))
+    assert "fails: cannot use" in failing and "works again" in working
+    assert server.metric("jagrank_store_fault") == 0
+
+
+def test_a_store_that_answers_reads_has_not_recovered_until_it_takes_a_write(shop, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "jagrank")
+    with serving(shop / "model", store=str(path := tmp_path / "store.db")) as server:
+        post(server, {"item": "first"})
+        with closing(sqlite3.connect(path)) as database:
+            database.execute(
+                "CREATE TRIGGER full BEFORE INSERT ON events BEGIN SELECT RAISE(FAIL, 'no room'); END"
+            )
+            for _ in range(3):
+                assert (post(server, {"item": "a"}).status_code, server.rank(user="u").status_code) == (
+                    503,
+                    200,
+                )
+            assert server.metric("jagrank_store_fault") == 1
+            database.execute("DROP TRIGGER full")
+        assert post(server, {"item": "a"}).status_code == 200
+    failing, working = (message for message in caplog.messages if message.startswith("The store"))
+    assert failing.endswith("no room") and "works again" in working
 
 
 @pytest.mark.parametrize("times", [("5.5", "9", "9", "7"), ("",) * 4])
