@@ -1,9 +1,13 @@
-"""The Ray cluster under the replicas. Two patches, for want of settings, tie this to Ray's minor version."""
+"""The Ray cluster under the replicas.
+
+Ray has no setting for two things that keep a local cluster to its own machine, so two of its private names
+are replaced here. They tie this module to Ray's minor version; tests/deploy/test_ray_hooks.py checks both.
+"""
 
 import math
 import os
+from contextlib import suppress
 from typing import Any
-from unittest.mock import patch
 
 from ...models.errors import InputError
 from ..options import is_loopback
@@ -19,24 +23,38 @@ def start_ray() -> Any:
         os.environ.setdefault("RAY_worker_niceness", "0")  # or replicas would yield to every other process
     try:
         import ray.serve
-        from ray._private.node import Node
     except ImportError as error:
         raise InputError('--replicas needs the extra `ray`: pip install ".[ray]" in a checkout') from error
-    # With the dashboard and usage statistics off, this process has no work left, yet it would still
-    # ask the clouds' metadata addresses where it runs.
-    with patch.object(Node, "start_api_server"):
-        ray.init(address, include_dashboard=False)
+    if address == "local":
+        # With the dashboard and usage statistics off, this process has no work left, yet it would still
+        # ask the clouds' metadata addresses where it runs.
+        node, _ = private_hooks()
+        node.start_api_server = lambda *_, **__: None
+    ray.init(address, include_dashboard=False)
     return ray
 
 
 def keep_replica_on_loopback() -> None:
     """Ray opens a gRPC port for each replica on every interface, even in a cluster that is on loopback."""
     import ray.util
-    from ray.serve._private import replica
 
     if is_loopback(ray.util.get_node_ip_address()):
-        bind = replica.add_port_to_grpc_server  # pyright: ignore
-        replica.add_port_to_grpc_server = lambda server, _: bind(server, "127.0.0.1:0")  # pyright: ignore
+        _, replica = private_hooks()
+        bind = replica.add_port_to_grpc_server
+        replica.add_port_to_grpc_server = lambda server, _: bind(server, "127.0.0.1:0")
+
+
+def private_hooks() -> tuple[Any, Any]:
+    """The owners of the two names. A Ray that lacks one is refused, and not started with a door open."""
+    with suppress(ImportError):
+        from ray._private.node import Node
+        from ray.serve._private import replica
+
+        if hasattr(Node, "start_api_server") and hasattr(replica, "add_port_to_grpc_server"):
+            return Node, replica
+    raise InputError(
+        'this release of Ray cannot be kept on loopback; pip install ".[ray]", or set RAY_ADDRESS'
+    )
 
 
 def share_of(nodes: list[dict[str, Any]], count: int, device: str) -> dict[str, float]:
