@@ -21,14 +21,24 @@ class Record:
     statuses: Counter[int] = field(default_factory=Counter)
     wrong_replies: Counter[str] = field(default_factory=Counter)
     vanished: int = 0
-    swaps: Counter[int] = field(default_factory=Counter)  # by status
+    dropped: Counter[str] = field(default_factory=Counter)  # slow clients, by kind
+    overstayed: Counter[str] = field(default_factory=Counter)  # those that were not dropped in time
+    chores: dict[str, Counter[int]] = field(default_factory=dict)  # by name and status
     probes: list[float] = field(default_factory=list)  # seconds; infinite for one that failed
     memory: list[float] = field(default_factory=list)  # the server's private bytes, once a second
-    acknowledged: set[str] = field(default_factory=set)  # event ids
 
     @property
     def goodput(self) -> float:
         return self.statuses[200] / (self.seconds + self.overtime)
+
+
+class Crash(NamedTuple):
+    """The kill -9 that ends a soak, in the middle of writes."""
+
+    earlier_exit: int | None  # None if the server ran until then
+    next_status: int  # of a stored user's ranking, after a restart
+    acknowledged: set[str]  # the ids of all the writes that ever got 200
+    stored: set[str]
 
 
 class Check(NamedTuple):
@@ -37,9 +47,9 @@ class Check(NamedTuple):
     figures: str
 
 
-def judge(peak: float, soak: Record, stored: set[str], exit_code: int | None) -> list[Check]:
-    """`stored` holds the ids that outlived a kill -9; `exit_code` is None if the server ran until then."""
-    offered, lost = soak.statuses.total() / soak.seconds, soak.acknowledged - stored
+def judge(peak: float, soak: Record, crash: Crash) -> list[Check]:
+    offered, lost = soak.statuses.total() / soak.seconds, crash.acknowledged - crash.stored
+    exit_code = crash.earlier_exit
     slowest = max(soak.probes, default=float("inf"))
     return [
         Check(exit_code is None, "the server stays up", f"exit code {exit_code}" if exit_code else ""),
@@ -58,12 +68,21 @@ def judge(peak: float, soak: Record, stored: set[str], exit_code: int | None) ->
             f"{soak.goodput:,.0f}/s, {soak.goodput / peak:.0%}",
         ),
         Check(slowest < _PROBE_SECONDS, "probes answer within a second", f"the slowest took {slowest:.3f} s"),
-        Check(200 in soak.swaps and set(soak.swaps) <= {200, 429}, "swaps succeed", _tally(soak.swaps)),
-        _flat(soak.memory),
         Check(
-            bool(soak.acknowledged) and not lost,
-            "no acknowledged event is lost",
-            f"{len(lost):,} of {len(soak.acknowledged):,}",
+            not soak.overstayed,
+            "slow clients are dropped in time",
+            f"not {_tally(soak.overstayed)}" if soak.overstayed else _tally(soak.dropped),
+        ),
+        *(
+            Check(200 in statuses and set(statuses) <= {200, 429}, f"{name} succeed", _tally(statuses))
+            for name, statuses in soak.chores.items()
+        ),
+        _flat(soak.memory),
+        Check(crash.next_status == 200, "it serves again after a kill -9", f"status {crash.next_status}"),
+        Check(
+            bool(crash.acknowledged) and not lost,
+            "no acknowledged write is lost",
+            f"{len(lost):,} of {len(crash.acknowledged):,}",
         ),
     ]
 

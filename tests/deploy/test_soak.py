@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from loadtests.verdict import Record, judge
+from loadtests.verdict import Crash, Record, judge
 
 SOAK = Path(__file__).parents[2] / "loadtests" / "soak.py"
 # These depend on the machine's speed. Memory does too: it is read once a second, and takes a while to settle.
@@ -20,15 +20,15 @@ TIMED = {
 GOOD = Record(
     seconds=10,
     statuses=Counter({200: 800, 429: 1190, 504: 10}),
-    swaps=Counter({200: 4}),
+    chores={"swaps": Counter({200: 4})},
     probes=[0.01, 0.9],
     memory=[50, 80, 100, 101, 100, 102, 103, 102],
-    acknowledged={"a", "b"},
 )
+CRASH = Crash(None, 200, {"a", "b"}, {"a", "b", "unacknowledged"})
 
 
-def failures(record, exit_code=None):
-    return [check.condition for check in judge(100, record, {"a", "b"}, exit_code) if not check.passed]
+def failures(record, crash=CRASH):
+    return [check.condition for check in judge(100, record, crash) if not check.passed]
 
 
 @pytest.mark.parametrize(
@@ -41,9 +41,9 @@ def failures(record, exit_code=None):
         ({"overtime": 10}, "goodput"),
         ({"wrong_replies": Counter(["an item comes twice"])}, "well formed"),
         ({"probes": [0.01, 1.1]}, "probes"),
-        ({"swaps": Counter({200: 3, 422: 1})}, "swaps"),
+        ({"chores": {"swaps": Counter({200: 3, 422: 1})}}, "swaps"),
         ({"memory": list(range(100, 180, 10))}, "memory"),
-        ({"acknowledged": {"a", "b", "c"}}, "lost"),
+        ({"overstayed": Counter(["silent"])}, "slow clients"),
     ],
 )
 def test_each_condition_can_fail_alone(change, condition):
@@ -52,8 +52,17 @@ def test_each_condition_can_fail_alone(change, condition):
     assert condition in failed
 
 
-def test_a_server_that_died_fails():
-    assert failures(GOOD, exit_code=-11) == ["the server stays up"]
+@pytest.mark.parametrize(
+    ("change", "condition"),
+    [
+        ({"earlier_exit": -11}, "stays up"),
+        ({"next_status": 503}, "serves again"),
+        ({"stored": {"a"}}, "lost"),
+    ],
+)
+def test_each_condition_of_the_crash_can_fail_alone(change, condition):
+    (failed,) = failures(GOOD, CRASH._replace(**change))
+    assert condition in failed
 
 
 def short_soak(model, log):
@@ -62,7 +71,7 @@ def short_soak(model, log):
     finished = subprocess.run(command, capture_output=True, text=True, timeout=600)
     print(finished.stdout, finished.stderr)
     verdicts = {}
-    for check in judge(100, GOOD, set(), None):
+    for check in judge(100, GOOD, CRASH):
         (verdicts[check.condition],) = re.findall(
             rf"^(ok|FAILED) +{re.escape(check.condition)}", finished.stdout, re.MULTILINE
         )
