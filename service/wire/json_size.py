@@ -7,7 +7,8 @@ from ...models.errors import RequestError
 from ...models.requests.rules import MAX_LIST
 
 MAX_CONTAINERS, MAX_VALUES = 50_000, 250_000
-_QUOTE, _BACKSLASH, _COMMA, _COLON, _OPEN_LIST, _CLOSE_LIST, _OPEN, _CLOSE = b'"\\,:[]{}'
+MAX_DIGITS = 400  # reading an integer takes the square of their number
+_QUOTE, _BACKSLASH, _COMMA, _COLON, _OPEN_LIST, _CLOSE_LIST, _OPEN, _CLOSE, _ZERO = b'"\\,:[]{}0'
 
 
 def require_few_values(text: bytes) -> None:
@@ -18,8 +19,8 @@ def require_few_values(text: bytes) -> None:
     if too_many:
         field = text[start : min(stop, start + 60)].decode(errors="replace") or "body"
         raise RequestError(
-            f"{field}: a list may hold at most {MAX_LIST:,} entries, and a body {MAX_VALUES:,} values, "
-            f"of which {MAX_CONTAINERS:,} may be lists or objects"
+            f"{field}: a list may hold at most {MAX_LIST:,} entries, a number {MAX_DIGITS} digits, and "
+            f"a body {MAX_VALUES:,} values, of which {MAX_CONTAINERS:,} may be lists or objects"
         )
 
 
@@ -30,10 +31,11 @@ def warm_up() -> None:
 @partial(cached_jit, _nrt=False)
 def _count(text: bytes) -> tuple[bool, int, int]:
     """Whether a limit is passed, and the span of the top-level key under which that happens."""
-    at = depth = containers = commas = 0
+    at = depth = containers = commas = digits = 0
     string = key = (0, 0)
     while at < len(text):
         byte, at = text[at], at + 1
+        digits = digits + 1 if _ZERO <= byte <= _ZERO + 9 else 0
         if byte == _QUOTE:
             start = at
             while at < len(text) and text[at] != _QUOTE:
@@ -49,6 +51,6 @@ def _count(text: bytes) -> tuple[bool, int, int]:
             depth -= 1
             if depth <= 0:
                 break
-        if containers > MAX_CONTAINERS or containers + commas > MAX_VALUES:
+        if containers > MAX_CONTAINERS or containers + commas > MAX_VALUES or digits > MAX_DIGITS:
             return True, key[0], key[1]
     return False, 0, 0

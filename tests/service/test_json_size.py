@@ -14,7 +14,8 @@ from jagrank.service.wire.json_size import MAX_CONTAINERS, MAX_VALUES, require_f
 from tests.servers import serving
 
 BOMBS = [
-    b'{"history": [%s0]}' % (unit * (4_000_000 // len(unit))) for unit in (b"[[]],", b"{},", b'"ab",', b"[")
+    b'{"history": [%s0]}' % (unit * (4_000_000 // len(unit)))
+    for unit in (b"[[]],", b"{},", b'"ab",', b"[", b"9" * 401 + b",")
 ]
 
 
