@@ -1,1 +1,1 @@
-"""The web server: `create_app` has the routes, `Gate` access and errors, and `serve` runs them."""
+"""The web server. `Connection` speaks HTTP, `Gate` has access and errors, `create_app` the routes."""

@@ -38,6 +38,7 @@ _log = logging.getLogger(__name__)
 
 class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
+    _headers: list[tuple[bytes, bytes]]
 
     def __init__(self, app: App, roster: Roster, tasks: set[asyncio.Task[None]]) -> None:
         self._app, self._gate, self._roster, self._tasks = app, app.gate, roster, tasks
@@ -111,7 +112,7 @@ class Connection(asyncio.Protocol):
     def on_message_begin(self) -> None:
         if self._deaf or len(self._line) >= MAX_PIPELINED:
             raise Malformed("too many requests at once")
-        self._in_head, self._url, self._headers, self._head_bytes = True, b"", list[tuple[bytes, bytes]](), 0
+        self._in_head, self._url, self._headers, self._head_bytes = True, b"", [], 0
         self._await_client()
 
     def on_url(self, url: bytes) -> None:
@@ -130,26 +131,24 @@ class Connection(asyncio.Protocol):
             raise _too_large()
         if parser.should_upgrade():
             return
-        method, version, self._keyed = (
-            parser.get_method(),
-            parser.get_http_version(),
-            self._gate.has_key(headers),
-        )
+        method, version = parser.get_method(), parser.get_http_version()
         keep_alive = version == "1.1" and parser.should_keep_alive() and not self._roster.closing
         expects_continue = headers.get(b"expect", b"").lower() == b"100-continue"
-        if self._keyed:
+        keyed = self._keyed = self._gate.has_key(headers)
+        if keyed:
             self._roster.recognise(self)
-        is_next = self._keyed and not (self._line or self._stalled)
-        if is_next and self._url == b"/v1/rank" and method == b"POST" and (full := self._gate.shed(headers)):
-            self._in_head, self._in_body, self._held_bytes = False, True, 0
-            self._write(Overloaded.status, *full, keep_alive and not expects_continue)
-            return
-        call = Call(self._scope(method, version), self._ask_for_body, self._answer)
-        call.keep_alive, call.expects_continue = keep_alive, expects_continue
-        call.whole, self._arriving = not self._keyed, call if self._keyed else None
+        may_shed = (
+            keyed and self._url == b"/v1/rank" and method == b"POST" and not (self._line or self._stalled)
+        )
+        refusal = may_shed and self._gate.shed(headers)
+        if not refusal:
+            self._line.append(call := Call(self._scope(method, version), self._ask_for_body, self._answer))
+            call.keep_alive, call.expects_continue = keep_alive, expects_continue
+            call.whole, self._arriving = (False, call) if keyed else (True, None)  # no key, no body
+            self._await_client()
         self._in_head, self._in_body, self._held_bytes = False, True, 0
-        self._line.append(call)
-        self._await_client()
+        if refusal:
+            self._write(Overloaded.status, *refusal, keep_alive and not expects_continue)
 
     def on_body(self, body: bytes) -> None:
         self._held_bytes = 0
