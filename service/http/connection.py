@@ -140,7 +140,7 @@ class Connection(asyncio.Protocol):
         may_shed = (
             keyed and self._url == b"/v1/rank" and method == b"POST" and not (self._line or self._stalled)
         )
-        refusal = may_shed and self._gate.shed(headers)
+        refusal = self._gate.shed(headers) if may_shed else None
         if not refusal:
             self._line.append(call := Call(self._scope(method, version), self._ask_for_body, self._answer))
             call.keep_alive, call.expects_continue = keep_alive, expects_continue

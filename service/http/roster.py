@@ -17,6 +17,7 @@ from prometheus_client.registry import Collector
 
 MAX_UNSENT_BYTES = 64 << 20  # over all the replies that wait for their clients
 MAX_IGNORED_BYTES = 128 << 20  # a second, over all the connections that are closing
+_REASONS: tuple[str, ...] = ("idle", "unread", "displaced", "flooding")
 
 
 class Member(Protocol):
@@ -32,7 +33,7 @@ class Member(Protocol):
 
 class Roster(Collector):
     def __init__(self, capacity: int) -> None:
-        self.capacity, self._dropped = capacity, dict.fromkeys(("idle", "unread", "displaced", "flooding"), 0)
+        self.capacity, self._dropped = capacity, dict.fromkeys(_REASONS, 0)
         self._strangers, self._known = OrderedDict[Member, None](), OrderedDict[Member, None]()
         self._unsent, self._unsent_bytes = dict[Member, int](), 0
         self.closing = False

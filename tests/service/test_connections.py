@@ -3,6 +3,8 @@
 import json
 import random
 import re
+import subprocess
+import sys
 import time
 import tracemalloc
 from contextlib import ExitStack, suppress
@@ -105,6 +107,15 @@ def test_strangers_displace_only_each_other_and_probes_get_in(server, streams, m
     for stream, request in [(streams(server), PROBE), *((caller, rank()) for caller in callers)]:
         send(stream, request)
         assert read(stream)[0] == 200
+
+
+def test_the_cap_follows_the_limit_on_descriptors_after_raising_it():
+    code = """
+import resource
+from jagrank.service.http.accepting import connections_allowed
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, 600))
+print(connections_allowed(), *resource.getrlimit(resource.RLIMIT_NOFILE))"""
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"300", b"600", b"600"]
 
 
 @pytest.mark.parametrize(
