@@ -3,7 +3,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
@@ -28,7 +27,7 @@ def folder(shop, tmp_path_factory):
     """The shop's model, with markup for its most popular item's id and name."""
     _, model = load_version(shop / "model")
     rows = model.counts.popularity.order
-    ids, names = (strings.take(np.arange(len(rows))) for strings in (model.vocabulary.ids, model.names))
+    ids, names = model.vocabulary.ids.tolist(), model.names.tolist()
     ids[rows[0]], names[rows[0]] = MARKUP_ID, MARKUP_NAME
     folder = tmp_path_factory.mktemp("page")
     add_version(folder, replace(model, vocabulary=Vocabulary.of(ids), names=Strings.of(names)))
