@@ -18,10 +18,12 @@ from .engine.versions import Versions
 from .errors import ClientLeft, Forbidden, TimedOut, Unavailable
 from .exchange import Exchange
 from .metrics.collector import Metrics
+from .metrics.mishaps import Mishaps
 from .options import ServeOptions
 from .stores import open_store
 from .stores.store import Event, Store
 from .stores.threaded import ThreadedStore
+from .wire import json_size
 from .wire.bodies import read_request
 
 Reply = TypeVar("Reply")
@@ -38,6 +40,8 @@ class Service:
         self.scheduler = Scheduler(lambda: check_scores(self.versions.live), self.metrics.batch_ran)
         self.admission = Admission(options.max_queue, self.scheduler.backlog)
         self.metrics.watch(self.versions, self.scheduler, self.admission)
+        self.mishaps = Mishaps(self._store.outage)
+        self.metrics.registry.register(self.mishaps)
         self.warm = False
         self.failure: Exception | None = None  # what stopped the warm-up
         self.after_warm_up: Callable[[], None] = lambda: None  # whether it worked or not
@@ -46,9 +50,11 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         """Warms up in the background, so that the probes answer meanwhile."""
         background = asyncio.create_task(self._keep_up())
+        erasing = asyncio.create_task(self._store.keep_finishing_erasures())
         try:
             yield
         finally:
+            erasing.cancel()
             background.cancel()
             self.scheduler.close()
             self.versions.stop_following()
@@ -109,6 +115,8 @@ class Service:
         exchange.finished("queue", entry.started)
         exchange.finished("compute")
         self.metrics.resolved(job, self.versions.follower)
+        if job.unknown_actions:
+            self.mishaps.unknown_actions.met(job.unknown_actions, ranker.settings.actions)
         return render(ranker, job, entry.reply.result())
 
     async def _stored_history(self, user: str, exchange: Exchange, deadline: float) -> list[Event]:
@@ -125,6 +133,7 @@ class Service:
         try:
             await self.versions.warm_up()
             await asyncio.to_thread(read_request, b"{}")  # compiles the reader
+            await asyncio.to_thread(json_size.warm_up)
             self.warm = True
             _log.info("Ready, with version %d", self.versions.live.version)
         except Exception as error:

@@ -90,6 +90,9 @@ class RedisStore:
         now, key = time.time(), user_key(user)
         return self._text.run(scripts.ERASE, now, user, key, fact_text(ERASED, now, str(key)))
 
+    def finish_erasures(self) -> None:
+        """Redis's files are its operator's: rewriting them is an administrator's command."""
+
     def erased(self, since: float) -> list[int]:
         with self._text.client() as client:
             return list(map(int, client.zrangebyscore(scripts.ERASED_USERS, since, "+inf")))

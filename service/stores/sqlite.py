@@ -23,6 +23,7 @@ from .records import (
 )
 from .sqlite_checkpoints import SqliteCheckpoints
 from .sqlite_file import NEWEST_POSITION, Connection
+from .sqlite_rewrite import rewrite_if_due
 from .store import IMPRESSIONS_PER_PAGE, MAX_EVENTS, Event, Feed, Impression, Label, removals_per_call
 
 _ADD_EVENT = (
@@ -116,6 +117,10 @@ class SqliteStore:
             database.execute("INSERT OR REPLACE INTO erasures VALUES (last_insert_rowid(), ?, ?)", (key, now))
         self._writer.empty_journal()
         return erased
+
+    def finish_erasures(self) -> None:
+        if not self._unmade():
+            rewrite_if_due(self._writer)
 
     def erased(self, since: float) -> list[int]:
         if self._unmade():

@@ -76,6 +76,10 @@ class Store(Protocol):
         """Remove the user's data, and make their facts anonymous. Returns how many events went."""
         ...
 
+    def finish_erasures(self) -> None:
+        """Remove the traces that erased users left in the files, if that is due. It may take long."""
+        ...
+
     def erased(self, since: float) -> list[int]:
         """The keys of the users who were erased at or after this wall-clock time."""
         ...
