@@ -1,25 +1,25 @@
 """The kinds of value that requests hold."""
 
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
+from datetime import date
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from ..errors import RequestError
-from ..events import MAX_ID_BYTES, MILLISECONDS_FROM, action_name, context_value
+from ..events import MAX_ID_BYTES, action_name, context_value
+from ..times import readings, unit_of
 from .forms import Checked, Form, Rule, Schema, mistake
 
 MAX_LIST = 10_000
 MAX_CONTEXT_KEYS = 32
-_LATEST_TIME = 1000 * MILLISECONDS_FROM
 _NUMBERS = (int, float, np.integer, np.floating)
 
 
 def whole_number(least: int, most: int) -> Rule[int]:
     def check(place: str, value: Any) -> int:
-        if not (_is_integer(value) and least <= value <= most):
+        if not (is_whole(value) and least <= value <= most):
             raise mistake(place, f"must be a whole number from {least} to {most:,}", value)
         return int(value)
 
@@ -37,7 +37,10 @@ def array_of(items: Schema) -> Schema:
     return {"type": "array", "items": items, "maxItems": MAX_LIST}
 
 
-def _is_integer(value: object) -> bool:
+def is_whole(value: object) -> bool:
+    """3.0 is 3, as in a log. A float too large to be exact may have been rounded, so it is not."""
+    if isinstance(value, float | np.floating):
+        return value.is_integer() and bool(np.spacing(abs(value)) <= 1)
     return isinstance(value, int | Integral) and not isinstance(value, bool)
 
 
@@ -58,8 +61,10 @@ def parse_list(place: str, value: Any) -> list[Any]:
 
 
 def parse_id(place: str, value: Any) -> str:
-    if not (isinstance(value, str) or _is_integer(value)):
-        raise mistake(place, "an id must be a string or an integer", value)
+    if not isinstance(value, str):
+        if not is_whole(value):
+            raise mistake(place, "an id must be a string or an integer", value)
+        value = int(value)
     try:
         size = len(str(value).encode())
     except UnicodeEncodeError:
@@ -90,22 +95,15 @@ def parse_action(place: str, value: Any) -> str | None:
 
 
 def parse_time(place: str, value: Any) -> float:
-    """Unix seconds, from seconds, milliseconds or ISO 8601. A time with no zone is UTC."""
-    value = value.isoformat() if isinstance(value, datetime) else value
-    number: Any = value
-    if isinstance(value, str):
-        try:
-            # fromisoformat reads some long runs of digits as dates; only eight of them are one.
-            if len(value) != 8 and value.replace(".", "", 1).isdecimal():
-                number = float(value)
-            else:
-                moment = datetime.fromisoformat(value)
-                return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        except ValueError:
-            number = None
-    if isinstance(number, bool) or not isinstance(number, _NUMBERS) or not abs(number) < _LATEST_TIME:
-        raise mistake(place, "must be Unix seconds, Unix milliseconds or ISO 8601", value)
-    return float(number) / (1000 if abs(number) >= MILLISECONDS_FROM else 1)
+    """Unix seconds. A time with no zone is UTC."""
+    if isinstance(value, _NUMBERS) and not isinstance(value, bool) and (unit := unit_of(value)) > 0:
+        return float(value) / unit
+    found = readings(str(value)) if isinstance(value, str | date | np.datetime64) else ()
+    if len(found) > 1:
+        raise mistake(place, "must leave no doubt of the day and the month, as 2026-01-31 does", value)
+    if not found:
+        raise mistake(place, "must be Unix time, in seconds to nanoseconds, or a date as in ISO 8601", value)
+    return min(found)
 
 
 def _context(place: str, value: Any) -> dict[str, str]:

@@ -152,9 +152,11 @@ def _time(body: Bytes, at: int) -> tuple[int, float]:
             (digits, 1) if body[place] == _POINT else (10 * digits + body[place] - _ZERO, 10 * scale)
         )
     time = digits / max(scale, 1)
-    if digits >= _EXACT_BELOW or time >= 100 * MILLISECONDS_FROM:
+    if digits >= _EXACT_BELOW:
         return _UNUSUAL, 0.0
-    return _skip_space(body, stop), time / 1000 if time >= MILLISECONDS_FROM else time
+    if time >= MILLISECONDS_FROM:  # nanoseconds have too many digits to get here
+        time /= 1e3 if time < 1e3 * MILLISECONDS_FROM else 1e6
+    return _skip_space(body, stop), time
 
 
 @inlined

@@ -69,6 +69,86 @@ def test_the_shortcut_never_changes_what_a_body_means():
     assert taken > 300
 
 
+# JSON spellings for each place in a body: those that the shortcut takes, and those near them.
+ID_TEXTS = ['"a"', '"seven77"', '"eight888"', f'"{"x" * 256}"', "0", "17", "9" * 30, '"history"', '"]},"']
+TIME_TEXTS = ["0", "0.1", "99999999999.5", "100000000000", "99999999999999", "100000000000000"]
+TIME_TEXTS += ["1767225600123456", "176722560012345.5", str(2**53 - 1)]
+ODD_TEXTS = [
+    '""',
+    f'"{"x" * 257}"',
+    '"é"',
+    r'"\u0061"',
+    r'"\ud800"',
+    '"\x7f"',
+    '"\t"',
+    "null",
+    "true",
+    "[]",
+    "{}",
+]
+ODD_TEXTS += [
+    "-0",
+    "-1",
+    "01",
+    "1.",
+    "3.0",
+    "1e3",
+    "1e999",
+    str(2**53 + 1),
+    "1767225600123456789",
+    '"2026-01-31"',
+]
+
+
+def random_json(choose):
+    def value(usual):
+        return choose.choice(ODD_TEXTS if choose.random() < 0.04 else usual)
+
+    def joined(parts, brackets):
+        space = choose.choice(["", " ", "\r\n\t"])
+        return brackets[0] + space + f"{space},{space}".join(parts) + space + brackets[1]
+
+    def fields(makers, names):
+        return joined([f'"{name}"{choose.choice([":", " : "])}{makers[name]()}' for name in names], "{}")
+
+    def entries(make):
+        return lambda: joined([make() for _ in range(choose.randrange(5))], "[]")
+
+    def an_id():
+        return value(ID_TEXTS)
+
+    def event():
+        makers = {
+            "item": an_id,
+            "action": lambda: value(['"Cart"', "4.50"]),
+            "timestamp": lambda: value(TIME_TEXTS),
+        }
+        names = ["item", *choose.choices(list(makers), k=choose.randrange(4))]
+        return fields(makers, choose.sample(names, len(names))) if choose.random() < 0.7 else an_id()
+
+    makers = {
+        "history": entries(event),
+        "candidates": entries(an_id),
+        "exclude": entries(an_id),
+        "user": an_id,
+    }
+    return fields(makers, choose.choices(list(makers), [3, 2, 1, 1], k=choose.randrange(1, 4))).encode()
+
+
+def test_the_shortcut_agrees_with_the_library_on_generated_and_damaged_bodies():
+    choose, taken, refused = random.Random(1), 0, 0
+    for _ in range(10_000):
+        body = bytearray(random_json(choose))
+        if choose.random() < 0.3:
+            at = choose.randrange(len(body))
+            body[at : at + choose.choice([0, 1, 9_999])] = choose.randbytes(choose.randrange(3))
+        found = outcome(read_request, body := bytes(body))
+        assert found == outcome(lambda text: RANK.parse(parse_json(text)), body), body
+        refused += isinstance(found, str)
+        taken += not isinstance(found, str) and split_off_lists(body) is not None
+    assert taken > 3_000 and refused > 1_000
+
+
 def test_the_longest_lists_take_the_shortcut_and_longer_ones_do_not():
     for field in "history", "candidates":
         longest, longer = (json.dumps({field: [1] * n}, separators=",:").encode() for n in (10_000, 10_001))
