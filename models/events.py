@@ -1,6 +1,7 @@
 """What a log and a request must agree on: how ids, actions and times are written, and what is kept."""
 
 import math
+import re
 import unicodedata
 from typing import SupportsFloat
 
@@ -18,6 +19,16 @@ def action_name(action: str | SupportsFloat) -> str:
     except (ValueError, OverflowError):
         return str(action).strip()
     return repr(number + 0.0).removesuffix(".0") if math.isfinite(number) else str(action).strip()
+
+
+def spell_action(cell: str) -> str:
+    """`action_name` for a log, in which 4,5 may be 4.5."""
+    return action_name(re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", cell))
+
+
+def action_key(spelling: str) -> str:
+    """The same for "Cart" and "cart.", which are one action."""
+    return unicodedata.normalize("NFKC", spell_action(spelling)).casefold().rstrip(".")
 
 
 def events_to_drop(length: int, max_history: int) -> int:

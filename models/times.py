@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 from .events import MILLISECONDS_FROM
 
@@ -20,7 +21,7 @@ _NUMBER = re.compile(r"(?!\d{8}$)[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")  # 
 _LONGEST = 64  # characters
 
 
-def unit_of(number: float) -> float:
+def unit_of(number: Any) -> float:
     """What to divide a Unix time by to get seconds. NaN if it is too large for any unit."""
     return next((unit for unit in UNITS.values() if abs(number) < unit * MILLISECONDS_FROM), math.nan)
 

@@ -1,8 +1,10 @@
 """Which column plays which role."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
+from typing import Protocol
 
 from ..errors import InputError
 from ..events import action_name
@@ -11,11 +13,24 @@ from .options import LogOptions, comma_list
 
 # From a role to its column. Labels and context are the roles label0, label1, ... and context0, ...
 Roles = dict[str, str | None]
-Sample = Callable[[str], list[str]]  # a column's first values
+EXACT_COLUMN = "jagrank_exact"  # marks an export whose ids and times are to be taken as they are
+
+
+class Columns(Protocol):
+    columns: list[str]
+    partitions: dict[str, str]
+
+    def sample(self, column: str) -> list[str]: ...
+
+    def is_empty(self, column: str) -> bool: ...
 
 
 def _with_id(*words: str) -> frozenset[str]:
     return frozenset(word + ending for word in words for ending in ("", "id"))
+
+
+def _lists(*words: str) -> frozenset[str]:
+    return frozenset(word + ending for word in words for ending in ("s", "ids", "list", "idlist"))
 
 
 USUAL_NAMES = {
@@ -25,15 +40,39 @@ USUAL_NAMES = {
     "action": frozenset(("action", "actiontype", "event", "eventtype", "rating")),
 }
 # These count only where there is no usual name, since beside one they are usually something else.
-RARER_NAMES = {"item": _with_id("video", "article")}
+LIST_NAMES = _lists("item", "movie", "product", "sku") | {"history", "sequence", "itemsequence"}
+RARER_NAMES = {
+    "user": frozenset(("userpseudoid", "anonymousid", "clientid", "fullvisitorid", "reviewerid", "uid")),
+    "item": _with_id("video", "article") | {"parentasin", "aid"},
+    "time": frozenset(("timems", "eventtimestamp", "tdat", "unixreviewtime")) | _lists("timestamp", "time"),
+    "tie": frozenset(("step", "seq", "seqno", "sequence", "order", "eventindex", "eventorder"))
+    | {start + end for start in ("order", "seq", "sequence", "event") for end in ("number", "num")},
+}
+_NAMES = {role: [USUAL_NAMES.get(role, ()), RARER_NAMES.get(role, ())] for role in USUAL_NAMES | RARER_NAMES}
+_NAMES["item"] += {"asin"}, LIST_NAMES
+ITEM_NAMES = frozenset().union(*_NAMES["item"])
+# Too doubtful to use unasked, but worth a warning.
+LIKELY_NAMES = {
+    "action": frozenset(("eventname", "type", "behavior", "behaviortype", "interactiontype"))
+    | _lists("action", "event"),
+    "tie": RARER_NAMES["tie"] | {"rank", "pos", "position", "orderid", "orderno", "orderindex", "hitnumber"},
+}
+BINARY = re.compile(r"[01]([.,]0+)?|true|false", re.IGNORECASE)
+RATING_NAME = re.compile(r"^(user|review)?(ratings?|stars?|starrating|score|overall|grade)$")
+_LABEL_NAME = re.compile(r"label|click|like|target|conver|purchas|bought|reward|relevan|^y$")
 _SHAREABLE = {"user", "time", "tie", "slate", "context"}  # a session may be both the user and the slate
 _TIME_NAME = re.compile(r"time(?!zone|s$|out)|(?<!up)(?<!candi)date|^(created|updated)|^when$")
-_TIME_VALUE = re.compile(r"1\d{9}(\d{3}){0,3}(\.\d+)?|\d{1,4}([-/.])\w{1,3}\3\d{2,4}([T ,].*)?")
+TIME_VALUE = re.compile(r"1\d{9}(\d{3}){0,3}(\.\d+)?|\d{1,4}([-/.])\w{1,3}\3\d{2,4}([T ,].*)?")
+
+
+def untyped(name: str) -> str:
+    """A column's name without the type that RecBole adds, as in user_id:token."""
+    return re.sub(r":(token|float)(_seq)?$", "", name)
 
 
 def plain(name: str) -> str:
     """A column's name without its case and punctuation."""
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", untyped(name).casefold())
 
 
 def listing(names: Iterable[str]) -> str:
@@ -61,7 +100,7 @@ def header_words(options: LogOptions) -> frozenset[str]:
     """The names by which a log's header is known."""
     flags = [options.user_col, options.item_col, options.action_col, *_impression_flags(options).values()]
     flags += (options.time_col or "").split(",")
-    return frozenset().union(*USUAL_NAMES.values(), (plain(flag) for flag in flags if flag))
+    return frozenset().union(*USUAL_NAMES.values(), RARER_NAMES["user"], (plain(f) for f in flags if f))
 
 
 def numbered(roles: Roles, kind: str) -> dict[str, str]:
@@ -69,27 +108,41 @@ def numbered(roles: Roles, kind: str) -> dict[str, str]:
     return {role: column for role, column in roles.items() if column and role.startswith(kind)}
 
 
-def choose_columns(columns: Sequence[str], options: LogOptions, sample: Sample) -> Roles:
+def outcome_columns(samples: Mapping[str, list[str]]) -> list[str]:
+    """The few columns that are most likely to hold a label or a rating, by their first values."""
+    named = [name for name in samples if _LABEL_NAME.search(plain(name)) or RATING_NAME.search(plain(name))]
+    binary = [name for name, values in samples.items() if values and all(map(BINARY.fullmatch, values))]
+    return list(dict.fromkeys(named + binary))[:4]
+
+
+def choose_columns(file: Columns, options: LogOptions) -> Roles:
+    columns = file.columns
     time, _, tie = (options.time_col or "").partition(",")
     if options.time_col in columns:
         time, tie = options.time_col, ""
-    given = {"user": options.user_col, "item": options.item_col, "time": time, "tie": tie}
+    given = {
+        "user": options.user_col,
+        "item": options.item_col,
+        "time": time,
+        "tie": options.order_col or tie,
+    }
     given |= {"action": options.action_col} | _impression_flags(options)
     roles: Roles = dict.fromkeys(given)
     for role, name in given.items():
-        if name and not (name.lower() == "none" and role in ("time", "action")):
-            roles[role] = named_column(name, _flag(role), columns)
+        if name and not (name.lower() == "none" and role in ("time", "tie", "action")):
+            roles[role] = named_column(name, "--time-col" if name is tie else _flag(role), columns)
     needed = ["user"] if options.shown_col else ["user", "item"]
     # Beside labels, an action column would only repeat them.
     for role in *needed, "time", *([] if options.label or options.shown_col else ["action"]):
         if not given[role]:
-            roles[role] = _usual_column(role, [column for column in columns if column not in roles.values()])
+            roles[role] = _usual_column(role, file, roles)
     for role in needed:
         _require(role, roles, columns)
     if roles["user"] == roles["item"]:
         raise InputError(f"the column {roles['user']!r} cannot be both the user and the item")
     if roles["time"] is None and not time:
-        roles["time"] = _unusual_time([c for c in columns if c not in roles.values()], options, sample)
+        _refuse_unusual_time(file, roles, options)
+        roles["tie"] = roles["tie"] if given["tie"] else _usual_column("tie", file, roles)
     if options.impressions:
         for role in ("time", "action") if options.shown_action else ("time",):
             _require(role, roles, columns)
@@ -118,44 +171,55 @@ def _kind(role: str) -> str:
 
 
 def _flag(role: str) -> str:
-    kind = "time" if role == "tie" else _kind(role)
+    kind = "order" if role == "tie" else _kind(role)
     return f"--{kind}" if kind in ("label", "context") else f"--{kind}-col"
 
 
-def _usual_column(role: str, columns: Sequence[str]) -> str | None:
-    found = [name for name in columns if plain(name) in USUAL_NAMES[role]]
-    found = found or [name for name in columns if plain(name) in RARER_NAMES.get(role, ())]
-    if len(found) > 1:
-        raise InputError(f"the columns {listing(found)} could each be the {role}; choose with --{role}-col")
-    return found[0] if found else None
+def _usual_column(role: str, file: Columns, roles: Roles) -> str | None:
+    free = [column for column in file.columns if column not in roles.values()]
+    # A folder's name counts last: it holds the day where the file holds the moment.
+    groups = [name for name in free if name not in file.partitions], [n for n in free if n in file.partitions]
+    choices = [[name for name in group if plain(name) in names] for group in groups for names in _NAMES[role]]
+    if role == "user" and sum(map(len, choices)) > 1:  # trackers leave user_id empty until someone logs in
+        choices = [[name for name in found if not file.is_empty(name)] for found in choices] + choices
+    if role in ("time", "tie"):
+        choices[1] = [name for name in choices[1] if _can_be(role, file.sample(name))]
+    found = next(filter(None, choices), [])
+    if len(found) > 1 and role != "tie":
+        flags = " or ".join(f"--{role}-col {shlex.quote(name)}" for name in found)
+        raise InputError(f"the columns {listing(found)} could each be the {role}; add {flags}")
+    return found[0] if len(found) == 1 else None
+
+
+def _can_be(role: str, values: Sequence[str]) -> bool:
+    """`time_ms` may be a duration, and `order` may say whether there was one."""
+    if role == "time":
+        return bool(values) and all(map(TIME_VALUE.search, values))
+    return not all(map(BINARY.fullmatch, values)) and all(re.match(r"[-+]?[\d.]+$|\[", one) for one in values)
 
 
 def _require(role: str, roles: Roles, columns: Sequence[str]) -> None:
     if roles[role] is None:
         need = "" if role in ("user", "item") else ", which this impression log needs"
         raise InputError(
-            f"none of the columns {listing(columns)} is known as the {role}{need}; name it with --{role}-col "
-            "(--columns names those of a file with no header, and --query unpacks nested ones)"
+            f"none of the columns {listing(columns)} is known as the {role}{need}; name it with "
+            f"--{role}-col. With no header, add --columns as in 'user,item,time', or 'user,items...' "
+            "if a line lists a user's items"
         )
 
 
-def _unusual_time(columns: Sequence[str], options: LogOptions, sample: Sample) -> str | None:
-    """`time_ms` is taken if it holds moments and not durations. Other likely times must be named."""
-    likely = [column for column in columns if _looks_like_time(column, sample(column))]
-    for column in likely:
-        if plain(column) == "timems" and all(map(_TIME_VALUE.fullmatch, sample(column))):
-            return column
-    if likely:
-        name = likely[0].replace("'", "''")
-        advice = f"use it with --time-col '{name}'{without_times(options)}"
-        raise InputError(f"the column {likely[0]!r} looks like a time; {advice}")
-    return None
+def _refuse_unusual_time(file: Columns, roles: Roles, options: LogOptions) -> None:
+    for column in file.columns:
+        free = column not in roles.values() and column not in file.partitions
+        if free and _looks_like_time(column, file.sample(column)):
+            advice = f"use it with --time-col {shlex.quote(column)}{without_times(options)}"
+            raise InputError(f"the column {column!r} looks like a time; {advice}")
 
 
 def _looks_like_time(name: str, values: Sequence[str]) -> bool:
     if _TIME_NAME.search(plain(name)):
         return bool(values)
-    return bool(values) and not plain(name).endswith("id") and all(map(_TIME_VALUE.fullmatch, values))
+    return bool(values) and not plain(name).endswith("id") and all(map(TIME_VALUE.fullmatch, values))
 
 
 def _refuse_shared(roles: Roles) -> None:

@@ -22,9 +22,11 @@ class EventLog:
     offsets: np.ndarray  # [users + 1]
     items: np.ndarray  # [events], indices into item_ids
     actions: np.ndarray  # [events], NO_ACTION where not given
-    moments: np.ndarray  # [events], Unix seconds, or row numbers if the log has no times
+    moments: np.ndarray  # [events], Unix seconds, or their order if the log has no times
     columns: dict[str, str | None]  # the column that plays each role
     skipped_rows: int
+    warnings: dict[str, str] = field(default_factory=dict)  # by kind
+    undated: np.ndarray | None = None  # [events], those of an export that have no time and got the earliest
 
     @property
     def timed(self) -> bool:
@@ -33,11 +35,14 @@ class EventLog:
     def headline(self) -> str:
         events, users, items = map(len, (self.items, self.user_ids, self.item_ids))
         read = f"Read {events:,} events of {users:,} users on {items:,} items."
-        return read + f" Skipped {self.skipped_rows:,} rows with no user or no item." * bool(
-            self.skipped_rows
-        )
+        if self.skipped_rows:
+            read += f" Skipped {self.skipped_rows:,} rows with no user or no item."
+        if not self.timed and (order := self.columns.get("tie")):
+            read += f" Their order is that of {order!r}."
+        return read
 
     def summary(self) -> dict[str, Any]:
+        counts = np.bincount(self.actions, minlength=len(self.action_names) + 1)[1:].tolist()
         return {
             "users": len(self.user_ids),
             "items": len(self.item_ids),
@@ -46,7 +51,7 @@ class EventLog:
             "first": int(self.moments.min() // 1) if self.timed else None,
             "last": int(self.moments.max() // 1) if self.timed else None,
             "columns": self.columns,
-            "actions": dict(zip(self.action_names, np.bincount(self.actions)[1:].tolist(), strict=True)),
+            "actions": dict(zip(self.action_names, counts, strict=True)),
             "history_lengths": doublings(np.diff(self.offsets), "users"),
         }
 
@@ -62,3 +67,4 @@ class ItemFile:
     tag_columns: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # [tags], into columns
     # The columns that became ranges: [ids] float64, NaN where missing.
     numbers: dict[str, np.ndarray] = field(default_factory=dict)
+    warnings: dict[str, str] = field(default_factory=dict)  # by kind

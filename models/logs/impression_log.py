@@ -1,6 +1,6 @@
 """An impression log in memory: what was shown together, and what came of it, as flat arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,7 @@ class ImpressionLog:
     columns: dict[str, str | None]  # the column that plays each role
     skipped_rows: int
     unmatched_events: int = 0  # with --shown-action, the other actions that follow no showing
+    warnings: dict[str, str] = field(default_factory=dict)  # by kind
 
     def require_both_values(self) -> None:
         """Training needs each label both set and unset. Importing or inspecting a log does not."""

@@ -1,6 +1,7 @@
 """What a user can say about a file. Each field is a command-line flag, and None means "work it out"."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -16,17 +17,29 @@ class Table(Protocol):
 
 Source: TypeAlias = str | os.PathLike[str] | Table
 
+TEXT_FLAGS = {
+    "columns": "Names for a file with no header, as a,b,c. With 'a,b...', b takes the rest of the line.",
+    "sep": "The field separator.",
+    "encoding": "The text encoding, if not UTF-8.",
+    "format": "csv, parquet or json, if the file's name does not say.",
+}
+FILE_FLAGS = {
+    f"{files}_{flag}": f"As --{flag}, for --{files}." for files in ("items", "users") for flag in TEXT_FLAGS
+}
 # What every command that reads a log takes, with its help.
 LOG_FLAGS = {
     "user_col": "The column of user or session ids.",
     "item_col": "The column of item ids.",
     "time_col": "The column of times. 'a,b' orders ties by b; 'none' takes row order.",
+    "order_col": "The column that orders a user's events where times do not, or 'none'.",
     "action_col": "The column of actions or ratings, or 'none'.",
     "time_format": "s, ms, us, ns, or a pattern such as '%d/%m/%Y %H:%M'.",
     "query": "A DuckDB SELECT over the table `log`, whose result is read in the file's place.",
-    "columns": "Names for a file with no header, as a,b,c.",
-    "sep": "The field separator.",
-    "encoding": "The text encoding, if not UTF-8.",
+    **TEXT_FLAGS,
+    "list_sep": "The item column holds lists, with this between the ids; or 'none'.",
+    "ids": "'text' takes None and 101.0 as they are written; 'numbers' drops leading zeros.",
+    "duplicates": "'keep' or 'drop' rows with the same user, item, action and time.",
+    "crawlers": "'keep' the repeats of a user who has far more of them than anyone else.",
     "label": "A row is an item shown, and these columns, as a,b, say what came of it: 0/1 or true/false.",
     "slate_col": "The column that tells which rows were shown together.",
     "context": "Columns, as a,b, that are known before the ranking, such as the device.",
@@ -35,6 +48,7 @@ LOG_FLAGS = {
     "clicked_col": "With --shown-col, the column that lists the ids clicked.",
     "shown_action": "In an event log, the action that means shown. The others are labels.",
 }
+_CHOICES = {"ids": ("text", "numbers"), "duplicates": ("keep", "drop"), "crawlers": ("keep",)}
 _FORMS = ("--label", "--shown-col", "--shown-action")
 _APART = (
     (["--label"], "--shown-col", "each is a way to say what was shown and clicked"),
@@ -42,6 +56,7 @@ _APART = (
     (["--label", "--shown-col"], "--action-col", "only --shown-action takes labels from actions"),
     (["--shown-action"], "--action-col none", "the actions say what was shown"),
     (["--item-col", "--position-col"], "--shown-col", "its lists hold the items, in their order"),
+    (["--list-sep"], "--shown-col", "its lists are split at any separator"),
     (_FORMS, "--time-col none", "an impression log needs times"),
 )
 _NEEDS = {
@@ -58,7 +73,18 @@ class TextOptions:
     columns: str | None = None
     sep: str | None = None
     encoding: str | None = None
+    format: str | None = None
     prefix: str = "--"  # how these flags start, for messages
+
+    @staticmethod
+    def of(flags: Mapping[str, Any], start: str = "") -> "TextOptions":
+        """From the flags whose names have this start, such as `items_`."""
+        given: dict[str, Any] = {name: flags.get(start + name) for name in TEXT_FLAGS}
+        return TextOptions(**given)
+
+    @property
+    def for_log(self) -> bool:
+        return self.prefix == "--"
 
 
 @dataclass(frozen=True)
@@ -77,12 +103,16 @@ class LogOptions:
     shown_col: str | None = None
     clicked_col: str | None = None
     shown_action: str | None = None
+    order_col: str | None = None
+    list_sep: str | None = None
+    ids: str | None = None
+    duplicates: str | None = None
+    crawlers: str | None = None
 
     @staticmethod
-    def of(
-        columns: str | None = None, sep: str | None = None, encoding: str | None = None, **flags: Any
-    ) -> "LogOptions":
-        return LogOptions(**flags, text=TextOptions(columns, sep, encoding))
+    def of(**flags: Any) -> "LogOptions":
+        own = {name: value for name, value in flags.items() if name not in TEXT_FLAGS | FILE_FLAGS}
+        return LogOptions(**own, text=TextOptions.of(flags))
 
     @property
     def impressions(self) -> bool:
@@ -91,6 +121,9 @@ class LogOptions:
 
     def check(self) -> None:
         """Refuses flags that need one another, or that do not go together."""
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise InputError(f"--{name} must be {' or '.join(choices)}, not {value!r}")
         given = {"--" + name.replace("_", "-") for name, value in vars(self).items() if value}
         for flag, value in ("--time-col", self.time_col), ("--action-col", self.action_col):
             if value and value.lower() == "none":

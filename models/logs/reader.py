@@ -5,47 +5,66 @@ from contextlib import closing
 import numpy as np
 
 from ..errors import InputError
+from .checks.columns import check_columns
+from .checks.repeats import copies, crawled
 from .columns import without_times
+from .database import Database, memory_size
 from .event_log import EventLog
+from .histories import unpack_lists
 from .impression_log import ImpressionLog
+from .impressions.slates import group_into_slates
 from .options import LogOptions, Source
 from .rows import Rows
-from .slates import group_into_slates
-from .source import Database, blaming, parts_of
-from .times import read_times
+from .source import TOO_LARGE, blaming
+from .values.times import read_times
+
+_BYTES_PER_EVENT = 120  # the arrays at their peak, and a quarter of memory for the database
 
 
 def read_log(source: Source, options: LogOptions | None = None) -> EventLog | ImpressionLog:
-    """A table, one file, or all that match a glob, in the order of their names.
+    """A table, a file, or the files of a folder or a glob in the order of their names.
 
     The result is an ImpressionLog if `options.impressions`.
     """
     options = options or LogOptions()
     options.check()
     with closing(Database()) as database:
-        rows = Rows(database, parts_of(source), options)
+        rows = Rows(database, source, options)
         with blaming(source):
+            unpack_lists(rows)
             if not rows.count:
                 raise InputError(f"none of its {rows.skipped:,} rows has both a user and an item")
+            # The rows can spill to disk, but the arrays cannot: the system would end us with no word of why.
+            if rows.count * _BYTES_PER_EVENT > memory_size():
+                raise InputError(f"with {rows.count:,} events, {TOO_LARGE}")
             (timed,) = database.values("SELECT count(time) > 0 FROM events")
             if options.impressions and not timed:
                 raise InputError(
                     f"{rows.place(0)} has no time, nor has any other; mend them{without_times(options)}"
                 )
-            moments = read_times(database, options, rows.place) if timed else np.arange(float(rows.count))
-            if options.impressions:
-                return group_into_slates(rows, moments, options)
-            return _group_by_user(rows, moments, timed)
+            if timed:
+                moments = read_times(database, options, rows.place, rows.exact)
+            else:
+                rows.roles["time"] = None
+                moments = rows.tie_ranks.astype(float) if rows.roles["tie"] else np.arange(float(rows.count))
+            return group_into_slates(rows, moments) if options.impressions else _group_by_user(rows, moments)
 
 
-def _group_by_user(rows: Rows, moments: np.ndarray, timed: bool) -> EventLog:
+def _group_by_user(rows: Rows, moments: np.ndarray) -> EventLog:
     user_ids, users = rows.number("user")
     item_ids, items = rows.number("item")
     action_names, actions = rows.actions()
-    by_time = rows.in_time_order(moments)
-    # A plain sort of each user with the event's place attached is stable too, and far quicker.
-    order = by_time[np.sort(users[by_time].astype(np.int64) << 32 | np.arange(len(users))) & 0xFFFFFFFF]
+    # A store puts the events that have no time first.
+    undated = np.isnan(moments)
+    moments[undated] = np.nanmin(moments)
+    order, users = rows.by_user(users, moments)
+    items, moments = items[order], moments[order]
+    tied = (users[1:] == users[:-1]) & (moments[1:] == moments[:-1])
+    check_columns(rows, action_names, tied=not rows.roles["time"] or bool(tied.any()))
+    if (dropped := copies(rows, order, users, moments) | crawled(rows, user_ids, users, items)).any():
+        order, users, items, moments = (array[~dropped] for array in (order, users, items, moments))
     offsets = np.concatenate([[0], np.bincount(users).cumsum()])
-    events = items[order], actions[order], moments[order]
-    roles = rows.roles if timed else rows.roles | {"time": None}
-    return EventLog(user_ids, item_ids, action_names, offsets, *events, roles, rows.skipped)
+    return EventLog(
+        user_ids, item_ids, action_names, offsets, items, actions[order], moments, rows.roles, rows.skipped,
+        rows.warnings, undated[order] if undated.any() else None,
+    )  # fmt: skip

@@ -1,18 +1,21 @@
 """A log's rows in the scratch database, whatever files they came from."""
 
-import re
-import unicodedata
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from ..errors import InputError
-from ..events import NO_ACTION, action_name
-from .columns import Roles, choose_columns, header_words
+from ..events import NO_ACTION, action_key, spell_action
+from .columns import Roles, choose_columns, header_words, outcome_columns
+from .database import Database, literal
 from .options import LogOptions, Source
-from .source import Database, blaming, literal
+from .source import View, blaming, open_each
+from .values.ids import MISSING, tidy_ids, words_for_no_id
+
+_IDS = ("user", "item", "slate")
+_SORTED_AT_ONCE = 1 << 16
 
 
 class Rows:
@@ -21,20 +24,29 @@ class Rows:
     An event is known by its place in that view, and every array here has an entry for each event.
     """
 
-    def __init__(self, database: Database, parts: Sequence[Source], options: LogOptions) -> None:
-        self.database, self._parts, self._starts = database, parts, [0]
+    def __init__(self, database: Database, source: Source, options: LogOptions) -> None:
+        self.database, self.options = database, options
+        self.warnings: dict[str, str] = {}
         self.roles: Roles = {}
-        for part in parts:
-            with blaming(part):
-                found = self._append(part, options)
-                if self.roles and (self.roles["time"] is None) != (found["time"] is None):
-                    raise InputError(f"of this file and {parts[0]}, only one has a time column")
-            self.roles = self.roles or found
-            self._starts += database.values("SELECT count(*) FROM rows")
-        whole = "user NOTNULL" if options.shown_col else "user NOTNULL AND item NOTNULL"
-        database.run(f"CREATE VIEW events AS SELECT rowid AS row, * FROM rows WHERE {whole}")
-        self.count: int = database.values("SELECT count(*) FROM events")[0]
-        self.skipped: int = self._starts[-1] - self.count
+        self.unused: dict[str, list[str]] = {}  # the first part's other columns, with their first values
+        self.spares: dict[str, str] = {}  # those of them that may be outcomes, under their names in the view
+        self._views: list[View] = []
+        self._starts = [0]
+        for view in open_each(database, source, options.text, header_words(options), options.query):
+            with blaming(view.source):
+                self._append(view)
+        self.exact = any(view.exact for view in self._views)
+        self.use("SELECT rowid AS row, rowid AS origin, * FROM rows WHERE NOT is_header")
+
+    def use(self, rows: str) -> None:
+        """Takes the events from this query, in which `row` rises and `origin` is the row as it was read."""
+        whole = "user NOTNULL" if self.options.shown_col else "user NOTNULL AND item NOTNULL"
+        self.database.run(f"CREATE OR REPLACE VIEW events AS FROM ({rows}) WHERE {whole}")
+        counts = self.database.arrays(f"SELECT count(*) FILTER ({whole}), count(*) AS rows FROM ({rows})")
+        self.count, self.skipped = int(counts[0][0]), int(counts[1][0] - counts[0][0])
+
+    def sample(self, role: str) -> list[str]:
+        return self.database.values(f'SELECT "{role}" FROM (FROM events LIMIT 100) WHERE "{role}" NOTNULL')
 
     def quote(self, role: str, event: int) -> str:
         """An event's cell, for a message."""
@@ -42,25 +54,32 @@ class Rows:
         return "empty" if text is None else repr(text[:60])
 
     def place(self, event: int) -> str:
-        (row,) = self.database.values(f"SELECT row FROM events LIMIT 1 OFFSET {event}")
+        (row,) = self.database.values(f"SELECT origin FROM events LIMIT 1 OFFSET {event}")
         part = bisect_right(self._starts, row) - 1
-        file = f" of {self._parts[part]}" if self._parts[1:] else ""
-        return f"data row {row - self._starts[part] + 1}{file}"
+        view = self._views[part]
+        return view.place(row - self._starts[part]) + f" of {view.source}" * (len(self._views) > 1)
 
     def number(self, role: str, table: str = "events") -> tuple[list[str], np.ndarray]:
         """A role's distinct values in order, with "" for a missing one, and each row's index among them."""
         database, value = self.database, f"coalesce({role}, '')"
-        database.run(f"CREATE TYPE {role}s AS ENUM (SELECT DISTINCT {value} FROM {table} ORDER BY ALL)")
-        distinct = f"SELECT unnest(enum_range(NULL::{role}s))"
-        if role in ("user", "item"):
-            database.check_ids(distinct)
-        (codes,) = database.arrays(f"SELECT enum_code({value}::{role}s)::INT FROM {table}")
-        return database.values(distinct), codes
+        database.run(
+            f"CREATE OR REPLACE TABLE codes AS SELECT DISTINCT {value} AS value FROM {table} ORDER BY 1"
+        )
+        # A join stays quick with millions of values, and can spill, but it gives the rows in any order.
+        rows, found = database.arrays(
+            f"SELECT row::UINTEGER, codes.rowid::INT FROM {table} JOIN codes ON {value} = codes.value"
+        )
+        codes = np.full(rows.max() + 1, -1, np.int32)
+        codes[rows] = found
+        values, codes = database.values("FROM codes"), codes[codes >= 0]
+        return self._same_ids(values, codes) if role in _IDS else (values, codes)
 
     def actions(self) -> tuple[list[str], np.ndarray]:
         """The actions' names, the most frequent first, and each event's action, numbered from 1."""
+        if not self.roles["action"]:
+            return [], np.full(self.count, NO_ACTION, np.int32)
         spellings, codes = self.number("action")
-        names, keys = list(map(_action_name, spellings)), list(map(action_key, spellings))
+        names, keys = list(map(spell_action, spellings)), list(map(action_key, spellings))
         counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for key, name, count in zip(keys, names, np.bincount(codes).tolist(), strict=True):
             counts[key][name] += count
@@ -69,41 +88,71 @@ class Rows:
         actions = np.array([numbers.get(key, NO_ACTION) for key in keys], np.int32)[codes]
         return [counts[key].most_common(1)[0][0] for key in ranked], actions
 
-    def in_time_order(self, moments: np.ndarray) -> np.ndarray:
-        """The events by time, then by the column that orders ties, then in file order."""
-        value = "try_cast(tie AS DOUBLE), try_cast(tie AS TIME), tie"
-        ranks = f"SELECT dense_rank() OVER (ORDER BY {value}) FROM events ORDER BY row"
-        return np.lexsort([*(self.database.arrays(ranks) if self.roles["tie"] else []), moments])
+    @cached_property
+    def tie_ranks(self) -> np.ndarray:
+        """Each event's rank by the column that gives the order."""
+        _, codes = self.number("tie")
+        order = "try_cast(value AS DOUBLE), try_cast(value AS TIME), nullif(value, '')"
+        ranks = f"SELECT dense_rank() OVER (ORDER BY {order}) FROM codes ORDER BY rowid"
+        return self.database.arrays(ranks)[0][codes]
 
-    def _append(self, part: Source, options: LogOptions) -> Roles:
-        database = self.database
-        database.open(part, options.text, header_words(options), options.query)
+    def in_time_order(self, moments: np.ndarray, events: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """How to sort events by time, then by the column that orders ties, then as they are given."""
+        return np.lexsort(
+            [self.tie_ranks[events], moments[events]] if self.roles["tie"] else [moments[events]]
+        )
 
-        def sample(column: str) -> list[str]:
-            return list(
-                filter(None, database.values(f"SELECT {database.cell(column)} FROM source LIMIT 100"))
-            )
+    def by_user(self, users: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The events by user and then in time order, and the user of each."""
+        order, users = _stable_sort(users)
+        # A few users at a time fit the processor's cache, so the cost for each event does not grow.
+        cuts = np.unique(np.searchsorted(users, users[::_SORTED_AT_ONCE]))
+        for events, owners in zip(np.split(order, cuts[1:]), np.split(users, cuts[1:]), strict=True):
+            by_time = self.in_time_order(moments, events)
+            events[:] = events[by_time[_stable_sort(owners[by_time])[0]]]
+        return order, users
 
-        roles = choose_columns(database.columns, options, sample)
-        cells = {role: database.cell(column) for role, column in roles.items()}
-        if options.shown_col:
-            cells |= {f"{role}_list": database.list_cell(roles[role]) for role in ("shown", "clicked")}
+    def _same_ids(self, ids: list[str], codes: np.ndarray) -> tuple[list[str], np.ndarray]:
+        tidied = tidy_ids(ids, self.options.ids or ("text" if self.exact else None))
+        if tidied is ids:
+            return ids, codes
+        numbers = {id: number for number, id in enumerate(sorted(set(tidied)))}
+        return list(numbers), np.array([numbers[id] for id in tidied], np.int32)[codes]
+
+    def _append(self, view: View) -> None:
+        # Another part is read like the first if it can be, whatever its own values suggest.
+        alike = self._views and view.columns == self._views[0].columns
+        roles = self.roles if alike else choose_columns(view, self.options)
+        if not self._views:
+            self.roles = roles
+            self.unused = {
+                column: view.sample(column) for column in view.columns if column not in roles.values()
+            }
+            outcomes = [] if self.options.impressions or view.exact else outcome_columns(self.unused)
+            self.spares = {f"spare{index}": column for index, column in enumerate(outcomes)}
+        elif (self.roles["time"] is None) != (roles["time"] is None):
+            raise InputError(f"of this file and {self._views[0].source}, only one has a time column")
+        no_id, spares = words_for_no_id(self.options.ids), self.spares.items()
+        cells = {role: view.cell(name, no_id if role in _IDS else MISSING) for role, name in roles.items()}
+        cells |= {spare: view.cell(name if name in view.columns else None) for spare, name in spares}
         # Files that were joined end to end repeat their header.
-        item = "shown" if options.shown_col else "item"
-        names = f"({literal(roles['user'])}, {literal(roles[item])})"
+        named = "user", "shown" if self.options.shown_col else "item"
+        header = " AND ".join(f'"{role}" IS NOT DISTINCT FROM {literal(roles[role])}' for role in named)
         selection = ", ".join(f'{cell} AS "{role}"' for role, cell in cells.items())
-        database.run(f"""
-            {"INSERT INTO rows" if self.roles else "CREATE TABLE rows AS"}
-            SELECT {selection} FROM source WHERE ({cells["user"]}, {cells[item]}) IS DISTINCT FROM {names}
+        # Only copies of a whole row are dropped unasked, and the price is that every column is read.
+        unasked = not (self.options.duplicates or self.options.impressions)
+        compared = "*COLUMNS(*)" if unasked and (roles["time"] or roles["tie"]) else "0"
+        self.database.run(f"""
+            {"INSERT INTO rows" if self._views else "CREATE TABLE rows AS"}
+            SELECT *, {"false" if view.exact else header} AS is_header
+            FROM (SELECT {selection}, hash({compared}) AS fingerprint FROM source)
         """)
-        database.check_rows()
-        return roles
+        view.check_rows()
+        self._views.append(view)
+        self._starts += self.database.values("SELECT count(*) FROM rows")
 
 
-def _action_name(spelling: str) -> str:
-    return action_name(re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", spelling))
-
-
-def action_key(spelling: str) -> str:
-    """The same for "Cart" and "cart.", which are one action."""
-    return unicodedata.normalize("NFKC", _action_name(spelling)).casefold().rstrip(".")
+def _stable_sort(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order, and the codes in it. A plain sort with each one's place attached is far quicker."""
+    keys = np.sort(codes.astype(np.int64) << 32 | np.arange(len(codes)))
+    return keys & 0xFFFFFFFF, (keys >> 32).astype(np.int32)

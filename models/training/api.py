@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..devices import choose_device
-from ..errors import InputError
 from ..logs.impression_log import ImpressionLog
-from ..logs.options import LOG_FLAGS, LogOptions, Source, TextOptions, comma_list
+from ..logs.options import FILE_FLAGS, LOG_FLAGS, Source, comma_list
 from ..networks.architectures import import_plugins
 from ..networks.conformance import check_architecture
 from ..ranker import Ranker
@@ -25,8 +24,6 @@ from .options import TrainOptions
 from .progress import progress_display
 
 _TRAINING_FLAGS = [field.name for field in fields(TrainOptions) if field.name != "without"]
-_TEXT_FLAGS = ("columns", "sep", "encoding")
-_FILE_FLAGS = [f"{file}_{flag}" for file in ("items", "users") for flag in _TEXT_FLAGS]
 
 
 def train(
@@ -45,14 +42,13 @@ def train(
     `events`, `items` and `users` are paths, or pandas, Polars or Arrow tables. The keywords are the flags of
     `jagrank train`, with `_` for `-`; a list may stand for "a,b". Raises InputError for a mistake.
     """
-    from ..logs.items import read_items, read_users  # with DuckDB
-    from ..logs.reader import read_log
+    from ..logs.inputs import read_inputs  # with DuckDB
 
     def say(line: str) -> None:
         if progress:
             print(line, file=sys.stderr)
 
-    reading, texts, training = _share_out(flags, LOG_FLAGS, _FILE_FLAGS, _TRAINING_FLAGS)
+    reading, training = _share_out(flags, LOG_FLAGS | FILE_FLAGS, _TRAINING_FLAGS)
     training["device"] = str(training.get("device", TrainOptions.device))
     training["target_actions"] = comma_list(training.get("target_actions"))
     options = TrainOptions(**training)
@@ -62,14 +58,13 @@ def train(
         say(f"Past a width of {MAX_WIDTH}, a CPU serves without the fused kernel and the history cache.")
     respect_cpu_limit()
 
-    if users is not None and not LogOptions.of(**reading).impressions:
-        raise InputError("--users is for impression logs; name the column of labels with --label")
-    log = read_log(events, LogOptions.of(**reading))
-    say(log.headline())
-    item_file, user_file = (
-        None if source is None else read(source, _text_options(texts, role), log.columns[role] or "")
-        for role, read, source in (("item", read_items, items), ("user", read_users, users))
-    )
+    inputs = read_inputs(events, items, users, reading)
+    inputs.require_joins()
+    log, item_file, user_file = inputs.log, inputs.files.get("item"), inputs.files.get("user")
+    say(" ".join([log.headline(), *(found.line for found in inputs.coverage.values())]))
+    for kind, warning in inputs.warnings.items():
+        if not (kind == "ratings" and options.target_actions):
+            print(f"Warning: {warning}", file=sys.stderr)
     with progress_display(progress) as show:
         if isinstance(log, ImpressionLog):
             run = partial(impressions.train, log, item_file, user_file)
@@ -77,10 +72,6 @@ def train(
             run = partial(next_item.train, log, item_file)
         version, _ = run(Path(out), options, resume=resume, progress=show)
     return Ranker.load(out, version=version, device=device, cache_rows=options.cache_rows)
-
-
-def _text_options(flags: dict[str, Any], role: str) -> TextOptions:
-    return TextOptions(*(flags.get(f"{role}s_{name}") for name in _TEXT_FLAGS), prefix=f"--{role}s-")
 
 
 def _share_out(flags: dict[str, Any], *groups: Iterable[str]) -> list[dict[str, Any]]:

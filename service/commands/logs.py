@@ -2,16 +2,17 @@
 
 import json
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 from inspect import Parameter, signature
+from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from typer import Argument, Option, echo
 
-from ...models.logs.options import LOG_FLAGS, LogOptions
+from ...models.logs.options import FILE_FLAGS, LOG_FLAGS
 
 LogPath = Annotated[
-    str, Argument(metavar="LOG", help="CSV, TSV, Parquet or JSON Lines, gzipped or not; or a glob.")
+    str, Argument(metavar="LOG", help="CSV, TSV, Parquet or JSON Lines: a file, a folder or a glob.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON alone.")]
 _COUNTS = "users", "items", "events", "slates", "rows", "skipped_rows", "unmatched_events"
@@ -19,12 +20,14 @@ _COUNTS = "users", "items", "events", "slates", "rows", "skipped_rows", "unmatch
 
 def with_log_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Shows Typer the shared flags in place of the command's `**log_flags`."""
-    *own, _ = signature(command).parameters.values()
+    *own, _ = (parameters := signature(command).parameters).values()
+    flags = LOG_FLAGS | FILE_FLAGS if "items" in parameters else LOG_FLAGS
     shared = [
         Parameter(
             name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, Option(help=text)]
         )
-        for name, text in LOG_FLAGS.items()
+        for name, text in flags.items()
+        if name not in parameters
     ]
     vars(command)["__signature__"] = signature(command).replace(parameters=own + shared)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}
@@ -32,25 +35,37 @@ def with_log_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @with_log_flags
-def inspect(log: LogPath, as_json: AsJson = False, **log_flags: Any) -> None:
-    """Show what is read from a log."""
-    from ...models.logs.reader import read_log
+def inspect(
+    log: LogPath,
+    as_json: AsJson = False,
+    items: Annotated[Path | None, Option(help="An item file, to see how much of the log it covers.")] = None,
+    users: Annotated[Path | None, Option(help="With --label: a user file, likewise.")] = None,
+    **log_flags: Any,
+) -> None:
+    """Show what is read from a log, and what looks wrong."""
+    from ...models.logs.inputs import read_inputs
 
-    summary = read_log(log, LogOptions.of(**log_flags)).summary()
+    inputs = read_inputs(log, items, users, log_flags)
+    summary, warnings = inputs.log.summary(), list(inputs.warnings.values())
     if as_json:
-        echo(json.dumps(summary, indent=2))
+        summary |= {f"{role}s_covered": found.covered for role, found in inputs.coverage.items()}
+        echo(json.dumps(summary | {"warnings": warnings}, indent=2))
         return
+    _describe(summary)
+    for found in inputs.coverage.values():
+        echo(f"\n{found.line}")
+    echo("\n- ".join(["\nWhat looks wrong", *warnings]) if warnings else "\nNothing looks wrong.")
+
+
+def _describe(summary: dict[str, Any]) -> None:
     columns = dict(summary["columns"])
     tie = columns.pop("tie", None)
     lines = {f"{role} column": column or "none" for role, column in columns.items()}
-    lines |= {"ties follow": tie or "row order"}
+    lines |= {"ties follow" if columns["time"] else "events follow": tie or "row order"}
     lines |= {name.replace("_", " "): f"{summary[name]:,}" for name in _COUNTS if name in summary}
     if columns["time"]:
-        epoch = datetime(1970, 1, 1, tzinfo=UTC)
-        lines |= {
-            end: f"{epoch + timedelta(seconds=summary[end]):%Y-%m-%d %H:%M:%S} UTC"
-            for end in ("first", "last")
-        }
+        for end in "first", "last":
+            lines[end] = f"{np.datetime64(summary[end], 's')} UTC".replace("T", " ", 1)
     for kind, unit in ("actions", ""), ("labels", ""), ("context", " values"):
         if counts := list(summary.get(kind, {}).items()):
             shown = ", ".join(f"{name} ({count:,}{unit})" for name, count in counts[:12])

@@ -245,37 +245,34 @@ def changed(row, **flags):
 
 MANY = "user,item,ts,event\n" + "".join(f"u,a,1,e{n}\n" for n in range(18))
 REFUSED = {
-    "data row 8: the label 'bought' is '2', and must be 0, 1": changed("s4,u,a,300,1,3,tv,0,2"),
-    "data row 8: the label 'Clicked' is empty": changed("s4,u,a,300,1,3,tv,,0"),
-    "data row 8 has no time; mend it, as an impression": changed("s4,u,a,,1,3,tv,0,0"),
-    "data row 8 has no slate: 'impression_id' is empty": changed(",u,a,300,1,3,tv,0,0"),
-    "data row 8: the slate 's1' has two users: 'u2' here, and 'u1' in data row 2": changed(
+    "line 9: the label 'bought' is '2', and must be 0, 1": changed("s4,u,a,300,1,3,tv,0,2"),
+    "line 9: the label 'Clicked' is empty": changed("s4,u,a,300,1,3,tv,,0"),
+    "line 9 has no time; mend it, as an impression": changed("s4,u,a,,1,3,tv,0,0"),
+    "line 9 has no slate: 'impression_id' is empty": changed(",u,a,300,1,3,tv,0,0"),
+    "line 9: the slate 's1' has two users: 'u2' here, and 'u1' in line 3": changed(
         "s1,u2,z,100,4,3,phone,0,0"
     ),
-    "data row 8: the slate 's1' has two values of the context 'Device': 'tv' here": changed(
+    "line 9: the slate 's1' has two values of the context 'Device': 'tv' here": changed(
         "s1,u1,z,100,4,3,tv,0,0"
     ),
-    "context 'Device': 'tv' here, and empty in data row 1": changed("s2,u2,z,200,4,3,tv,0,0"),
-    "data row 8: the position 'position' is '1.5', and must be a whole": changed("s4,u,a,300,1.5,3,tv,0,0"),
-    "data row 8: the position 'position' is empty": changed("s4,u,a,300,,3,tv,0,0"),
-    "data row 8: the slate 's4' has 10,001 rows": changed("s4,u,a,300,1,3,tv,0,0\n" * 10_001),
+    "context 'Device': 'tv' here, and empty in line 2": changed("s2,u2,z,200,4,3,tv,0,0"),
+    "line 9: the position 'position' is '1.5', and must be a whole": changed("s4,u,a,300,1.5,3,tv,0,0"),
+    "line 9: the position 'position' is empty": changed("s4,u,a,300,,3,tv,0,0"),
+    "line 9: the slate 's4' has 10,001 rows": changed("s4,u,a,300,1,3,tv,0,0\n" * 10_001),
     "'bought' cannot be both --label and --context": changed("", context="bought"),
     "'position' cannot be both --position-col and --context": changed("", context="position"),
     "--label names 'Clicked' twice": changed("", label="clicked,Clicked"),
     "--context names 'Device' twice": changed("", context="device,device"),
     "--label liked: no column has that name": changed("", label="liked"),
-    "--label takes 1 to 16 columns, and names 17": changed("", label="a," * 17),
-    "--label takes 1 to 16 columns, and names 0": changed("", label=","),
-    "--context takes 1 to 32 columns, and names 33": changed("", context="a," * 33),
     "known as the time, which this impression log needs": ("user,item,y\nu,a,1\n", {"label": "y"}),
-    "data row 1 has no time, nor has any other": ("user,item,ts,y\nu,a,,1\n", {"label": "y"}),
+    "line 2 has no time, nor has any other": ("user,item,ts,y\nu,a,,1\n", {"label": "y"}),
     "known as the user": ("session,item,ts,y\ns,a,1,1\n", {"label": "y", "slate_col": "session"}),
-    "data row 2: the clicked id 'c' is not among those shown": (lists(("a c", "c"), ("a b", "a c")), LISTS),
-    "data row 1: the clicked id 'a' is not among those shown": (lists(("", "a")), LISTS),
+    "line 3: the clicked id 'c' is not among those shown": (lists(("a c", "c"), ("a b", "a c")), LISTS),
+    "line 2: the clicked id 'a' is not among those shown": (lists(("", "a")), LISTS),
     "every list in the column 'shown' is empty": (lists(("[]", "")), LISTS),
-    "data row 1: its slate has 10,001 rows": (lists(("a " * 10_001, "")), LISTS),
-    "data row 1: 'shown' is .*id.* not a whole, flat list": (lists(('[{"id": 1}]', "")), LISTS),
-    "data row 1: 'shown' is .*9.* not a whole, flat list": (lists(("[1 2 ... 9]", "")), LISTS),
+    "line 2: its slate has 10,001 rows": (lists(("a " * 10_001, "")), LISTS),
+    "line 2: 'shown' is .*id.* not a whole, flat list": (lists(('[{"id": 1}]', "")), LISTS),
+    "line 2: 'shown' is .*9.* not a whole, flat list": (lists(("[1 2 ... 9]", "")), LISTS),
     "--shown-action view: no row has that action; .*'e0', 'e1'": (MANY, {"shown_action": "view"}),
     "17 other actions would each be a label": (MANY, {"shown_action": "e0"}),
     "known as the action": ("user,item,ts\nu,a,1\n", {"shown_action": "show"}),
@@ -295,11 +292,15 @@ def test_a_slate_may_span_files_and_a_message_names_the_file(tmp_path):
     options = LogOptions(label="y", slate_col="s")
     assert pages(read_log(tmp_path / "*.csv", options)) == [["a", "b+y"]]
     (tmp_path / "3.csv").write_text("user,item,ts,y,s\nv,a,1,0,s1\n")
-    with pytest.raises(InputError, match=r"row 1 of \S*3.csv: .* two users: .* row 1 of \S*1.csv"):
+    with pytest.raises(InputError, match=r"line 2 of \S*3.csv: .* two users: .* line 2 of \S*1.csv"):
         read_log(tmp_path / "*.csv", options)
 
 
 WRONG_FLAGS = {
+    "--label takes 1 to 16 columns, and names 17": {"label": "a," * 17},
+    "--label takes 1 to 16 columns, and names 0": {"label": ","},
+    "--context takes 1 to 32 columns, and names 33": {"label": "y", "context": "a," * 33},
+    "--duplicates must be keep or drop": {"duplicates": "merge"},
     "--slate-col needs --label or --shown-col or --shown-action": {"slate_col": "s"},
     "--context needs --label": {"context": "c"},
     "--position-col needs --label": {"position_col": "p"},

@@ -111,7 +111,7 @@ def test_a_table_gives_the_items_that_its_files_give(tmp_path, kind):
 
 
 def test_messages_say_the_table(log):
-    with pytest.raises(InputError, match=r"^the table: data row 3 has no time"):
+    with pytest.raises(InputError, match=r"^the table: row 3 has no time"):
         read_log(log[0].assign(time=[1, 2, None, 4, 5]))
     with pytest.raises(InputError, match=r"^the table: none of its 0 rows"):
         read_log(log[0][:0])

@@ -104,14 +104,14 @@ REFUSED = {
     "two users": ("user,session_id,item\n1,2,3\n", "'user', 'session_id' could each be the user.*--user-col"),
     "unmatched time": (text(header="user,item,action,when"), "'when' looks like a time.*--time-col none"),
     "unmatched time by value": (text(header="user,item,action,x"), "'x' looks like a time"),
-    "day or month": ("user,item,date\n1,2,01/02/2024\n", "data row 1.*day or the month first.*--time-format"),
+    "day or month": ("user,item,date\n1,2,01/02/2024\n", "line 2.*day or the month first.*--time-format"),
     "wrong encoding": (text().encode("cp1252"), "not utf-8 text near .*caf.*--encoding"),
     "cut-off row": (text() + "u3,9", "line 6, 'u3,9', is cut off"),
     "open quote": (text() + 'u3,"9,view,1700000000\n', "line 6"),
-    "cut-off time": (text() + "u3,9,view,17000", "data row 5: the time '17000' lies decades from the rest"),
-    "mixed units": (text() + "u3,9,view,1700000000000\n", "data row 5: the time '1700000000000'"),
-    "missing time": (text() + "u3,9,view,\n", "data row 5 has no time"),
-    "no time at all": (text() + "u3,9,view,soon\n", "data row 5: the time 'soon'"),
+    "cut-off time": (text() + "u3,9,view,17000", "line 6: the time '17000' lies decades from the rest"),
+    "mixed units": (text() + "u3,9,view,1700000000000\n", "line 6: the time '1700000000000'"),
+    "missing time": (text() + "u3,9,view,\n", "line 6 has no time"),
+    "no time at all": (text() + "u3,9,view,soon\n", "line 6: the time 'soon'"),
     "long id": (f"user,item\n1,{'x' * 257}\n", "longer than 256 bytes"),
     "rounded id": ("user,item\n1,1.23457E+12\n", "rounded by a spreadsheet"),
 }
@@ -226,3 +226,11 @@ def test_public_logs_have_their_published_sizes(public_data, name):
     options, sizes = PUBLIC[name]
     summary = read_log(public_data / name, options).summary()
     assert tuple(summary[key] for key in ("users", "items", "events", "skipped_rows")) == sizes
+
+
+def test_row_order_survives_reading_in_parallel(tmp_path):
+    rows = "SELECT range % 3 AS user, range % 1009 AS item FROM range(600_000)"
+    duckdb.sql(f"COPY ({rows}) TO '{tmp_path}/log.parquet' (ROW_GROUP_SIZE 10_000)")
+    log = read_log(tmp_path / "log.parquet")
+    expected = np.arange(600_000).reshape(-1, 3).T.ravel() % 1009
+    np.testing.assert_array_equal(np.array(log.item_ids, int)[log.items], expected)

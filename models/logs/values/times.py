@@ -1,33 +1,27 @@
 """A column of times, however it is spelled, as Unix seconds."""
 
-import re
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 
 import numpy as np
 
-from ..errors import InputError
-from ..events import MILLISECONDS_FROM
-from .columns import without_times
-from .options import LogOptions
-from .source import Database, literal
+from ...errors import InputError
+from ...events import MILLISECONDS_FROM
+from ...times import DAY_AND_CLOCK, DAY_FIRST, MONTH_FIRST, UNITS, midnight, unit_of
+from ..columns import without_times
+from ..database import Database, literal
+from ..options import LogOptions
 
 _DAY, _DECADES = 86_400, 20 * 365 * 86_400
 _SPREADSHEET_EPOCH = 25_569  # 1970 in days from 1900
-_UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_CLOCK = (
-    r"(?i)^(.+?)(?:[T\s,]+(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"
-    r"\s*(?:Z|UTC|GMT)?\s*(?:([+-])(\d\d):?(\d\d)?)?(?:\s*UTC)?)?$"
-)
-_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b", re.IGNORECASE)
-_PLAIN_DAYS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d")
-_DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y")
+_PLAINLY_SECONDS = 1e8  # a smaller number may be a spreadsheet's day, or 20260131
 
 Blame = Callable[[int, str], InputError]  # from an event's number and what is wrong with its time
 
 
-def read_times(database: Database, options: LogOptions, place: Callable[[int], str]) -> np.ndarray:
-    """Seconds for each row of the view `events`, from its column `time`."""
+def read_times(
+    database: Database, options: LogOptions, place: Callable[[int], str], exact: bool
+) -> np.ndarray:
+    """Seconds for each row of the view `events`, from its column `time`. Only `exact` ones may be NaN."""
     time_format = options.time_format
 
     def blame(row: int, problem: str) -> InputError:
@@ -36,11 +30,16 @@ def read_times(database: Database, options: LogOptions, place: Callable[[int], s
             return InputError(f"{place(row)} has no time; mend it{without_times(options)}")
         return InputError(f"{place(row)}: the time {text[:60]!r} {problem}")
 
+    if exact:
+        seconds = _floats(database, "time::DOUBLE")
+        if options.impressions and np.isnan(seconds).any():
+            raise blame(int(np.isnan(seconds).argmax()), "is no time")
+        return seconds
     if time_format is None:
         seconds = _from_numbers(database)
         seconds = _from_text(database, blame) if seconds is None else seconds
-    elif time_format in _UNITS:
-        seconds = _floats(database, "try_cast(time AS DOUBLE)") / _UNITS[time_format]
+    elif time_format in UNITS:
+        seconds = _floats(database, "try_cast(time AS DOUBLE)") / UNITS[time_format]
     else:
         seconds = _floats(database, f"epoch(try_strptime(time, {literal(time_format)}))")
     if (unread := ~(np.abs(seconds) < MILLISECONDS_FROM)).any():
@@ -49,8 +48,16 @@ def read_times(database: Database, options: LogOptions, place: Callable[[int], s
         )
         example = "--time-format takes s, ms, us, ns or a pattern such as '%d/%m/%Y %H:%M'"
         raise blame(int(unread.argmax()), f"{advice}; {example}")
-    _refuse_strays(seconds, blame)
+    if (stray := _stray(seconds)) is not None:
+        advice = "it may be cut off, a placeholder or in another unit; mend it, or leave it out with --query"
+        raise blame(stray, f"lies decades from the rest; {advice}")
     return seconds
+
+
+def need_no_flag(seconds: np.ndarray) -> bool:
+    """Whether a column of these numbers, with NaN as empty, would be read back as it is."""
+    plain = (seconds >= _PLAINLY_SECONDS) & (seconds < MILLISECONDS_FROM)
+    return bool(np.isnan(seconds).all() or (plain.all() and _stray(seconds) is None))
 
 
 def _floats(database: Database, expression: str) -> np.ndarray:
@@ -71,7 +78,7 @@ def _from_numbers(database: Database) -> np.ndarray | None:
                 return seconds
     if _SPREADSHEET_EPOCH < np.nanmin(numbers) <= np.nanmax(numbers) < 2 * _SPREADSHEET_EPOCH:
         return ((numbers - _SPREADSHEET_EPOCH) * _DAY).round()
-    return numbers / next((unit for unit in _UNITS.values() if typical / unit < MILLISECONDS_FROM), 1.0)
+    return numbers / unit_of(typical)
 
 
 def _from_text(database: Database, blame: Blame) -> np.ndarray:
@@ -83,7 +90,7 @@ def _from_text(database: Database, blame: Blame) -> np.ndarray:
     if not np.isnan(seconds).any():
         return seconds
     # Days are few, so Python reads them; clock times are many, so SQL does.
-    parts = "['day', 'h', 'm', 's', 'half', 'sign', 'zone_h', 'zone_m']"
+    pattern, parts = literal(DAY_AND_CLOCK), "['day', 'h', 'm', 's', 'half', 'sign', 'zone_h', 'zone_m']"
     database.run(f"""
         CREATE MACRO part(x) AS coalesce(try_cast(replace(x, ',', '.') AS DOUBLE), 0);
         CREATE TABLE spelled AS
@@ -91,12 +98,12 @@ def _from_text(database: Database, blame: Blame) -> np.ndarray:
             3600 * if(half = '', part(h), part(h) % 12 + 12 * (lower(half) = 'p')::INT)
             + 60 * part(m) + part(s)
             - if(sign = '-', -1, 1) * (3600 * part(zone_h) + 60 * part(zone_m)) ELSE 'nan' END AS clock
-        FROM (SELECT unnest(regexp_extract(coalesce(time, '?'), {literal(_CLOCK)}, {parts})) FROM events);
+        FROM (SELECT unnest(regexp_extract(coalesce(time, '?'), {pattern}, {parts})) FROM events);
         CREATE TYPE days AS ENUM (SELECT DISTINCT day FROM spelled)
     """)
     days = database.values("SELECT unnest(enum_range(NULL::days))")
     found = database.run("SELECT enum_code(day::days) AS day, clock FROM spelled").fetchnumpy()
-    day_first, month_first = (_midnights(days, _PLAIN_DAYS + order) for order in (_DAY_FIRST, _MONTH_FIRST))
+    day_first, month_first = _midnights(days, DAY_FIRST), _midnights(days, MONTH_FIRST)
     failures = np.isnan(day_first).sum(), np.isnan(month_first).sum()
     if failures == (0, 0) and (differ := (day_first != month_first)[found["day"]]).any():
         advice = "say which with --time-format, as in '%d/%m/%Y %H:%M' or '%m/%d/%Y %H:%M'"
@@ -105,23 +112,18 @@ def _from_text(database: Database, blame: Blame) -> np.ndarray:
 
 
 def _midnights(days: Sequence[str], patterns: Sequence[str]) -> np.ndarray:
-    def midnight(day: str) -> float:
-        words = " ".join(re.findall(r"[^\W_]+", _WEEKDAY.sub("", day)))
-        for pattern in patterns:
-            try:
-                return datetime.strptime(words, pattern).replace(tzinfo=UTC).timestamp()
-            except ValueError:
-                continue
-        return np.nan
-
     # More days than this span centuries: the column holds something else.
-    return np.array(list(map(midnight, days))) if len(days) < 100_000 else np.full(len(days), np.nan)
+    if len(days) >= 100_000:
+        return np.full(len(days), np.nan)
+    return np.array([midnight(day, patterns) for day in days])
 
 
-def _refuse_strays(seconds: np.ndarray, blame: Blame) -> None:
+def _stray(seconds: np.ndarray) -> int | None:
+    """An event whose time lies decades from the rest."""
+    if np.ptp(seconds) <= _DECADES:
+        return None
     ordered = np.sort(seconds)
-    gaps = np.diff(ordered, append=ordered[-1])
-    if gaps[before := gaps.argmax()] > _DECADES:
-        stray = ordered[before] if 2 * (before + 1) <= len(ordered) else ordered[before + 1]
-        advice = "it may be cut off, a placeholder or in another unit; mend it, or leave it out with --query"
-        raise blame(int((seconds == stray).argmax()), f"lies decades from the rest; {advice}")
+    gaps = np.diff(ordered)
+    before = gaps.argmax()
+    stray = ordered[before] if 2 * (before + 1) <= len(ordered) else ordered[before + 1]
+    return int((seconds == stray).argmax()) if gaps[before] > _DECADES else None

@@ -4,17 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
-from ..events import NO_ACTION, action_name
-from .columns import listing, numbered
-from .impression_log import MAX_LABELS
-from .rows import Rows, action_key
-from .source import Database, literal
-
-_SEPARATORS = ("|", ",", ";", r"\s\pZ")  # of a list in text, the surest first
-_QUOTED = literal(r"""^(['"]|[\[({].*['"])""")
-_TOKEN = literal(r"""'[^']*'|"(?:[^"\\]|\\.)*"|[^\s|,;]+""")
-_NO_LIST = literal(r"^\[\s*[\[({]|^\[[^\]]*$|\s\.\.\.\s")  # nested, cut off, or shortened by NumPy
+from ...errors import InputError
+from ...events import NO_ACTION, action_key, action_name
+from ..columns import listing, numbered
+from ..histories import require_lists
+from ..impression_log import MAX_LABELS
+from ..rows import Rows
+from ..values.ids import present, words_for_no_id
+from ..values.lists import separators_in, split_at
 
 
 class Showings(NamedTuple):
@@ -27,6 +24,10 @@ class Showings(NamedTuple):
     outcomes: np.ndarray  # [showings, labels]
     skipped_rows: int = 0
     unmatched_events: int = 0
+
+    def without(self, dropped: np.ndarray) -> "Showings":
+        kept = ~dropped
+        return self._replace(events=self.events[kept], items=self.items[kept], outcomes=self.outcomes[kept])
 
 
 class Timeline(NamedTuple):
@@ -58,17 +59,9 @@ def from_labels(rows: Rows) -> Showings:
 
 def from_lists(rows: Rows) -> Showings:
     database = rows.database
-    for role in "shown", "clicked":
-        test = (
-            f"SELECT {role}_list ISNULL AND coalesce(regexp_matches({role}, {_NO_LIST}), false) FROM events"
-        )
-        if (broken := database.arrays(test)[0]).any():
-            event = int(broken.argmax())
-            raise InputError(
-                f"{rows.place(event)}: {rows.roles[role]!r} is {rows.quote(role, event)}, which is not "
-                "a whole, flat list of ids; mend it, or unpack it with --query"
-            )
-    _split_lists(database)
+    require_lists(rows, "shown")
+    require_lists(rows, "clicked")
+    _split_lists(rows)
     stray = "list_filter(clicked, lambda id: NOT list_contains(shown, id))"
     sizes, strays = database.arrays(f"SELECT len(shown), len({stray}) > 0 FROM lists")
     if strays.any():
@@ -83,44 +76,30 @@ def from_lists(rows: Rows) -> Showings:
     (clicks,) = database.arrays(
         "SELECT unnest(list_transform(shown, lambda id: list_contains(clicked, id))) FROM lists"
     )
-    items = rows.number("item", "(SELECT unnest(shown) AS item FROM lists)")
+    database.run("CREATE TABLE shown AS SELECT unnest(shown) AS item FROM lists")
+    items = rows.number("item", "(SELECT rowid AS row, item FROM shown)")
     events = np.repeat(np.arange(rows.count), sizes)
     return Showings(events, *items, ("click",), clicks[:, None], skipped_rows=int((sizes == 0).sum()))
 
 
-def _split_lists(database: Database) -> None:
+def _split_lists(rows: Rows) -> None:
     """Makes the table `lists`, with the ids that each event has as `shown` and as `clicked`."""
-    database.run(r"CREATE MACRO unbracketed(x) AS regexp_replace(x, '(?s)^[\[({]\s*(.*?)\s*[\])}]$', '\1')")
-    database.run(rf"""
-        CREATE MACRO unquoted(x) AS CASE
-            WHEN x LIKE '"%"' AND json_valid(x) THEN x ->> '$'
-            WHEN x LIKE '"%"' OR x LIKE '''%''' THEN x[2:-2] ELSE x END;
-        CREATE MACRO split_ids(x) AS CASE WHEN regexp_matches(x, {_QUOTED})
-            THEN list_transform(regexp_extract_all(unbracketed(x), {_TOKEN}), lambda token: unquoted(token))
-            ELSE regexp_split_to_array(unbracketed(x), '\s*[{_separators(database)}]\s*') END;
-        CREATE MACRO tidy(x) AS
-            list_filter(list_transform(coalesce(x, []), lambda id: present(id)), lambda id: id NOTNULL);
-    """)
+    database = rows.database
+    separators, an_id = (
+        separators_in(database, "shown", "events"),
+        present("id", words_for_no_id(rows.options.ids)),
+    )
+    database.run(f"""CREATE MACRO tidy(ids) AS
+        list_filter(list_transform(coalesce(ids, []), lambda id: {an_id}), lambda id: id NOTNULL)""")
     # A lone clicked id may hold a separator, and a column of them with gaps is often saved as floats.
-    database.run(r"""
+    database.run(rf"""
         CREATE TABLE lists AS SELECT ids AS shown, list_transform(
-            tidy(coalesce(clicked_list, if(list_contains(ids, clicked), [clicked], split_ids(clicked)))),
-            lambda id: if(list_contains(ids, id), id, regexp_replace(id, '\.0+$', ''))) AS clicked
-        FROM (SELECT tidy(coalesce(shown_list, split_ids(shown))) AS ids, clicked, clicked_list FROM events)
+            tidy(if(list_contains(ids, clicked), [clicked], {split_at("clicked", separators)})),
+            lambda id: CASE WHEN list_contains(ids, id) THEN id
+                WHEN list_contains(ids, id || '.0') THEN id || '.0'
+                ELSE regexp_replace(id, '\.0+$', '') END) AS clicked
+        FROM (SELECT tidy({split_at("shown", separators)}) AS ids, clicked FROM events)
     """)
-
-
-def _separators(database: Database) -> str:
-    """All but those that are part of ids, as the space is in `red hat|blue hat`."""
-    letter, kept = f"[^{''.join(_SEPARATORS)}]", _SEPARATORS[0]
-    for separator in _SEPARATORS[1:]:
-        (within_ids,) = database.values(rf"""
-            SELECT count(*) > 0 FROM events WHERE shown_list ISNULL AND NOT regexp_matches(shown, {_QUOTED})
-            AND regexp_matches(shown, '[{kept}]')
-            AND regexp_matches(unbracketed(shown), '{letter}\s*[{separator}]\s*{letter}')
-        """)
-        kept += "" if within_ids else separator
-    return kept
 
 
 def from_actions(rows: Rows, shown_action: str, timeline: Timeline) -> Showings:

@@ -5,16 +5,18 @@ from itertools import compress
 
 import numpy as np
 
-from ..errors import InputError
-from ..events import context_value
-from .columns import numbered
-from .impression_log import MAX_SLATE_ROWS, Column, ImpressionLog
-from .options import LogOptions
-from .rows import Rows
-from .showings import Timeline, from_actions, from_labels, from_lists
+from ...errors import InputError
+from ...events import context_value
+from ..checks.columns import check_columns
+from ..checks.repeats import copies, crawled
+from ..columns import numbered
+from ..impression_log import MAX_SLATE_ROWS, Column, ImpressionLog
+from ..rows import Rows
+from .showings import Showings, Timeline, from_actions, from_labels, from_lists
 
 
-def group_into_slates(rows: Rows, moments: np.ndarray, options: LogOptions) -> ImpressionLog:
+def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
+    options = rows.options
     user_ids, users = rows.number("user")
     slate_ids, named = _named_slates(rows)
     timeline = Timeline(users, named, moments, rows.in_time_order(moments))
@@ -24,6 +26,8 @@ def group_into_slates(rows: Rows, moments: np.ndarray, options: LogOptions) -> I
         shown = from_actions(rows, options.shown_action, timeline)
     else:
         shown = from_lists(rows) if options.shown_col else from_labels(rows)
+    check_columns(rows)
+    shown = _without_repeats(rows, shown, user_ids, timeline)
     events = shown.events
     slates, earliest = _number_in_time_order(rows, events, timeline)
     positions = _positions(rows, events) if options.position_col else None
@@ -50,21 +54,25 @@ def group_into_slates(rows: Rows, moments: np.ndarray, options: LogOptions) -> I
         columns={role: column for role, column in rows.roles.items() if role not in several},
         skipped_rows=rows.skipped + shown.skipped_rows,
         unmatched_events=shown.unmatched_events,
+        warnings=rows.warnings,
     )
+
+
+def _without_repeats(rows: Rows, shown: Showings, user_ids: list[str], timeline: Timeline) -> Showings:
+    dropped = crawled(rows, user_ids, timeline.users[shown.events], shown.items)
+    if not rows.roles["slate"]:  # within a slate, repeats are merged anyway
+        order, users = rows.by_user(timeline.users, timeline.moments)
+        dropped |= np.isin(shown.events, order[copies(rows, order, users, timeline.moments[order])])
+    return shown.without(dropped)
 
 
 def _named_slates(rows: Rows) -> tuple[np.ndarray | None, np.ndarray]:
     """The slates' ids, and each event's index among them, or -1."""
     if not rows.roles["slate"]:
         return None, np.full(rows.count, -1)
-    # There may be millions, so they are numbered by a join, which can spill to disk.
-    database = rows.database
-    database.run("CREATE TABLE slates AS SELECT DISTINCT slate FROM events WHERE slate NOTNULL")
-    database.check_ids("FROM slates")
-    row, codes = database.arrays(
-        "SELECT row, coalesce(slates.rowid, -1) FROM events LEFT JOIN slates USING (slate)"
-    )
-    return database.arrays("FROM slates")[0], codes[np.argsort(row, kind="stable")]
+    ids, codes = rows.number("slate")
+    unnamed = int(ids[0] == "")
+    return np.array(ids[unnamed:], object), codes.astype(np.int64) - unnamed
 
 
 def _number_in_time_order(

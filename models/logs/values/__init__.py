@@ -1,0 +1,1 @@
+"""What a cell means: an id, a list or a time."""
