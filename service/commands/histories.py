@@ -35,8 +35,10 @@ def import_(
 
     keep_seconds = seconds_to_keep(keep_impressions)
     with closing(_store(store, folder)) as histories:
-        found = read_log(log, LogOptions.of(**log_flags))
-        echo(found.headline(), err=True)
+        # A crawler's history harms nobody else's, and which ratings are good matters only to training.
+        found = read_log(log, LogOptions.of(**log_flags | {"crawlers": "keep"}))
+        warnings = (f"Warning: {text}" for kind, text in found.warnings.items() if kind != "ratings")
+        echo("\n".join([found.headline(), *warnings]), err=True)
         if isinstance(found, EventLog):
             added, present, over_cap = import_log(found, histories)
             echo(f"Stored {added:,} events; {present:,} were there already.")
@@ -55,31 +57,19 @@ def import_(
 def export(
     folder: Folder = None,
     store: StoreLocation = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="By default, standard output.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Best a .parquet file. By default, CSV on standard output.")
+    ] = None,
     impressions: Annotated[
-        bool, Option("--impressions", help="Write what was shown, with its labels. FILE may be Parquet.")
+        bool, Option("--impressions", help="Write what was shown, with its labels.")
     ] = False,
 ) -> None:
-    """Write the stored histories or impressions as a CSV log, for retraining."""
+    """Write the stored histories or impressions as a Parquet or CSV log, for retraining."""
     with closing(_store(store, folder)) as histories:
         if impressions:
             _export_impressions(histories, folder, out)
         else:
-            echo(f"Wrote {_export_events(histories, out):,} events.", err=True)
-
-
-def _export_events(store: Store, out: Path | None) -> int:
-    if out is None:
-        return export_log(store, sys.stdout)
-    # A store that fails halfway must not cost the last export.
-    draft = out.with_name(f".{out.name}.draft")
-    try:
-        with draft.open("w", newline="", encoding="utf-8") as file:
-            count = export_log(store, file)
-        draft.replace(out)
-    finally:
-        draft.unlink(missing_ok=True)
-    return count
+            echo(f"Wrote {export_log(histories, out or sys.stdout):,} events.", err=True)
 
 
 def _export_impressions(store: Store, folder: Path | None, out: Path | None) -> None:

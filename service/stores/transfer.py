@@ -1,7 +1,5 @@
 """Moving histories and impressions between a log and a store."""
 
-import csv
-import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +20,7 @@ from .store import MAX_EVENTS, Event, Impression, Store
 
 _EVENTS_PER_CALL = 2_000
 _SLATES_PER_CALL = 500
+_EVENT_COLUMNS = {"user": "VARCHAR", "item": "VARCHAR", "action": "VARCHAR", "timestamp": "DOUBLE"}
 
 _Slate = tuple[Impression, list[Event]]  # with its labels
 
@@ -65,12 +64,13 @@ class ExportedImpressions(NamedTuple):
 def import_log(log: EventLog, store: Store) -> Imported:
     """Adds what the store lacks: an event that the log has three times and the store once is added twice."""
     actions, pending, added, over_cap = [None, *log.action_names], [], 0, 0
+    moments = log.moments if log.undated is None else np.where(log.undated, np.array(None), log.moments)
     for user, start, stop in zip(
         log.user_ids, log.offsets[:-1].tolist(), log.offsets[1:].tolist(), strict=True
     ):
         over_cap += (excess := max(0, stop - start - MAX_EVENTS))
         stored = Counter(event[:3] for event in store.history(user))
-        columns = (column[start + excess : stop].tolist() for column in (log.items, log.actions, log.moments))
+        columns = (column[start + excess : stop].tolist() for column in (log.items, log.actions, moments))
         for item, action, moment in zip(*columns, strict=True):
             event = Event(log.item_ids[item], actions[action], moment if log.timed else None)
             stored[event[:3]] -= 1
@@ -82,15 +82,12 @@ def import_log(log: EventLog, store: Store) -> Imported:
     return Imported(added, len(log.items) - added - over_cap, over_cap)
 
 
-def export_log(store: Store, file: TextIO) -> int:
-    """Writes CSV that `jagrank train` reads with no flags. Returns the number of events."""
-    users, writer, count = store.users(), csv.writer(file), 0
-    writer.writerow(("user", "item", "action", "timestamp"))
-    for user in users:
-        for item, action, moment, *_ in store.history(user):
-            writer.writerow((user, item, action, None if moment is None else repr(moment).removesuffix(".0")))
-            count += 1
-    return count
+def export_log(store: Store, out: Path | TextIO) -> int:
+    """Writes a log that `jagrank train` reads with no flags. Returns the number of events."""
+    from ...models.logs.writer import write_log  # loads DuckDB
+
+    rows = ((user, *event[:3]) for user in store.users() for event in store.history(user))
+    return write_log(rows, _EVENT_COLUMNS, out)
 
 
 def import_impressions(log: ImpressionLog, store: Store, keep_seconds: float) -> ImportedImpressions:
@@ -127,37 +124,22 @@ def import_impressions(log: ImpressionLog, store: Store, keep_seconds: float) ->
 
 def export_impressions(
     store: Store,
-    out: str | os.PathLike[str] | TextIO,
+    out: Path | TextIO,
     labels: Sequence[str] = (),
     context: Sequence[str] = (),
 ) -> ExportedImpressions:
-    """Writes CSV, or Parquet to a path that ends in .parquet. The given labels and keys come first."""
+    """The given labels and keys come first."""
+    from ...models.logs.writer import write_log  # loads DuckDB
+
     with closing(ImpressionTable()) as table:
         table.fill(store.impressions(), labels, context)
-        if isinstance(out, str | os.PathLike):
-            _write_whole(table, Path(out))
-        else:
-            table.write_csv(out)
+        write_log(table._rows(), table._types(), out)
     varied = [column for action, column in table.labels.items() if 0 < table.set_rows[action] < table.rows]
     usable = varied[:MAX_LABELS], list(table.context.values())[:MAX_CONTEXT_COLUMNS]
     columns = [*table.labels.items(), *table.context.items()]
     left_out = [column for _, column in columns if column not in usable[0] + usable[1]]
     renamed = [(name, column) for name, column in columns if name != column]
     return ExportedImpressions(table.slates, table.rows, *usable, left_out, renamed)
-
-
-def _write_whole(table: ImpressionTable, path: Path) -> None:
-    """A failure halfway must not cost the last export."""
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        if path.suffix.lower() == ".parquet":
-            table.write_parquet(draft)
-        else:
-            with draft.open("w", newline="", encoding="utf-8") as file:
-                table.write_csv(file)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _slates(log: ImpressionLog, stored_id: StoredIds, now: float) -> Iterator[_Slate]:
