@@ -1,8 +1,7 @@
-"""Ranking quality with default settings, what each part is worth, and reading a large log."""
+"""Ranking quality with default settings, and what each part is worth."""
 
 import multiprocessing
 import re
-import resource
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-import duckdb
 import numpy as np
 import torch
 
@@ -72,16 +70,6 @@ def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[R
             found = [one.result() for one in pending]
             means = {key: np.mean([one[key] for one in found], 0).round(4).tolist() for key in found[0]}
             yield {"case": case} | means | {"ndcg@10_by_seed": [round(one["ndcg@10"], 4) for one in found]}
-    if re.search(only, "reading"):
-        small, large = (
-            _read_simulated(events // (1_000 if quick else 1)) for events in (1_000_000, 10_000_000)
-        )
-        yield {"case": "reading"} | small
-        yield (
-            {"case": "reading"}
-            | large
-            | {f"{key}_ratio": large[key] / small[key] for key in ("seconds", "peak_mb")}
-        )
 
 
 def _train(data: Path, options: TrainOptions) -> dict[str, Any]:
@@ -104,25 +92,3 @@ def _train(data: Path, options: TrainOptions) -> dict[str, Any]:
     return figures | {
         f"lead_on_{b}": report[b]["model_lead"]["ndcg@10"] for b in ("cooccurrence", "popularity")
     }
-
-
-def _read_simulated(events: int) -> Row:
-    """Users and items grow with the log, and both are long-tailed. Times are ISO text, in no order."""
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "log.csv")
-        duckdb.sql(f"""
-            COPY (SELECT 'user-' || floor({events // 20} * random() ^ 2)::INT AS user_id,
-                'item-' || floor({events // 50} * random() ^ 4)::INT AS item_id,
-                ['view', 'cart', 'purchase'][1 + floor(3 * random() ^ 4)::INT] AS action,
-                make_timestamp((1.7e9 + 3e7 * random())::BIGINT * 1000000) AS timestamp
-            FROM range({events})) TO '{path}'
-        """)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as fresh:
-            return fresh.submit(_read, path).result()
-
-
-def _read(path: Path) -> Row:
-    started = time.perf_counter()
-    events = len(read_log(path).items)
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return {"events": events, "seconds": time.perf_counter() - started, "peak_mb": peak_mb}

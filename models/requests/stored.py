@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from ..errors import RequestError
 from ..events import MAX_ID_BYTES
 from .forms import Form, Rule
-from .rules import ACTION, CONTEXT, ID, IDS, TIME, list_of, whole_number
+from .rules import ACTION, CONTEXT, ID, IDS, TIME, is_whole, list_of, whole_number
 
 
 def _short_action(place: str, value: Any) -> str | None:
@@ -21,9 +21,9 @@ def _page(place: str, value: Any) -> list[str]:
 
 
 def _version(place: str, value: Any) -> int | Literal["latest"]:
-    if value != "latest" and type(value) is not int:
+    if value != "latest" and not is_whole(value):
         raise RequestError(f'{place}: must be a whole number or "latest"')
-    return value
+    return value if value == "latest" else int(value)
 
 
 _SHORT_ACTION = Rule(_short_action, ACTION.schema)

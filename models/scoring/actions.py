@@ -2,8 +2,7 @@
 
 from functools import lru_cache
 
-from ..events import MAX_ID_BYTES, action_name
-from ..logs.rows import action_key
+from ..events import MAX_ID_BYTES, action_key, action_name
 
 
 def known_action(spelling: str, actions: tuple[str, ...]) -> str | None:

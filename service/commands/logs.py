@@ -27,7 +27,6 @@ def with_log_flags(command: Callable[..., None]) -> Callable[..., None]:
             name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, Option(help=text)]
         )
         for name, text in flags.items()
-        if name not in parameters
     ]
     vars(command)["__signature__"] = signature(command).replace(parameters=own + shared)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}

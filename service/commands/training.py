@@ -53,12 +53,6 @@ def train(
     resume: Annotated[
         bool, Option("--resume", help="Continue this same run where it was interrupted.")
     ] = False,
-    items_columns: Annotated[str | None, Option(help="Names for an item file with no header.")] = None,
-    items_sep: Annotated[str | None, Option(help="The item file's separator.")] = None,
-    items_encoding: Annotated[str | None, Option(help="The item file's encoding.")] = None,
-    users_columns: Annotated[str | None, Option(help="Names for a user file with no header.")] = None,
-    users_sep: Annotated[str | None, Option(help="The user file's separator.")] = None,
-    users_encoding: Annotated[str | None, Option(help="The user file's encoding.")] = None,
     **log_flags: Any,
 ) -> None:
     """Train a ranker on a log of events or impressions, test it, and add it to a model folder."""

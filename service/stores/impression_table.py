@@ -1,18 +1,13 @@
 """Stored impressions as a table with a row for each item shown, and the names that make it trainable."""
 
-import csv
 import json
 import re
 import sqlite3
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from functools import cached_property
-from glob import escape
 from hashlib import blake2b
-from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from ...models.events import MAX_ID_BYTES
 from ...models.feed import user_key
@@ -66,37 +61,15 @@ class ImpressionTable:
         self.labels = _columns([*labels, *([first] if unnamed or not found else []), *found], "label_", taken)
         self.context = _columns([*context, *sorted(keys)], "context_", taken)
 
-    def write_csv(self, file: TextIO) -> None:
-        writer = csv.writer(file)
-        writer.writerow(self._types())
-        writer.writerows(self._rows())
-
-    def write_parquet(self, path: Path) -> None:
-        from ...models.logs.source import Database, blaming, literal  # loads DuckDB
-
-        with (
-            tempfile.TemporaryDirectory(prefix="jagrank-") as folder,
-            closing(Database()) as database,
-            blaming(path),
-        ):
-            with (text := Path(folder, "rows.csv")).open("w", newline="", encoding="utf-8") as file:
-                self.write_csv(file)
-            types = ", ".join(f"{literal(name)}: '{kind}'" for name, kind in self._types().items())
-            database.run(f"""
-                COPY (FROM read_csv(
-                    {literal(escape(str(text)))}, auto_detect = false, header = true, columns = {{{types}}},
-                    sep = ',', quote = '"', escape = '"', new_line = '\\r\\n', parallel = false
-                )) TO {literal(path)} (FORMAT parquet)""")
-
-    def _types(self) -> dict[str, str]:
+    def types(self) -> dict[str, str]:
         context, labels = self.context.values(), self.labels.values()
         return _FIXED | dict.fromkeys(context, "VARCHAR") | dict.fromkeys(labels, "TINYINT")
 
-    def _rows(self) -> Iterator[tuple[Any, ...]]:
+    def cells(self) -> Iterator[tuple[Any, ...]]:
         is_shared = "EXISTS (SELECT 1 FROM slates AS other WHERE id = slates.id AND rowid != slates.rowid)"
         for text, shared in self._scratch.execute(f"SELECT slate, {is_shared} FROM slates ORDER BY rowid"):
             (id, user, items, context, moment, version), named = json.loads(text)
-            id, moment = _exported_id(id, user, shared), repr(moment).removesuffix(".0")
+            id = _exported_id(id, user, shared)
             values, actions = [context.get(key) for key in self.context], {}
             for item, action in named:
                 actions.setdefault(item, []).append(action)
@@ -149,8 +122,8 @@ def _suffix(user: str) -> str:
 
 
 def _writable(name: str) -> str:
-    """Flags list their columns with commas."""
-    return re.sub(r"[,\x00-\x1f]", "_", name).strip() or "_"
+    """Flags list their columns with commas, and a spreadsheet would run `=a` as a formula."""
+    return re.sub(r"[,\x00-\x1f]|^\s*[=+@]|^\s*-(?![\d.]+$)", "_", name).strip() or "_"
 
 
 def _columns(names: Sequence[str], prefix: str, taken: set[str]) -> dict[str, str]:

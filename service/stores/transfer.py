@@ -133,7 +133,7 @@ def export_impressions(
 
     with closing(ImpressionTable()) as table:
         table.fill(store.impressions(), labels, context)
-        write_log(table._rows(), table._types(), out)
+        write_log(table.cells(), table.types(), out)
     varied = [column for action, column in table.labels.items() if 0 < table.set_rows[action] < table.rows]
     usable = varied[:MAX_LABELS], list(table.context.values())[:MAX_CONTEXT_COLUMNS]
     columns = [*table.labels.items(), *table.context.items()]

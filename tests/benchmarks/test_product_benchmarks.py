@@ -19,7 +19,6 @@ def test_the_json_libraries_give_our_replies(public_data):
 
 
 def test_quality_gives_the_published_popularity_figure(public_data):
-    lastfm, small, large = quality.run(CPU, quick=True, only="default/lastfm|reading")
+    (lastfm,) = quality.run(CPU, quick=True, only="default/lastfm")
     assert lastfm["popularity_hr@10"] == 0.044
     assert lastfm["lead_on_popularity"][0] > 0
-    assert (small["events"], large["events"]) == (1_000, 10_000)
