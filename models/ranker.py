@@ -14,6 +14,7 @@ import torch
 
 from .catalogue.vocabulary import UNKNOWN, texts_at
 from .devices import choose_device
+from .disk import Lock
 from .embeddings.placement import serving_table
 from .embeddings.table import Table
 from .errors import RequestError
@@ -24,7 +25,8 @@ from .scoring.resolve import Job, Resolver
 from .scoring.resolve_live import LiveResolver
 from .scoring.scorer import Scorer, Scores, best_first
 from .signals.live import LiveCounters
-from .storage.folder import Model, load_version
+from .storage.folder import load_version, mark_in_use
+from .storage.model import Model
 from .strings import Strings
 
 _HEAD = b'{"model_version":%d,"items":['
@@ -37,6 +39,7 @@ class Ranker:
     def __init__(self, model: Model, version: int, table: Table, history_bytes: int = 0) -> None:
         self.version, self.model = version, model
         self.settings = model.settings
+        self._in_use: Lock | None = None
         live, network = model.live, model.network.to(table.device).eval()
         self.scorer = Scorer(network, table, model.counts, history_bytes, live.head if live else None)
         self._names = model.names or Strings.of([])
@@ -62,12 +65,14 @@ class Ranker:
         cache_rows: int | None = None,
         history_cache_mb: int = 0,
     ) -> Ranker:
-        """Open `version`, or else the newest version that loads. The rest are flags of `jagrank serve`."""
+        """Open `version`, or else the newest accepted one that loads. Others are flags of `jagrank serve`."""
         device = choose_device(device)
         version, model = load_version(Path(folder), version)
-        popularity = model.counts.popularity
+        in_use, popularity = mark_in_use(Path(folder), version), model.counts.popularity
         table = serving_table(model.vectors, popularity.order, popularity.counts, device, cache_rows)
-        return Ranker(model, version, table, history_cache_mb << 20)
+        ranker = Ranker(model, version, table, history_cache_mb << 20)
+        ranker._in_use = in_use
+        return ranker
 
     @property
     def report(self) -> dict[str, Any]:
@@ -85,6 +90,8 @@ class Ranker:
         request = RANK.parse({"history": history, "candidates": candidates} | fields)
         if request.user is not None and not self.counters:
             raise RequestError("user: only a server has stored histories; pass the user's `history`")
+        if request.model_version not in (None, self.version):
+            raise RequestError(f"model_version: this is version {self.version}, not {request.model_version}")
         return next(self.rank_all([request]))
 
     def rank_all(self, requests: Iterable[Request]) -> Iterator[Ranking]:
@@ -121,6 +128,8 @@ class Ranker:
     def close(self) -> None:
         """Stop the embedding cache's thread. Rankings that are under way still finish."""
         self.scorer.table.close()
+        if self._in_use:
+            self._in_use.release()
 
     def __enter__(self) -> Self:
         return self

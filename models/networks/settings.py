@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+SIZES = {"max_history": 10_000, "width": 4_096, "layers": 64, "heads": 256}  # the most of each
+
 
 @dataclass(frozen=True)
 class Settings:

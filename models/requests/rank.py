@@ -13,6 +13,7 @@ from .rules import BOOLEAN, CONTEXT, ID, IDS, MAX_LIST, TIME, whole_number
 
 DEFAULT_TOP_K = 10
 DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS = 10_000, 600_000
+VERSION = whole_number(1, 2**31 - 1)
 
 
 def _weights(place: str, value: Any) -> dict[str, float]:
@@ -50,6 +51,7 @@ class Request(NamedTuple):
         None
     )
     context: Annotated[dict[str, str] | None, CONTEXT, "The values of the version's --context."] = None
+    model_version: Annotated[int | None, VERSION, "One of the live versions; by default, the user's."] = None
 
 
 RANK = Form(Request)

@@ -1,13 +1,12 @@
-"""Files of named arrays, written durably and read by memory-mapping."""
+"""Files of named arrays, written durably and read in place."""
 
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 _DTYPES = {"F64": "f8", "F32": "f4", "F16": "f2", "I64": "i8", "I32": "i4", "U8": "u1", "BOOL": "?"}
 
@@ -23,25 +22,28 @@ def write_arrays(file: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def map_arrays(file: Path) -> dict[str, np.ndarray]:
-    """A safetensors file as read-only views of one shared mapping, which its own reader does not offer."""
+    return arrays_in(np.asarray(np.memmap(file, np.uint8, "r")), file.name)
+
+
+def arrays_in(raw: np.ndarray, name: str) -> dict[str, np.ndarray]:
+    """A safetensors file's bytes as views, which its own reader does not offer."""
     try:
-        with safe_open(file, "numpy"):  # checks the header against the file's size
-            raw = np.asarray(np.memmap(file, np.uint8, "r"))
-    except SafetensorError as error:
-        raise ValueError(f"{file.name} is damaged or cut off ({error})") from error
-    start = 8 + int.from_bytes(raw[:8], "little")
-    header = json.loads(raw[8:start].tobytes())
-    header.pop("__metadata__", None)
-    return {
-        name: raw[start:][slice(*entry["data_offsets"])].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
-        for name, entry in header.items()
-    }
+        start = 8 + int.from_bytes(raw[:8], "little")
+        header, data = dict(json.loads(raw[8:start].tobytes())), raw[start:]
+        header.pop("__metadata__", None)
+        arrays = {
+            key: data[slice(*entry["data_offsets"])].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+            for key, entry in header.items()
+        }
+        if sum(array.nbytes for array in arrays.values()) != len(data):
+            raise ValueError("its size is not what its header says")
+    except (ValueError, TypeError, LookupError) as error:
+        raise ValueError(f"{name} is damaged or cut off ({error})") from error
+    return arrays
 
 
-def flush(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def require_kinds(arrays: Mapping[str, np.ndarray], kinds: Mapping[str, tuple[type, int]]) -> None:
+    """Each one's type and number of axes. Compiled code would take whatever it is given."""
+    for name, kind in kinds.items():
+        if (arrays[name].dtype, arrays[name].ndim) != kind:
+            raise ValueError(f"its array {name!r} has the wrong type or shape")

@@ -5,14 +5,15 @@ import json
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..disk import Lock, flush
 from ..errors import InputError
-from ..storage.arrays import flush, map_arrays, write_arrays
+from ..storage.arrays import map_arrays, write_arrays
 
 Curve = list[dict[str, Any]]  # an entry for each epoch
 
@@ -55,15 +56,24 @@ def checkpoints_in(
     path = folder / f".training-{fingerprint}-{uuid.uuid4().hex[:8]}"
     if not resume:
         path.mkdir(parents=True)
-    elif earlier := list(folder.glob(f".training-{fingerprint}-*")):
-        max(earlier, key=lambda run: len(Checkpoints(run).curve())).rename(path)
-    else:
-        raise InputError(f"--resume: {folder} holds no interrupted run with this log and these options")
-    checkpoints = Checkpoints(path)
-    try:
-        yield checkpoints
-    except BaseException:
-        if not checkpoints.curve():
-            shutil.rmtree(path)
-        raise
-    shutil.rmtree(path)
+    with _take_over(folder, fingerprint, path) if resume else Lock(path, wait=True):
+        checkpoints = Checkpoints(path)
+        try:
+            yield checkpoints
+        except BaseException:
+            if not checkpoints.curve():
+                shutil.rmtree(path)
+            raise
+        shutil.rmtree(path)
+
+
+def _take_over(folder: Path, fingerprint: str, path: Path) -> Lock:
+    """Moves the furthest run that has stopped to `path`. One that is still going holds its lock."""
+    runs = sorted(folder.glob(f".training-{fingerprint}-*"), key=lambda run: -len(Checkpoints(run).curve()))
+    for run in runs:
+        with suppress(BlockingIOError, FileNotFoundError):
+            lock = Lock(run)
+            run.rename(path)
+            return lock
+    found = "a run that is still going, and no" if runs else "no"
+    raise InputError(f"--resume: {folder} holds {found} interrupted run with this log and these options")

@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any, Literal, get_args
 
 from ..errors import InputError
-from ..networks.settings import Settings
+from ..networks.settings import SIZES, Settings
 
 SplitKind = Literal["last", "time", "none"]
 Part = Literal["term", "neighbours", "time", "features"]
@@ -13,11 +13,8 @@ RARE_REPEATS = 0.01  # where users repeat less of their events, what they have s
 _RANGES = {
     "epochs": (1, 2**31),
     "seed": (0, 2**63 - 1),
-    "max_history": (1, 10_000),
     "cache_rows": (1, 2**62),
-    "width": (1, 4_096),
-    "layers": (1, 64),
-    "heads": (1, 256),
+    **{name: (1, most) for name, most in SIZES.items()},
 }
 
 

@@ -10,13 +10,20 @@ def _cut_off(version):
     file.write_bytes(file.read_bytes()[:-100])
 
 
-def _overwrite(file, name, value):
+def change_array(file, name, change):
     def damage(version):
         arrays = {key: array.copy() for key, array in map_arrays(version / file).items()}
-        arrays[name].flat[1] = value
-        write_arrays(version / file, arrays)
+        write_arrays(version / file, arrays | {name: change(arrays[name])})
 
     return damage
+
+
+def _overwrite(file, name, value):
+    def change(array):
+        array.flat[1] = value
+        return array
+
+    return change_array(file, name, change)
 
 
 def _edit_settings(change):
@@ -36,5 +43,7 @@ DAMAGE = {
     "index is damaged": _overwrite("vocabulary.safetensors", "slots", 10**9),
     "blend is damaged": _edit_settings(lambda old: {"blend": old["blend"] | {"floors": [1.0]}}),
     "format 99": _edit_settings(lambda _: {"format": 99}),
+    "checksum is wrong": _overwrite("items.safetensors", "vectors", 0.123),
+    "action_shares": change_array("counts.safetensors", "action_shares", lambda shares: shares[:1]),
     "No such file": lambda version: (version / "vocabulary.safetensors").unlink(),
 }

@@ -7,6 +7,7 @@ from jagrank.models import InputError, Ranker
 from jagrank.models.logs.event_log import ItemFile
 from jagrank.models.logs.reader import read_log
 from jagrank.models.networks.architectures import BUILT_IN
+from jagrank.models.training.checkpoints import checkpoints_in
 from jagrank.models.training.measures import auc
 from jagrank.models.training.next_item.dataset import Dataset
 from jagrank.models.training.next_item.run import train
@@ -55,7 +56,7 @@ def test_an_interrupted_run_resumes_to_the_very_model_of_an_unbroken_one(log, tm
     train(log, None, tmp_path, QUICK)
     assert "Epoch 2" in labels and "Epoch 1" not in labels
     assert weights(tmp_path, 1) == weights(tmp_path, 2)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".issued", "1", "2"]
 
 
 def test_the_test_part_reaches_no_method_but_does_reach_the_served_model(tmp_path):
@@ -167,3 +168,14 @@ def test_an_item_file_with_other_ids_is_refused(log):
 def test_auc_counts_a_tie_as_half():
     assert auc(np.array([1, 2, 2, 3]), np.array([False, False, True, True])) == 3.5 / 4
     assert auc(np.array([1, 2]), np.array([True, True])) is None
+
+
+def test_resuming_leaves_a_run_that_is_still_going_alone(tmp_path):
+    with checkpoints_in(tmp_path, "options", [], resume=False) as running:
+        running.save({"weights": np.zeros(1)}, [{"epoch": 1}], best=1)
+        with (
+            pytest.raises(InputError, match="still going"),
+            checkpoints_in(tmp_path, "options", [], resume=True),
+        ):
+            pass
+        assert running.curve() == [{"epoch": 1}]
