@@ -13,7 +13,18 @@ from datetime import datetime
 from email.utils import parsedate_to_datetime
 from functools import wraps
 from operator import itemgetter
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypedDict, TypeVar, overload
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    NotRequired,
+    ParamSpec,
+    Self,
+    TypedDict,
+    TypeVar,
+    overload,
+)
 from urllib.parse import quote
 
 import httpx
@@ -44,6 +55,8 @@ class Versions(TypedDict):
     versions: list[int]
     model_version: int
     pinned: int | None
+    shares: NotRequired[dict[int, float]]  # these two only in a split
+    memory_bytes: NotRequired[dict[int, int]]
 
 
 @dataclass(frozen=True)
@@ -143,6 +156,11 @@ class _Routes:
         """Switch to a version and pin it. "latest" unpins."""
         return _Call("POST", "/v1/models/load", _versions, {"version": version}, repeatable=False)
 
+    @_route
+    def split(self, shares: Mapping[int, float]) -> _Call[Versions]:
+        """Serve each version to its share of the users, until the next `load_model`."""
+        return _Call("POST", "/v1/models/split", _versions, {"shares": shares}, repeatable=False)
+
     def _pause_or_raise(self, call: _Call[Any], failure: httpx.HTTPError, retried: int) -> float:
         """The seconds to wait before trying again."""
         reply = failure.response if isinstance(failure, httpx.HTTPStatusError) else None
@@ -232,6 +250,8 @@ def _ranking(reply: dict[str, Any]) -> Ranking:
 
 
 def _versions(reply: dict[str, Any]) -> Versions:
+    for name in reply.keys() & {"shares", "memory_bytes"}:
+        reply[name] = {int(version): value for version, value in reply[name].items()}
     return Versions(**reply)
 
 

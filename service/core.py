@@ -35,7 +35,9 @@ class Service:
     def __init__(self, options: ServeOptions) -> None:
         """Loads the model, or raises InputError."""
         self.options, self.metrics = options, Metrics()
-        self._store = ThreadedStore(open_store(options.store, options.folder), options.max_queue)
+        self._store = ThreadedStore(
+            open_store(options.store, options.folder, options.channel), options.max_queue
+        )
         self.versions = Versions(options, self._store)
         self.scheduler = Scheduler(lambda: check_scores(self.versions.live), self.metrics.batch_ran)
         self.admission = Admission(options.max_queue, self.scheduler.backlog)
@@ -57,9 +59,8 @@ class Service:
             erasing.cancel()
             background.cancel()
             self.scheduler.close()
-            self.versions.stop_following()
+            self.versions.close()
             self._store.close()
-            self.versions.live.close()
 
     def require_live(self) -> None:
         if fault := self.failure or self.scheduler.fault:
@@ -91,15 +92,16 @@ class Service:
     ) -> Reply:
         timeout_ms = request.timeout_ms or DEFAULT_TIMEOUT_MS
         deadline = exchange.arrived + timeout_ms / 1000
+        stored = None
         if request.user is not None:
             self.store_for(exchange)  # counters are stored data too
-            if not self.versions.live.counters:
+            if not self.versions.lineup.member(request.user, request.model_version).follower:
                 stored = await self._stored_history(request.user, exchange, deadline)
-                if not self.versions.live.counters:  # a swap may have come meanwhile
-                    request = request._replace(history=request.history.after(stored))
         self.require_ready()
-        ranker = self.versions.live
-        job = ranker.resolve(request)
+        served, request = (lineup := self.versions.lineup).route(request)  # a swap may have come meanwhile
+        if stored is not None and not served.follower:
+            request = request._replace(history=request.history.after(stored))
+        job = (ranker := served.ranker).resolve(request)
         exchange.finished("parse")
         entry = self.scheduler.submit(ranker.scorer, job.query)
         try:
@@ -114,9 +116,11 @@ class Service:
             self.scheduler.withdraw(entry)
         exchange.finished("queue", entry.started)
         exchange.finished("compute")
-        self.metrics.resolved(job, self.versions.follower)
+        self.metrics.resolved(job, served.follower)
         if job.unknown_actions:
             self.mishaps.unknown_actions.met(job.unknown_actions, ranker.settings.actions)
+        if lineup.shares:
+            self.metrics.by_version.ranked(ranker.version, job, exchange.stages, entry.reply.exception())
         return render(ranker, job, entry.reply.result())
 
     async def _stored_history(self, user: str, exchange: Exchange, deadline: float) -> list[Event]:
@@ -135,7 +139,7 @@ class Service:
             await asyncio.to_thread(read_request, b"{}")  # compiles the reader
             await asyncio.to_thread(json_size.warm_up)
             self.warm = True
-            _log.info("Ready, with version %d", self.versions.live.version)
+            _log.info("Ready, with %s", self.versions.lineup)
         except Exception as error:
             self.failure = error
         self.after_warm_up()

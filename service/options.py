@@ -25,6 +25,7 @@ class ServeOptions:
     access_log: bool = False
     plugins: Sequence[str] = ()
     keep_impressions: float = 30  # days
+    channel: str | None = None
 
     def __post_init__(self) -> None:
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):

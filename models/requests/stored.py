@@ -1,11 +1,16 @@
 """The requests that change what a server has stored."""
 
+import re
 from typing import Annotated, Any, Literal, NamedTuple
 
 from ..errors import RequestError
 from ..events import MAX_ID_BYTES
-from .forms import Form, Rule
-from .rules import ACTION, CONTEXT, ID, IDS, TIME, is_whole, list_of, whole_number
+from .forms import Form, Rule, mistake
+from .rank import VERSION
+from .rules import ACTION, CONTEXT, ID, IDS, TIME, is_whole, list_of
+
+MAX_LIVE_VERSIONS = 8
+_VERSION_KEY = "[1-9][0-9]{0,8}"
 
 
 def _short_action(place: str, value: Any) -> str | None:
@@ -26,9 +31,29 @@ def _version(place: str, value: Any) -> int | Literal["latest"]:
     return value if value == "latest" else int(value)
 
 
+def _shares(place: str, value: Any) -> dict[int, float]:
+    if not (isinstance(value, dict) and 1 <= len(value) <= MAX_LIVE_VERSIONS):
+        raise mistake(
+            place, f"must be an object from 1 to {MAX_LIVE_VERSIONS} versions to their shares", value
+        )
+    for version, share in value.items():
+        if not re.fullmatch(_VERSION_KEY, version):
+            raise mistake(place, "a key must be a version's number", version)
+        if type(share) not in (int, float) or not 0 <= share <= 1:
+            raise mistake(f"{place}.{version}", "must be a number from 0 to 1", share)
+    if abs((total := sum(value.values())) - 1) > 0.002:  # thirds need not be spelled out
+        raise RequestError(f"{place}: must add up to 1, not {total:g}")
+    return {int(version): float(share) for version, share in value.items()}
+
+
+_SHARE = {"type": "number", "minimum": 0, "maximum": 1}
+_SHARES = Rule(
+    _shares,
+    {"type": "object", "propertyNames": {"pattern": f"^{_VERSION_KEY}$"}, "additionalProperties": _SHARE},
+)
 _SHORT_ACTION = Rule(_short_action, ACTION.schema)
 _PAGE = Rule(_page, IDS.schema | {"minItems": 1})
-_VERSION = Rule(_version, {"anyOf": [{"type": "integer"}, {"const": "latest"}]})
+_VERSION_OR_LATEST = Rule(_version, {"anyOf": [{"type": "integer"}, {"const": "latest"}]})
 
 
 class NewEvent(NamedTuple):
@@ -50,7 +75,7 @@ class NewImpression(NamedTuple):
     items: Annotated[list[str], _PAGE, "In page order. One that comes twice keeps its first place."]
     context: Annotated[dict[str, str] | None, CONTEXT, "As in the rank request."] = None
     timestamp: Annotated[float | None, TIME, "By default, and at the latest, its arrival."] = None
-    model_version: Annotated[int | None, whole_number(1, 2**31 - 1), "By default, the live one."] = None
+    model_version: Annotated[int | None, VERSION, "By default, the one that serves the user."] = None
 
 
 class AddImpressions(NamedTuple):
@@ -58,7 +83,12 @@ class AddImpressions(NamedTuple):
 
 
 class LoadModel(NamedTuple):
-    version: Annotated[int | Literal["latest"], _VERSION, "A number pins that version, and `latest` unpins."]
+    version: Annotated[int | Literal["latest"], _VERSION_OR_LATEST, "A number pins, and `latest` unpins."]
+
+
+class SplitTraffic(NamedTuple):
+    shares: Annotated[dict[int, float], _SHARES, "Each version's share of the users. They add up to 1."]
 
 
 ADD_EVENTS, ADD_IMPRESSIONS, LOAD_MODEL = Form(AddEvents), Form(AddImpressions), Form(LoadModel)
+SPLIT_TRAFFIC = Form(SplitTraffic)

@@ -20,6 +20,10 @@ Host = Annotated[str, flag("host", "The address to listen on.")]
 StoreLocation = Annotated[
     str | None, flag("store", "A SQLite path or a redis:// URL. By default, DIR/store.db.")
 ]
+Channel = Annotated[
+    str | None,
+    flag("channel", "Goes by the pin of this name, apart from the others on the store.", metavar="NAME"),
+]
 KeepImpressions = Annotated[
     float, flag("keep-impressions", "Keep impressions so long, back from the newest.", metavar="DAYS")
 ]
@@ -42,6 +46,7 @@ def serve(
         int, flag("history-cache-mb", "Room for encoded histories; 0 for none.", min=0, max=1 << 20)
     ] = ServeOptions.history_cache_mb,
     store: StoreLocation = None,
+    channel: Channel = None,
     keep_impressions: KeepImpressions = ServeOptions.keep_impressions,
     api_key: Annotated[str | None, flag("api-key", "Callers must send it as a bearer token.")] = None,
     access_log: Annotated[bool, flag("access-log", "Log a line for every request.")] = False,
@@ -72,6 +77,7 @@ def serve(
         access_log,
         plugin or (),
         keep_impressions,
+        channel,
     )
 
     if replicas:

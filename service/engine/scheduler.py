@@ -155,11 +155,13 @@ class Scheduler:
                 self._ahead = _Batch(entries, self._packer.submit(engine.prepare, [e.query for e in entries]))
 
     def _take(self) -> list[Entry]:
-        """The head of the queue, up to the budget. One request always fits."""
+        """The oldest request, and the next ones for its version, up to the budget. One always fits."""
         entries, tokens = [], 0
         for entry in self._queue:
+            if entries and entry.engine is not entries[0].engine:
+                continue
             tokens += entry.tokens
-            if entries and (tokens > entry.engine.token_budget or entry.engine is not entries[0].engine):
+            if entries and tokens > entry.engine.token_budget:
                 break
             entries.append(entry)
         for entry in entries:

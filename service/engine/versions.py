@@ -1,188 +1,206 @@
-"""The live model version: choosing it, swapping it, and following the pin that replicas share."""
+"""The live model versions: choosing them, changing them, and following the pin that servers share."""
 
 import asyncio
 import gc
-import json
 import logging
-import uuid
-from collections.abc import AsyncIterator, Callable
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from operator import add
 from typing import TypeVar
 
 from ...kernels.dispatch import backend_for
 from ...models.devices import choose_device, describe_device
 from ...models.embeddings.table import CacheStats
-from ...models.errors import InputError
 from ...models.networks.architectures import import_plugins
 from ...models.ranker import Ranker
 from ...models.scoring.forward import HistoryStats
 from ...models.selfcheck import check_kernels, check_scores
-from ...models.storage.folder import versions_in
+from ...models.storage.folder import accepted_in, versions_in
 from ..errors import Conflict, NotFound, ServiceError, Unavailable
 from ..options import ServeOptions
+from ..stores.store import Store
 from ..stores.threaded import ThreadedStore
-from .follower import Follower
-from .upkeep import Upkeep
+from .lineup import Lineup
+from .pin import UNPINNED, Pin
+from .served import Served
 
 Result = TypeVar("Result")
-_POLL_SECONDS = 1.0
+_POLL_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 300.0
 _log = logging.getLogger(__name__)
 
 
 class Versions:
-    """A request keeps the Ranker that it began with, so a swap is one assignment."""
+    """A request keeps the Ranker that it began with, so a change is one assignment to `lineup`."""
 
     def __init__(self, options: ServeOptions, store: ThreadedStore) -> None:
         self._options, self._store, self.device = options, store, choose_device(options.device)
         import_plugins(options.plugins)
-        self._swapping = asyncio.Lock()
+        self._changing, self._ordered = asyncio.Lock(), False
         self._retired = CacheStats(), HistoryStats()
-        self._pin: str | None = None
+        self._pin = UNPINNED
         try:
-            self._pin = store.store.pin()
+            self._pin = _attend(store.store)
         except Unavailable as error:
             _log.warning("%s; any pinned version takes over once it answers", error)
-        self.live = _in_own_thread(self._first).result()
-        self.follower = self._follower_for(self.live)  # None for a version with no counters
-        self._incoming: Follower | None = None  # that of the version which is about to go live
-        self._upkeep: Upkeep | None = None
+        self.lineup = _in_own_thread(lambda: Lineup.first(options, self._pin, store.store)).result()
+        self._incoming: Collection[Served] = ()  # those that are about to go live
+        self._failed, self._pause, self._retry_at = UNPINNED, _POLL_SECONDS, 0.0
+        if self.lineup.passed_over:
+            self._failed, self._pin = self._pin, UNPINNED
+
+    @property
+    def live(self) -> Ranker:
+        """In a split, the one with the largest share."""
+        return self.lineup.main.ranker
 
     @property
     def pinned(self) -> int | None:
-        return json.loads(self._pin)["version"] if self._pin else None
+        return self._pin.version
 
     def available(self) -> list[int]:
         return versions_in(self._options.folder)
 
     def cache_stats(self) -> tuple[CacheStats, HistoryStats]:
         """The counts run on across swaps."""
-        (rows, histories), scorer = self._retired, self.live.scorer
-        rows = CacheStats._make(map(add, rows, scorer.table.stats()))
-        return rows, HistoryStats._make(map(add, histories, scorer.forward.history_stats()))
+        return self._stats_with(self.lineup.members.values())
 
     async def warm_up(self) -> None:
         _log.info("Warming up on %s, with %s kernels", describe_device(self.device), backend_for(self.device))
-        await asyncio.wrap_future(
-            _in_own_thread(lambda: (check_kernels(self.device), check_scores(self.live)))
-        )
-        if follower := self.follower:
+        await _off_loop(lambda: check_kernels(self.device))
+        for served in self.lineup.members.values():
+            await _off_loop(lambda served=served: check_scores(served.ranker))
             with suppress(Unavailable):  # serve what we have; the upkeep complains, and keeps trying
-                await asyncio.wrap_future(_in_own_thread(lambda: (follower.warm_up(), follower.catch_up())))
-            self._upkeep = Upkeep(follower, self._store.store, self._options.keep_seconds)
+                await _off_loop(served.warm_up)
+            served.keep_up()
 
     def catch_up(self) -> None:
         """Blocks until whichever version ranks next has counted all that is stored."""
-        # In this order, since a swap sets `follower` before it clears `_incoming`.
-        for follower in filter(None, (self._incoming, self.follower)):
-            follower.catch_up()
+        # In this order, since a change sets `lineup` before it clears `_incoming`.
+        for served in *self._incoming, *self.lineup.members.values():
+            served.catch_up()
 
-    def stop_following(self) -> None:
-        for follower in filter(None, (self._incoming, self.follower)):
-            follower.stopped.set()
-        if self._upkeep:
-            self._upkeep.close()
+    def close(self) -> None:
+        for served in *self._incoming, *self.lineup.members.values():
+            served.close()
 
     async def swap(self, version: int | None) -> None:
         """Go to that version and pin it, or with None go to the newest and unpin."""
-        if self._swapping.locked():
-            raise Conflict("a swap is already running")
-        async with self._changing_to(version):
-            # The nonce tells other replicas of a new order even when it names the same version.
-            pin = json.dumps({"version": version, "nonce": uuid.uuid4().hex})
-            await self._store.call(lambda store: store.set_pin(pin))
-            self._pin = pin
+        await self._order(Pin(version))
+
+    async def split(self, shares: Mapping[int, float]) -> None:
+        if shares == self._pin.shares:  # the same order again does not start its experiment again
+            after = self._pin.after
+        else:
+            after = await self._store.call(lambda store: store.newest_impression())
+        await self._order(Pin.splitting(shares, after))
 
     async def follow_pin(self) -> None:
         """Runs until cancelled."""
-        complained: str | None = None
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             known = pin = self._pin
             with suppress(ServiceError):
-                pin = await self._store.call(lambda store: store.pin())
-            if pin is None or pin == known or known != self._pin or self._swapping.locked():
+                pin = await self._store.call(_attend)
+            resting = pin == self._failed and time.monotonic() < self._retry_at
+            if pin in (UNPINNED, known) or known is not self._pin or self._ordered or resting:
                 continue
             try:
-                async with self._changing_to(json.loads(pin)["version"]):
-                    self._pin = pin
-            except Exception as error:  # the version may still be on its way to this machine
-                if complained != pin:
-                    _log.warning("Cannot follow the pin yet: %s", error)
-                complained = pin
+                async with self._changing_to(pin):
+                    pass
+            except Exception as error:
+                self._back_off(pin, error)
 
-    def _first(self) -> Ranker:
-        if self._options.version is None and self.pinned is not None:
-            try:
-                return self._load(self.pinned)
-            except InputError as error:
-                _log.warning("The pinned version is passed over: %s", error)
-                self._pin = None
-        return self._load(self._options.version)
+    def _back_off(self, pin: Pin, error: Exception) -> None:
+        if pin != self._failed:
+            _log.warning("Cannot follow the pin yet: %s", error)
+            self._failed, self._pause = pin, _POLL_SECONDS
+        if not isinstance(error, NotFound):  # it may be on its way to this machine, and a look is cheap
+            self._pause = min(4 * self._pause, _LONGEST_PAUSE_SECONDS)
+            self._retry_at = time.monotonic() + self._pause
 
-    def _load(self, version: int | None) -> Ranker:
-        options = self._options
-        ranker = Ranker.load(
-            options.folder,
-            version=version,
-            device=self.device,
-            cache_rows=options.cache_rows,
-            history_cache_mb=options.history_cache_mb,
-        )
-        ranker.scorer.token_budget = options.max_batch_tokens or ranker.scorer.token_budget
-        return ranker
-
-    def _follower_for(self, ranker: Ranker) -> Follower | None:
-        return Follower(ranker, self._store.store) if ranker.counters else None
+    async def _order(self, pin: Pin) -> None:
+        """It waits for any try at another server's pin, which may be the mistake that this one mends."""
+        if self._ordered:
+            raise Conflict("a swap is already running")
+        self._ordered = True
+        try:
+            async with self._changing_to(pin):
+                await self._store.call(lambda store: store.set_pin(pin.text()))
+        finally:
+            self._ordered = False
 
     @asynccontextmanager
-    async def _changing_to(self, version: int | None) -> AsyncIterator[None]:
-        """Gets the version ready, and switches to it unless the body raises."""
-        async with self._swapping:
-            ranker = await self._prepare(version)
-            follower = self._follower_for(ranker)
+    async def _changing_to(self, pin: Pin) -> AsyncIterator[None]:
+        """Gets the pin's versions ready, and switches to them unless the body raises."""
+        async with self._changing:
+            # A swap reads its version anew, which is how a repaired one is taken in.
+            wanted, kept, loaded = self._wanted(pin), self.lineup.members if pin.shares else {}, {}
             try:
-                if follower:
-                    await self._bring_level(follower)
+                for version in set(wanted) - set(kept):
+                    loaded[version] = served = await _off_loop(lambda version=version: self._load(version))
+                    await _off_loop(served.warm_up)
+                # Writes did not wait for that long first pass. This takes those that did not yet see it.
+                self._incoming = list(loaded.values())
+                for served in self._incoming:
+                    await _off_loop(served.catch_up)
                 yield
-                self._switch(ranker, follower)
+                self._switch(Lineup({n: loaded.get(n) or kept[n] for n in wanted}, pin), pin)
             except BaseException:
-                if follower:
-                    follower.stopped.set()
-                ranker.close()
+                for served in loaded.values():
+                    served.close()
                 raise
             finally:
-                self._incoming = None
+                self._incoming = ()
 
-    async def _bring_level(self, follower: Follower) -> None:
-        """Writes do not wait for the long first pass. The second takes those that did not yet see it."""
-        await asyncio.wrap_future(_in_own_thread(lambda: (follower.warm_up(), follower.catch_up())))
-        self._incoming = follower
-        await asyncio.wrap_future(_in_own_thread(follower.catch_up))
-
-    async def _prepare(self, version: int | None) -> Ranker:
+    def _wanted(self, pin: Pin) -> list[int]:
         available = self.available()
-        version = max(available, default=1) if version is None else version
-        if version not in available:
-            raise NotFound(f"version: there is no version {version}; the folder has {available}")
+        wanted = [max(accepted_in(self._options.folder), default=0)] if pin.version is None else pin.versions
+        for version in wanted:
+            if version not in available:
+                named = "accepted version" if pin.version is None else f"version {version}"
+                raise NotFound(f"version: there is no {named}; the folder has {available}")
+        return wanted
 
-        def load_and_check() -> Ranker:
-            gc.collect()  # frees any version before the live one, so that there are never three
-            check_scores(ranker := self._load(version))
-            return ranker
+    def _load(self, version: int) -> Served:
+        gc.collect()  # frees any version that has retired, so that it does not lie beside this one
+        check_scores((served := Served(self._options, version, self._store.store)).ranker)
+        return served
 
-        return await asyncio.wrap_future(_in_own_thread(load_and_check))
-
-    def _switch(self, ranker: Ranker, follower: Follower | None) -> None:
-        rows, histories = self.cache_stats()
+    def _switch(self, lineup: Lineup, pin: Pin) -> None:
+        retiring = [
+            served for served in self.lineup.members.values() if served not in lineup.members.values()
+        ]
+        rows, histories = self._stats_with(retiring)
         self._retired = rows._replace(cache_bytes=0, table_bytes=0), histories._replace(size_bytes=0)
-        retiring, self.live, self.follower = self.live, ranker, follower
-        _in_own_thread(retiring.close)
-        if self._upkeep:
-            _in_own_thread(self._upkeep.close)
-        self._upkeep = follower and Upkeep(follower, self._store.store, self._options.keep_seconds)
-        _log.info("Serving version %d", ranker.version)
+        self.lineup, self._pin = lineup, pin
+        for served in lineup.members.values():
+            served.keep_up()
+        _in_own_thread(lambda: _retire(retiring))
+        _log.info("Serving %s", lineup)
+
+    def _stats_with(self, members: Collection[Served]) -> tuple[CacheStats, HistoryStats]:
+        scorers = [served.ranker.scorer for served in members]
+        rows = zip(self._retired[0], *(scorer.table.stats() for scorer in scorers), strict=True)
+        histories = zip(
+            self._retired[1], *(scorer.forward.history_stats() for scorer in scorers), strict=True
+        )
+        return CacheStats._make(map(sum, rows)), HistoryStats._make(map(sum, histories))
+
+
+def _attend(store: Store) -> Pin:
+    store.mark_served()
+    return Pin.read(store.pin())
+
+
+def _retire(members: list[Served]) -> None:
+    while members:
+        members.pop().close()
+    gc.collect()  # a server seldom collects, and compiling leaves cycles that hold the kernels' arguments
+
+
+def _off_loop(work: Callable[[], Result]) -> Awaitable[Result]:
+    return asyncio.wrap_future(_in_own_thread(work))
 
 
 def _in_own_thread(work: Callable[[], Result]) -> Future[Result]:

@@ -18,6 +18,7 @@ from ..engine.follower import Follower
 from ..engine.scheduler import Entry, Scheduler
 from ..engine.versions import Versions
 from .advice import MissingImpressions, UnknownCandidates
+from .by_version import ByVersion
 from .tally import Tally
 
 _SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -46,6 +47,7 @@ class Metrics(Collector):
         self._batch_tokens = Tally([2**n for n in range(5, 19)])
         self._rankings: deque[list[int]] = deque(maxlen=_QPS_SECONDS + 1)  # [second, count]
         self._unknown, self._missing = UnknownCandidates(), MissingImpressions()
+        self.by_version = ByVersion(_SECONDS)
 
     def watch(self, versions: Versions, scheduler: Scheduler, admission: Admission) -> None:
         ProcessCollector(registry=self.registry)
@@ -152,12 +154,13 @@ class _Gauges(Collector):
 
         sizes = {"embedding_cache": stats.cache_bytes, "embedding_table": stats.table_bytes}
         sizes |= {"history_cache": histories.size_bytes} | _host_memory()
-        if follower := self._versions.follower:
-            sizes["counters"] = follower.counters.size_bytes()
+        yield from self._metrics.by_version.collect(lineup := self._versions.lineup)
+        if followers := [served.follower for served in lineup.members.values() if served.follower]:
+            sizes["counters"] = sum(follower.counters.size_bytes() for follower in followers)
             yield GaugeMetricFamily(
                 "jagrank_impression_age_seconds",
                 "Time since an impression last reached the store, or since this version was loaded",
-                time.monotonic() - follower.last_impression,
+                time.monotonic() - followers[0].last_impression,
             )
         if (device := self._versions.device).type == "cuda":
             sizes["gpu_allocated"] = torch.cuda.memory_allocated(device)

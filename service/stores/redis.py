@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import redis
@@ -29,6 +29,7 @@ from .store import (
     FORMAT,
     IMPRESSIONS_PER_PAGE,
     PATIENCE_SECONDS,
+    PIN,
     Event,
     Feed,
     Impression,
@@ -37,10 +38,13 @@ from .store import (
     require_format,
 )
 
+SERVER_NAME = "jagrank-server"  # of a server's connection
+
 
 class RedisStore:
-    def __init__(self, url: str) -> None:
-        self._text, self._binary = _Connection(url, decode=True), _Connection(url, decode=False)
+    def __init__(self, url: str, pin: str = PIN) -> None:
+        self.url, self._pin = url, scripts.PREFIX + pin
+        self._text, self._binary = Connection(url, decode=True), Connection(url, decode=False)
         self._checkpoints = _RedisCheckpoints(self._binary)
 
     def append(self, events: Sequence[tuple[str, Event]], counted: bool = False) -> int:
@@ -110,21 +114,30 @@ class RedisStore:
 
     def pin(self) -> str | None:
         with self._text.client() as client:
-            return client.get(scripts.PIN)
+            return client.get(self._pin)
 
     def set_pin(self, pin: str) -> None:
         with self._text.client() as client:
-            client.pipeline().setnx(scripts.STORED_FORMAT, FORMAT).set(scripts.PIN, pin).execute()
+            client.pipeline().setnx(scripts.STORED_FORMAT, FORMAT).set(self._pin, pin).execute()
+
+    def pins(self) -> dict[str, str]:
+        with self._text.client() as client:
+            keys = client.scan_iter(f"{scripts.PREFIX}{PIN}*", count=10_000)
+            return {key.removeprefix(scripts.PREFIX): client.get(key) for key in keys}
+
+    def mark_served(self) -> None:
+        with self._text.client() as client, suppress(redis.ResponseError):  # a proxy may lack the command
+            client.client_setname(SERVER_NAME)
 
     def close(self) -> None:
         self._text.close()
         self._binary.close()
 
 
-class _Connection:
+class Connection:
     """Checks the stored format on first use, and again after an error."""
 
-    def __init__(self, url: str, decode: bool) -> None:
+    def __init__(self, url: str, decode: bool, checks: bool = True) -> None:
         try:
             # No retries: an append whose reply was lost may have been stored.
             self._redis: Any = redis.Redis.from_url(
@@ -137,12 +150,12 @@ class _Connection:
         except ValueError as error:
             raise InputError(f"--store: {error}") from error
         self._scripts: dict[str, Any] = {}
-        self._checked = False
+        self._checks, self._checked = checks, False
 
     @contextmanager
     def client(self) -> Iterator[Any]:
         try:
-            if not self._checked:
+            if self._checks and not self._checked:
                 require_format(stored := int(self._redis.get(scripts.STORED_FORMAT) or FORMAT))
                 if stored < FORMAT:
                     self._redis.eval(scripts.UPGRADE, 0)
@@ -163,7 +176,7 @@ class _Connection:
 
 
 class _RedisCheckpoints(Checkpoints):
-    def __init__(self, connection: _Connection) -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     def _write(self, token: str, number: int, chunk: memoryview) -> None:

@@ -14,7 +14,7 @@ Under `jagrank:`, with SLATE for a user and an impression id together:
     erased             sorted set by time: user keys
     counts             hash by name: "token position chunks feed_position arrival"
     counts:TOKEN       list: a checkpoint's chunks. It is draft:TOKEN, which expires, until it is whole
-    arrivals, position, last-erasure, format, pin
+    arrivals, position, last-erasure, format, pin, pin:CHANNEL
 
 Lua's numbers are doubles, and print with 14 digits, so keys and moments pass through as text.
 """
@@ -27,20 +27,23 @@ from .store import FORMAT, MAX_EVENTS
 EVENTS, SHOWN_SLATES, ERASED_USERS = "jagrank:events:", "jagrank:shown", "jagrank:erased"
 FEED, POSITION = "jagrank:feed", "jagrank:position"
 COUNTS, CHUNKS, DRAFT = "jagrank:counts", "jagrank:counts:", "jagrank:draft:"
-STORED_FORMAT, PIN = "jagrank:format", "jagrank:pin"
+PREFIX, STORED_FORMAT = "jagrank:", "jagrank:format"
+IDS, IMPRESSIONS, LABELS = "jagrank:ids:", "jagrank:impressions:", "jagrank:labels:"
+AWAITED, FED = "jagrank:awaited", "jagrank:fed:"
+ARRIVALS, LAST_ERASURE = "jagrank:arrivals", "jagrank:last-erasure"
 ARRIVAL_DIGITS = 16
 
 _SHARED = rf"""
 local call = redis.call
-local EVENTS, IDS, IMPRESSIONS, LABELS = '{EVENTS}', 'jagrank:ids:', 'jagrank:impressions:', 'jagrank:labels:'
-local SHOWN, AWAITED, AWAITED_BY = '{SHOWN_SLATES}', 'jagrank:awaited', 'jagrank:awaited:'
-local FEED, POSITION, FED = '{FEED}', '{POSITION}', 'jagrank:fed:'
-local LAST_ERASURE, ANONYMOUS, DIGITS = 'jagrank:last-erasure', '{ANONYMOUS}', {ARRIVAL_DIGITS}
+local EVENTS, IDS, IMPRESSIONS, LABELS = '{EVENTS}', '{IDS}', '{IMPRESSIONS}', '{LABELS}'
+local SHOWN, AWAITED, AWAITED_BY = '{SHOWN_SLATES}', '{AWAITED}', '{AWAITED}:'
+local FEED, POSITION, FED = '{FEED}', '{POSITION}', '{FED}'
+local LAST_ERASURE, ANONYMOUS, DIGITS = '{LAST_ERASURE}', '{ANONYMOUS}', {ARRIVAL_DIGITS}
 
 -- Every write starts here. Returns the number before the `count` that are now the caller's.
 local function take_arrivals(count)
     call('SETNX', '{STORED_FORMAT}', {FORMAT})
-    return call('INCRBY', 'jagrank:arrivals', count) - count
+    return call('INCRBY', '{ARRIVALS}', count) - count
 end
 local function padded(arrival) return string.format('%0{ARRIVAL_DIGITS}d', arrival) end
 
@@ -174,6 +177,23 @@ for n, member in ipairs(call('ZRANGE', SHOWN, low, low + ARGV[3] - 1)) do
     page[n] = {{id, user, call('HGET', IMPRESSIONS .. user, id), call('SMEMBERS', LABELS .. slate)}}
 end
 return page
+"""
+
+# Users. For each, their events, and their slates as: id, record, labels, and since when it is awaited.
+READ_USERS = f"""{_SHARED}
+local found = {{}}
+for n, user in ipairs(ARGV) do
+    local slates = {{}}
+    for _, ids in ipairs({{call('HKEYS', IMPRESSIONS .. user), call('SMEMBERS', AWAITED_BY .. user)}}) do
+        for _, id in ipairs(ids) do
+            local slate, record = slate_of(user, id), call('HGET', IMPRESSIONS .. user, id)
+            local labels, since = call('SMEMBERS', LABELS .. slate), call('ZSCORE', AWAITED, slate)
+            slates[#slates + 1] = {{id, record or '', labels, since or ''}}
+        end
+    end
+    found[n] = {{call('ZRANGE', EVENTS .. user, 0, -1), slates}}
+end
+return found
 """
 
 # The time, the user, their key, and the fact of their erasure.

@@ -5,8 +5,10 @@ import math
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from ...models.disk import Lock
 from ...models.feed import ANONYMOUS, user_key
 from ..errors import Unavailable
 from .records import (
@@ -24,7 +26,7 @@ from .records import (
 from .sqlite_checkpoints import SqliteCheckpoints
 from .sqlite_file import NEWEST_POSITION, Connection
 from .sqlite_rewrite import rewrite_if_due
-from .store import IMPRESSIONS_PER_PAGE, MAX_EVENTS, Event, Feed, Impression, Label, removals_per_call
+from .store import IMPRESSIONS_PER_PAGE, MAX_EVENTS, PIN, Event, Feed, Impression, Label, removals_per_call
 
 _ADD_EVENT = (
     "INSERT OR IGNORE INTO events (user, item, action, time, id, impression) VALUES (?, ?, ?, ?, ?, ?)"
@@ -47,8 +49,9 @@ FROM (
 
 
 class SqliteStore:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, pin: str = PIN) -> None:
+        self.path, self._pin = path, pin
+        self._served: Lock | None = None
         # Rankings have a connection to themselves, so they wait neither for the disk nor for a long read.
         self._writer, self._reader, self._bulk_reader = Connection(path), Connection(path), Connection(path)
         self._checkpoints = SqliteCheckpoints(self._writer, self._bulk_reader)
@@ -143,26 +146,41 @@ class SqliteStore:
             )
 
     def pin(self) -> str | None:
-        if not self._path.exists():
-            return None
-        with self._reader.transaction() as database:
-            return database.execute("SELECT max(value) FROM settings WHERE name = 'pin'").fetchone()[0]
+        return self.pins().get(self._pin)
 
     def set_pin(self, pin: str) -> None:
         with self._writer.transaction() as database:
-            database.execute("INSERT OR REPLACE INTO settings VALUES ('pin', ?)", (pin,))
+            database.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (self._pin, pin))
+
+    def pins(self) -> dict[str, str]:
+        if not self.path.exists():
+            return {}
+        with self._reader.transaction() as database:
+            return dict(database.execute(f"SELECT name, value FROM settings WHERE name GLOB '{PIN}*'"))
+
+    def mark_served(self) -> None:
+        with suppress(OSError):  # a folder that cannot be written holds no store to protect
+            self._served = self._served or self.serving_lock(shared=True)
+
+    def serving_lock(self, shared: bool) -> Lock:
+        """On a file of its own, since closing the database's would drop SQLite's locks."""
+        path = self.path.resolve()
+        if not (lock := path.with_name(f".{path.name}.lock")).exists():
+            lock.touch()
+        return Lock(lock, shared=shared, wait=shared)
 
     def close(self) -> None:
+        self._served = None
         for connection in self._bulk_reader, self._reader, self._writer:
             connection.close()
 
     def _unmade(self) -> bool:
         """A server that stores nothing leaves no file. A missing folder is an outage, not an empty store."""
-        return not self._path.exists() and self._path.parent.is_dir()
+        return not self.path.exists() and self.path.parent.is_dir()
 
     def _require_file(self) -> None:
-        if not self._path.exists():
-            raise Unavailable(f"there is no store at {self._path}")
+        if not self.path.exists():
+            raise Unavailable(f"there is no store at {self.path}")
 
     def _read_impressions(self) -> Iterator[tuple[Impression, list[Label]]]:
         cursor = {"time": -math.inf, "arrival": 0, "limit": IMPRESSIONS_PER_PAGE}

@@ -10,6 +10,8 @@ FORMAT = 2
 MAX_EVENTS = 10_000  # for each user; beyond it the oldest go
 PATIENCE_SECONDS = 2.0
 IMPRESSIONS_PER_PAGE = 500
+PIN = "pin"  # how every pin's name starts
+RESTORING = 0  # in place of the format
 
 
 class Event(NamedTuple):
@@ -96,6 +98,14 @@ class Store(Protocol):
 
     def set_pin(self, pin: str) -> None: ...
 
+    def pins(self) -> dict[str, str]:
+        """Every channel's, by name."""
+        ...
+
+    def mark_served(self) -> None:
+        """Keeps a restore away until this store is closed or its process ends. Call it every few seconds."""
+        ...
+
     def close(self) -> None: ...
 
 
@@ -106,6 +116,8 @@ def removals_per_call(added: int) -> int:
 
 def require_format(stored: int) -> None:
     """Older formats pass, since a store upgrades them."""
+    if stored == RESTORING:
+        raise Unavailable("a restore of the store is running, or was cut short and must be run again")
     if not 1 <= stored <= FORMAT:
         raise Unavailable(
             f"the store has format {stored}, and this jagrank reads format {FORMAT}; upgrade jagrank"

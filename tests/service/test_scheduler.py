@@ -87,7 +87,7 @@ def test_a_batch_holds_one_version():
         await finish(engine, [scheduler.submit(*pair) for pair in ((engine, 2), (other, 3), (engine, 4))])
         assert other.released == [[3]]
 
-    assert run(scenario) == [[2], [4]]
+    assert run(scenario) == [[2, 4]]  # or a split would leave only tiny batches
 
 
 def test_a_withdrawn_request_leaves_the_backlog_and_is_never_computed():

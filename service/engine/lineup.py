@@ -1,0 +1,71 @@
+"""The versions that serve together, and which of them answers a request."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+
+from ...models.errors import InputError
+from ...models.requests.rank import Request
+from ..errors import NotFound
+from ..options import ServeOptions
+from ..stores.store import Store
+from .pin import UNPINNED, Pin
+from .served import Served
+
+_log = logging.getLogger(__name__)
+
+
+class Lineup:
+    """It never changes. The server and the offline commands both go by it, so they give the same answers."""
+
+    def __init__(self, members: Mapping[int, Served], pin: Pin = UNPINNED, passed_over: bool = False) -> None:
+        self.members, self.shares, self.passed_over, self._pin = members, pin.shares, passed_over, pin
+        self.main = members.get(pin.version or 0) or members[min(members)]
+        # What is stored is named and checked by this one.
+        self.counting = next((x for x in (self.main, *members.values()) if x.follower), self.main)
+        self._context_keys = {key for served in members.values() for key in served.context_keys}
+
+    @staticmethod
+    def first(options: ServeOptions, pin: Pin, store: Store) -> Lineup:
+        """The version in the options; or else what is pinned, as far as it loads; or else the newest."""
+        members: dict[int, Served] = {}
+        for version in pin.versions if options.version is None else ():
+            try:
+                members[version] = Served(options, version, store)
+            except InputError as error:
+                _log.warning("The pinned version is passed over: %s", error)
+        if members and len(members) == len(pin.versions):
+            return Lineup(members, pin)
+        main = members.get(pin.version or 0) or next(iter(members.values()), None)
+        main = main or Served(options, options.version, store)
+        for other in set(members.values()) - {main}:
+            other.close()
+        return Lineup({main.ranker.version: main}, passed_over=options.version is None and bool(pin.versions))
+
+    def member(self, user: str | None, version: int | None = None) -> Served:
+        """The one that is named, or else the user's."""
+        if version is None:
+            return self.members[self._pin.version_for(user) or 0] if self.shares else self.main
+        if version not in self.members:
+            live = ", ".join(map(str, self.members))
+            raise NotFound(f"model_version: version {version} is not being served, only {live}")
+        return self.members[version]
+
+    def context_for(self, served: Served, context: dict[str, str]) -> dict[str, str]:
+        """A caller cannot know which version will answer, so a key that only others read is no mistake."""
+        others = self._context_keys - served.context_keys
+        return {key: value for key, value in context.items() if key not in others}
+
+    def route(self, request: Request) -> tuple[Served, Request]:
+        served = self.member(request.user, request.model_version)
+        if self.shares and request.context:
+            request = request._replace(context=self.context_for(served, request.context))
+        return served, request
+
+    def __str__(self) -> str:
+        if not self.shares:
+            return f"version {self.main.ranker.version}"
+        sizes = {version: served.size_bytes() / 2**20 for version, served in self.members.items()}
+        parts = (f"version {n} to {share:.1%} ({sizes[n]:,.1f} MiB)" for n, share in self.shares.items())
+        return f"{', '.join(parts)}; {sum(sizes.values()):,.1f} MiB in all, and more as caches fill"

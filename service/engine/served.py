@@ -1,0 +1,59 @@
+"""One version in service: its ranker, and what keeps its counters level with the store."""
+
+from ...models.ranker import Ranker
+from ..options import ServeOptions
+from ..stores.store import Store
+from .follower import Follower
+from .upkeep import Upkeep
+
+
+class Served:
+    """Its methods block."""
+
+    def __init__(self, options: ServeOptions, version: int | None, store: Store) -> None:
+        self.ranker = ranker = Ranker.load(
+            options.folder,
+            version=version,
+            device=options.device,
+            cache_rows=options.cache_rows,
+            history_cache_mb=options.history_cache_mb,
+        )
+        ranker.scorer.token_budget = options.max_batch_tokens or ranker.scorer.token_budget
+        self.follower = Follower(ranker, store) if ranker.counters else None
+        self.context_keys = (
+            {x.name for x in ranker.counters.layout.context} if ranker.counters else set[str]()
+        )
+        self._store, self._keep_seconds = store, options.keep_seconds
+        self._upkeep: Upkeep | None = None
+
+    def warm_up(self) -> None:
+        if self.follower:
+            self.follower.warm_up()
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        if self.follower:
+            self.follower.catch_up()
+
+    def keep_up(self) -> None:
+        if self.follower and not self._upkeep:
+            self._upkeep = Upkeep(self.follower, self._store, self._keep_seconds)
+
+    def size_bytes(self) -> int:
+        """The model, and its caches and counters as full as they are now."""
+        model, scorer = self.ranker.model, self.ranker.scorer
+        counts, words = model.counts, (model.vocabulary.ids, *filter(None, [model.names]))
+        arrays = [model.vectors, *model.network.parameters(), model.vocabulary.slots, *counts.neighbours]
+        arrays += [counts.prior, counts.popularity.counts, counts.popularity.order]
+        arrays += [array for strings in words for array in (strings.data, strings.starts)]
+        arrays += [*model.live.snapshot.values(), *model.live.layout.fixed] if model.live else []
+        caches = scorer.table.stats().cache_bytes + scorer.forward.history_stats().size_bytes
+        counters = self.follower.counters.size_bytes() if self.follower else 0
+        return sum(array.nbytes for array in arrays) + caches + counters
+
+    def close(self) -> None:
+        if self.follower:
+            self.follower.stopped.set()
+        if self._upkeep:
+            self._upkeep.close()
+        self.ranker.close()
