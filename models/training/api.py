@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -11,16 +12,19 @@ from typing import Any
 import numpy as np
 
 from ..devices import choose_device
+from ..errors import InputError
 from ..logs.impression_log import ImpressionLog
 from ..logs.options import FILE_FLAGS, LOG_FLAGS, Source, comma_list
 from ..networks.architectures import import_plugins
 from ..networks.conformance import check_architecture
 from ..ranker import Ranker
 from ..scoring.fused.kernels import MAX_WIDTH
+from ..storage.folder import accepted_in, report_of
 from ..threads import respect_cpu_limit
 from .impressions import run as impressions
 from .next_item import run as next_item
 from .options import TrainOptions
+from .origin import Origin, dropped_since, path_of
 from .progress import progress_display
 
 _TRAINING_FLAGS = [field.name for field in fields(TrainOptions) if field.name != "without"]
@@ -65,13 +69,26 @@ def train(
     for kind, warning in inputs.warnings.items():
         if not (kind == "ratings" and options.target_actions):
             print(f"Warning: {warning}", file=sys.stderr)
+    origin = Origin.of(log, {name: str(x) for name, x in reading.items()}, path_of(items), path_of(users))
+    _warn_of_drops(Path(out), origin, options)
     with progress_display(progress) as show:
         if isinstance(log, ImpressionLog):
             run = partial(impressions.train, log, item_file, user_file)
         else:
             run = partial(next_item.train, log, item_file)
-        version, _ = run(Path(out), options, resume=resume, progress=show)
+        version, _ = run(Path(out), options, origin=origin, resume=resume, progress=show)
     return Ranker.load(out, version=version, device=device, cache_rows=options.cache_rows)
+
+
+def _warn_of_drops(folder: Path, origin: Origin, options: TrainOptions) -> None:
+    with suppress(InputError, LookupError, TypeError):  # there is no version yet, or its report is damaged
+        previous = accepted_in(folder)[-1]
+        if dropped := ", ".join(dropped_since(report_of(folder, previous), origin, options)):
+            advice = "`jagrank retrain` keeps a version's settings"
+            print(
+                f"Warning: version {previous} had {dropped}, which this run leaves out; {advice}.",
+                file=sys.stderr,
+            )
 
 
 def _share_out(flags: dict[str, Any], *groups: Iterable[str]) -> list[dict[str, Any]]:

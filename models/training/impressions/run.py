@@ -25,11 +25,13 @@ from ...signals.counters.state import MAX_HISTORY
 from ...signals.live import LiveCounters, Reading
 from ...signals.neighbours import Neighbours
 from ...signals.popularity import Popularity
-from ...storage.folder import Model, add_version, writing_to
+from ...storage.folder import add_version, writing_to
+from ...storage.model import Model
 from ..checkpoints import Checkpoints, Curve, checkpoints_in
 from ..items import Items
 from ..learner import Learner, learner_for
-from ..options import RARE_REPEATS, Recipe, TrainOptions
+from ..options import RARE_REPEATS, TrainOptions
+from ..origin import Origin
 from ..progress import Progress
 from ..trainer import Trainer, Validation, best_epoch
 from .evaluation import evaluate, leaks
@@ -38,7 +40,7 @@ from .mixing import LAYERS, NETWORK, PARTS, TREES, Mix, calibrate, fit_mix
 from .objective import Rows
 from .planning import buckets, plan_counters
 from .replay import boundary_of, replay
-from .sequence import Sequences, step_loss
+from .sequence import Sequences, recipe_for, rows_per_step, step_loss
 from .splits import split
 
 _LEAST_GAIN = 5.0  # in nats on the validation rows. Chance alone seldom gives the network so much.
@@ -57,6 +59,7 @@ def train(
     folder: Path,
     options: TrainOptions,
     *,
+    origin: Origin | None = None,
     resume: bool = False,
     progress: Progress = lambda *_: None,
 ) -> tuple[int, dict[str, Any]]:
@@ -66,7 +69,7 @@ def train(
     log.require_both_values()
     run = _Run(log, item_file, user_file, options, progress)
     contents = [run.items.vocabulary.ids.data, *run.items.tags, *run.slates, *run.counters.layout.fixed]
-    step_rows = run.recipe.step_events + MAX_HISTORY + int(np.bincount(log.users, np.diff(log.offsets)).max())
+    step_rows = rows_per_step(run.recipe, log)
     with (
         writing_to(folder),
         checkpoints_in(folder, options, contents, resume) as checkpoints,
@@ -75,6 +78,7 @@ def train(
         ) as learner,
     ):
         model = run.model(learner, checkpoints)
+        model.report["origin"] = asdict(origin or Origin.of(log, {}, None, None))
         return add_version(folder, model), model.report
 
 
@@ -104,8 +108,7 @@ class _Run:
         self._rows = Rows(
             signals, log.outcomes[first:].astype(np.float32), buckets(places), offsets_of(sizes)
         )
-        step = int(np.clip(len(places) // 100, 256, 4_096))
-        self.recipe = Recipe(step, dropout=0.2, dense_rate=1e-3, table_rate=0.01, initial_scale=0.01)
+        self.recipe = recipe_for(len(places))
         self._start = np.zeros(len(log.items), np.float32)  # the logits that the network adds to
         self._readings = self._replay()
 

@@ -11,10 +11,21 @@ from ....kernels import Jagged
 from ...logs.impression_log import ImpressionLog
 from ...networks.history import Events, gap_buckets, pack_histories
 from ...networks.network import Network, Prefixes
+from ...signals.counters.state import MAX_HISTORY
 from ..items import spans
 from ..options import Recipe
 from ..windows import deal, windows_over
 from .objective import loss_of
+
+
+def recipe_for(rows: int) -> Recipe:
+    step = int(np.clip(rows // 100, 256, 4_096))
+    return Recipe(step, dropout=0.2, dense_rate=1e-3, table_rate=0.01, initial_scale=0.01)
+
+
+def rows_per_step(recipe: Recipe, log: ImpressionLog) -> int:
+    """No step names more."""
+    return recipe.step_events + MAX_HISTORY + int(np.bincount(log.users, np.diff(log.offsets)).max())
 
 
 class Step(NamedTuple):

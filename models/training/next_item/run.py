@@ -11,10 +11,12 @@ import numpy as np
 from ...devices import choose_device
 from ...logs.event_log import EventLog, ItemFile
 from ...scoring.counts import Blend
-from ...storage.folder import Model, add_version, writing_to
+from ...storage.folder import add_version, writing_to
+from ...storage.model import Model
 from ..checkpoints import checkpoints_in
 from ..learner import MakeEpoch, learner_for
 from ..options import Recipe, TrainOptions
+from ..origin import Origin
 from ..progress import Progress
 from ..trainer import Trainer, Validation, best_epoch
 from .blending import FIRST_GUESS, fit_blend
@@ -36,6 +38,7 @@ def train(
     folder: Path,
     options: TrainOptions,
     *,
+    origin: Origin | None = None,
     resume: bool = False,
     progress: Progress = lambda *_: None,
 ) -> tuple[int, dict[str, Any]]:
@@ -75,6 +78,7 @@ def train(
                 report |= evaluate(scorer, now)
         report |= {"log": log.summary(), "options": asdict(options), "trained_at": int(time.time())}
         report |= {"best_epoch": best_epoch(curve), "curve": curve}
+        report |= {"origin": asdict(origin or Origin.of(log, {}, None, None))}
 
         now = past(Holdout(data.offsets[1:], test.targets[:0]))
         if (now.ends != test.ends).any():
