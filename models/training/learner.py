@@ -17,10 +17,13 @@ from ..embeddings.trainable import TrainableTable
 from ..networks.architectures import build_network
 from ..networks.network import Network
 from ..networks.settings import Settings
+from ..storage.model import Model
 from .items import Tags
 from .options import Recipe, TrainOptions
 
 _RAREST = 1_000
+_STEPS_AN_EVENT = 100  # in which an item is taken to have been met, as a negative too, for each of its events
+_FEATURE_ROWS, _FEATURE_ROUNDS, _FEATURE_PULL = 100_000, 10, 1.0
 
 
 class Steps(Protocol):
@@ -87,20 +90,55 @@ class Learner:
             losses.append(loss.detach())
             advance(len(losses) / len(epoch))
         self._dense.eval()
-        return torch.stack(losses).mean().item()
+        return torch.stack(losses).mean().item() if losses else 0.0
 
     @torch.no_grad()
     def export(self, frequencies: np.ndarray) -> Tensor:
         """Vectors [items, W], features folded in. An item with no events starts as the rarest do."""
-        state, seen = self._table.state, np.flatnonzero(frequencies)
-        rarest = seen[np.argsort(frequencies[seen], kind="stable")[: min(_RAREST, len(seen) // 10 + 1)]]
-        newcomer = state[torch.from_numpy(rarest), :-1].mean(0).to(self.device)
+        state, newcomer = self._table.state, self._newcomer(frequencies)
         for start in range(0, len(state), CHUNK_ROWS):
             rows = np.arange(start, min(start + CHUNK_ROWS, len(state)))
             own = state[start : start + CHUNK_ROWS, :-1].to(self.device)
             own = torch.where(torch.from_numpy(frequencies[rows, None] > 0).to(self.device), own, newcomer)
             self._vectors[start : start + CHUNK_ROWS] = self._with_tags(own, rows)
         return self._vectors
+
+    @torch.no_grad()
+    def start_from(self, model: Model) -> None:
+        """Take over a version's weights. Its items must be the first; the others start as the rarest do."""
+        self.network.load_state_dict(model.network.state_dict())
+        counts, state = model.counts.popularity.counts, self._table.state
+        self._recover_features(model.vectors)
+        # A version keeps no optimizer. An event's gradient is about 1 / step_events, which gives its state.
+        experience = torch.from_numpy(_STEPS_AN_EVENT * (counts + 1) / self._recipe.step_events**2)
+        for start in range(0, len(counts), CHUNK_ROWS):
+            rows = np.arange(start, stop := min(start + CHUNK_ROWS, len(counts)))
+            vectors = model.vectors[start:stop].to(self.device)
+            state[start:stop, :-1] = vectors - self._with_tags(0 * vectors, rows)
+            state[start:stop, -1] = experience[start:stop]
+        state[len(counts) :, :-1] = self._newcomer(counts + 1)
+        state[len(counts) :, -1] = experience.min() / 10
+
+    def _recover_features(self, vectors: Tensor) -> None:
+        """A version has them folded into its vectors [items, W]. A ridge regression brings them back."""
+        rows = np.arange(0, len(vectors), len(vectors) // _FEATURE_ROWS + 1)
+        tags, table, sample = self._tags.take(rows), self._features.weight, vectors[rows].to(self.device)
+        values, owners = (
+            torch.from_numpy(x).to(self.device)
+            for x in (tags.values, np.arange(len(rows)).repeat(np.diff(tags.offsets)))
+        )
+        sample, sizes = (
+            sample - sample.mean(0),
+            values.bincount(minlength=len(table))[:, None] + _FEATURE_PULL,
+        )
+        for _ in range(_FEATURE_ROUNDS):
+            missed = sample - self._with_tags(0 * sample, rows)
+            table += (-_FEATURE_PULL * table).index_add_(0, values, missed[owners]) / sizes
+
+    def _newcomer(self, frequencies: np.ndarray) -> Tensor:
+        seen = np.flatnonzero(frequencies)
+        rarest = seen[np.argsort(frequencies[seen], kind="stable")[: min(_RAREST, len(seen) // 10 + 1)]]
+        return self._table.state[torch.from_numpy(rarest), :-1].mean(0).to(self.device)
 
     def snapshot(self) -> dict[str, np.ndarray]:
         tensors = {f"dense/{name}": tensor for name, tensor in self._dense.state_dict().items()}

@@ -37,3 +37,17 @@ def within_slates(scores: np.ndarray, happened: np.ndarray, slates: np.ndarray) 
     beaten = summed_over_hits(ranks) - hits * (hits - 1) / 2
     ndcg = summed_over_hits(np.append(gains, 0)[ranks.clip(max=10)]) / gains.cumsum()[hits.clip(max=10) - 1]
     return {"slate_auc": float(1 - (beaten / hits / (sizes - hits)).mean()), "ndcg@10": float(ndcg.mean())}
+
+
+def chances_of(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits))
+
+
+def figures_of(logits: np.ndarray, happened: np.ndarray, slates: np.ndarray) -> dict[str, float | None]:
+    """What a report says of one label. slates: [rows], each one's."""
+    figures = {
+        "auc": auc(logits, happened),
+        "log_loss": log_loss(logits, happened),
+        "calibration": float(chances_of(logits).mean() / happened.mean()) if happened.any() else None,
+    }
+    return figures | (within_slates(logits, happened, slates) if (np.diff(slates) == 0).any() else {})

@@ -10,7 +10,7 @@ from ...scoring.head import Head
 from ...signals.counters.state import Slates
 from ...signals.counters.tally import EVER, SHORT
 from ...signals.live import LiveCounters
-from ..measures import auc, log_loss, within_slates
+from ..measures import auc, chances_of, figures_of
 from .mixing import calibrate
 from .objective import Rows
 
@@ -23,7 +23,7 @@ def evaluate(
     """The baselines are calibrated on the `earlier` rows. new: [R], whether training never met the item."""
     logits, happened = head.logits(test.signals), test.outcomes.astype(bool)
     by_label = {
-        label: _figures(logits[:, at], happened[:, at], test)
+        label: figures_of(logits[:, at], happened[:, at], test.slates)
         for at, label in enumerate(counters.layout.labels)
     }
     report = {"rows": len(logits), "slates": len(test.sizes), "model": next(iter(by_label.values()))}
@@ -31,11 +31,11 @@ def evaluate(
     before, after = (_baselines(rows, counters.names, usual) for rows in (earlier, test))
     for name in before:
         factor, bias = calibrate(before[name][:, None], earlier.outcomes[:, :1], stretch=True)
-        report[name] = _figures(factor * after[name] + bias, truth, test)
+        report[name] = figures_of(factor * after[name] + bias, truth, test.slates)
     for name, among in ("new_items", new), ("known_items", ~new):
         report[name] = {"rows": int(among.sum()), "auc": auc(first[among], truth[among])}
     curve = [
-        {"predicted": float(_chances(first[own]).mean()), "observed": float(truth[own].mean())}
+        {"predicted": float(chances_of(first[own]).mean()), "observed": float(truth[own].mean())}
         for own in np.array_split(first.argsort(), min(_CURVE_POINTS, len(first)))
     ]
     worth = dict(_worth(head, test, report["model"], counters.groups))
@@ -67,15 +67,6 @@ def _baselines(rows: Rows, names: list[str], usual: float) -> dict[str, np.ndarr
     return {"item_rate": np.log(rate / (1 - rate)), "recent_clicks": recent}
 
 
-def _figures(logits: np.ndarray, happened: np.ndarray, rows: Rows) -> dict[str, float | None]:
-    figures = {
-        "auc": auc(logits, happened),
-        "log_loss": log_loss(logits, happened),
-        "calibration": float(_chances(logits).mean() / happened.mean()) if happened.any() else None,
-    }
-    return figures | (within_slates(logits, happened, rows.slates) if rows.sizes.max() > 1 else {})
-
-
 def _worth(
     head: Head, rows: Rows, whole: dict[str, Any], groups: dict[str, list[str]]
 ) -> Iterator[tuple[str, float]]:
@@ -86,9 +77,5 @@ def _worth(
         if names and whole[measure] is not None:
             signals = rows.signals.copy()
             signals[:, own] = np.median(signals[:, own], 0)
-            left = _figures(head.logits(signals)[:, 0], rows.outcomes[:, 0] > 0, rows)[measure]
+            left = figures_of(head.logits(signals)[:, 0], rows.outcomes[:, 0] > 0, rows.slates)[measure]
             yield group, whole[measure] - left
-
-
-def _chances(logits: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -logits))

@@ -46,12 +46,12 @@ def plan_counters(
     context = tuple(_context_column(name, column, learned) for name, column in log.context.items())
     slates = slates_of(log, items, context)
     used, tag_columns = np.unique(item_file.tag_columns[items.file_tags], return_inverse=True)
-    item_names, listed = _features(item_file)
+    item_names, listed = features_of(item_file)
     entries = np.full(len(items.vocabulary) + 1, UNKNOWN)
     entries[items.vocabulary.rows(item_file.ids)] = np.arange(len(item_file.ids))
     user_keys, (user_names, user_features) = (
         np.array(list(map(user_key, user_file.ids)), np.int64),
-        _features(user_file),
+        features_of(user_file),
     )
     by_key = user_keys.argsort()
     totals = 1 + log.outcomes[: log.offsets[learned]].sum(0)
@@ -129,7 +129,7 @@ def _usual_rates(
     return usual * np.outer(by_size, by_place), np.array(by_context).reshape(len(context), width)
 
 
-def _features(file: ItemFile) -> tuple[tuple[str, ...], np.ndarray]:
+def features_of(file: ItemFile) -> tuple[tuple[str, ...], np.ndarray]:
     """[ids + 1, columns]: a number's percentile, or how rare a category is; -1 where there is none."""
     table = np.full((len(file.ids) + 1, len(file.columns)), -1, np.float32)
     owners, tags = file.tags.T

@@ -13,7 +13,7 @@ from .past import Past
 TOP = 10
 _BASELINE_NEIGHBOURS = 2_000
 _LENGTH_EDGES = (1, 2, 5, 10, 20, 50, 100, 200, 500)
-_METRICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+METRICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "hr@10": lambda ranks: 1.0 * (ranks <= TOP),
     "ndcg@10": lambda ranks: (ranks <= TOP) / np.log2(1 + ranks),
     "mrr": lambda ranks: 1 / ranks,
@@ -68,7 +68,7 @@ def evaluate(scorer: Scorer, past: Past) -> dict[str, Any]:
     for name, outcome in outcomes.items():
         report[name]["coverage"] = outcome.shown / int(past.known.sum())
         if name != "model":
-            gains = {metric: gain(ranks) - gain(outcome.ranks) for metric, gain in _METRICS.items()}
+            gains = {metric: gain(ranks) - gain(outcome.ranks) for metric, gain in METRICS.items()}
             report[name]["model_lead"] = {metric: _interval(values, -1) for metric, values in gains.items()}
     return report | {
         "shortlist_recall": float(np.isfinite(ranks).mean()),
@@ -81,7 +81,7 @@ def evaluate(scorer: Scorer, past: Past) -> dict[str, Any]:
 
 
 def _figures(ranks: np.ndarray) -> dict[str, Any]:
-    gains = {metric: gain(ranks) for metric, gain in _METRICS.items()}
+    gains = {metric: gain(ranks) for metric, gain in METRICS.items()}
     means = {metric: float(values.mean()) for metric, values in gains.items()}
     return means | {"intervals": {metric: _interval(values, 0) for metric, values in gains.items()}}
 

@@ -16,7 +16,7 @@ from .dataset import Dataset
 from .splits import Holdout
 
 NEIGHBOURS = 100
-_TREND_SHARE = 0.05
+TREND_SHARE = 0.05
 
 
 class Past:
@@ -38,7 +38,7 @@ class Past:
         """[items, 2]: the logs of each item's counts, over all events and over the newest."""
         moments = self.data.moments[self._wanted]
         newest = (
-            self._wanted[moments >= np.quantile(moments, 1 - _TREND_SHARE)] if self.data.timed else NO_ROWS
+            self._wanted[moments >= np.quantile(moments, 1 - TREND_SHARE)] if self.data.timed else NO_ROWS
         )
         return np.log1p(np.stack([self.popularity.counts, self._tally(newest)], 1), dtype=np.float32)
 

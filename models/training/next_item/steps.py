@@ -29,13 +29,22 @@ class Step(NamedTuple):
 
 
 class Epoch:
-    """One pass over the events before `ends`, in random order."""
+    """One pass over each user's events before `ends`, and from any `starts` on, in random order."""
 
-    def __init__(self, data: Dataset, ends: np.ndarray, recipe: Recipe, window: int, seed: list[int]) -> None:
+    def __init__(
+        self,
+        data: Dataset,
+        ends: np.ndarray,
+        recipe: Recipe,
+        window: int,
+        seed: list[int],
+        starts: np.ndarray | None = None,
+    ) -> None:
         self._data, self._recipe = data, recipe
         self._random, self._negative_random = np.random.default_rng(seed).spawn(2)
         self._pool = np.unique(data.events.items[data.before(ends)])
-        starts, lengths = windows_over(data.offsets[:-1], ends - 1, window, self._random)
+        starts = data.offsets[:-1] if starts is None else starts
+        starts, lengths = windows_over(starts, ends - 1, window, self._random)
         self._windows = [
             (starts[own], lengths[own]) for own in deal(lengths, recipe.step_events, self._random)
         ]

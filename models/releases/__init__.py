@@ -1,0 +1,1 @@
+"""What becomes of versions after training: `evaluate` compares them, and `retrain` continues one."""
