@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ..models.errors import InputError
-from .commands import demo, histories, logs, offline, serving, training
+from .commands import backups, demo, histories, logs, offline, releases, retraining, serving, training
 from .errors import ServiceError
 
 app = typer.Typer(
@@ -42,6 +42,15 @@ app.command()(offline.rank)
 app.command()(serving.serve)
 app.command("import")(histories.import_)
 app.command()(histories.export)
+app.command()(releases.evaluate)
+app.command()(retraining.retrain)
+app.command()(releases.promote)
+app.command()(releases.prune)
+app.command()(releases.experiment)
+app.command()(backups.backup)
+app.command()(backups.restore)
+app.command()(offline.recommend)
+app.command()(offline.vectors)
 
 
 def main() -> None:

@@ -1,0 +1,153 @@
+"""Copying the Redis store out, and back in. `stores.redis_scripts` describes its keys.
+
+Redis has no snapshot to read from. But all that it stores is numbered, so a dump notes the last numbers as it
+begins, reads a few users at a time, and leaves out whatever has a later one.
+"""
+
+import json
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from ...models.feed import ANONYMOUS
+from ..errors import Conflict, Unavailable
+from ..stores import redis_scripts as keys
+from ..stores.records import as_json, label_text, read_all, read_events
+from ..stores.redis import SERVER_NAME, Connection, RedisStore
+from ..stores.redis_scripts import ARRIVAL_DIGITS, PREFIX
+from ..stores.store import FORMAT, PIN, RESTORING, Event, require_format
+from .archive import POSITION, ROWS_PER_BATCH, Batch, counts_of
+
+_USERS_PER_CALL = 50
+
+
+class RedisContents:
+    def __init__(self, store: RedisStore) -> None:
+        self._store = store
+
+    def dump(self) -> Iterator[Batch]:
+        with self._client() as client:
+            if not (stored := client.get(keys.STORED_FORMAT)):
+                raise Unavailable("that Redis database holds no jagrank store")
+            require_format(int(stored))
+            yield from counts_of(self._store, client.hkeys(keys.COUNTS))
+            at_once = client.pipeline().mget(keys.ARRIVALS, keys.POSITION, keys.LAST_ERASURE)
+            numbers, erased = at_once.zrange(keys.ERASED_USERS, 0, -1, withscores=True).execute()
+            arrival, position, last_erasure = (int(number or 0) for number in numbers)
+            pins = _named(client, PREFIX + PIN)
+            yield Batch("settings", [(PIN + name, client.get(PREFIX + PIN + name)) for name in pins])
+            yield Batch(POSITION, [(position,)])
+            first = last_erasure - len(erased) + 1  # only the last one's position is kept, or needed
+            yield Batch("erasures", [(at, int(key), when) for at, (key, when) in enumerate(erased, first)])
+            yield from _read_feed(client, position)
+            users = sorted({*_named(client, keys.EVENTS), *_named(client, keys.IMPRESSIONS)})
+            for start in range(0, len(users), _USERS_PER_CALL):
+                yield from _read_users(client, users[start : start + _USERS_PER_CALL], arrival)
+
+    @contextmanager
+    def unserved(self) -> Iterator[None]:
+        with self._client() as client:
+            own = client.client_info()["db"]
+            if any(one["name"] == SERVER_NAME and int(one["db"]) == own for one in client.client_list()):
+                raise Conflict("a server is using that Redis store; stop every one first")
+        yield
+
+    def replace(self, batches: Iterable[Batch]) -> None:
+        with self._client() as client:
+            client.set(keys.STORED_FORMAT, RESTORING)  # so that nobody takes half a store for a whole one
+            old = [PREFIX + name for name in _named(client, PREFIX) if PREFIX + name != keys.STORED_FORMAT]
+            for start in range(0, len(old), ROWS_PER_BATCH):
+                client.unlink(*old[start : start + ROWS_PER_BATCH])
+            writer = _Writer(client.pipeline(transaction=False))
+            for kind, rows in batches:
+                for row in rows:
+                    getattr(writer, kind)(*row)
+                writer.pipeline.execute()
+            client.mset({keys.ARRIVALS: writer.last_arrival, keys.STORED_FORMAT: FORMAT})
+
+    @contextmanager
+    def _client(self) -> Iterator[Any]:
+        with closing(Connection(self._store.url, decode=True, checks=False)) as own, own.client() as client:
+            yield client
+
+
+def _named(client: Any, prefix: str) -> set[str]:
+    return {key.removeprefix(prefix) for key in client.scan_iter(f"{prefix}*", count=ROWS_PER_BATCH)}
+
+
+def _read_feed(client: Any, last: int) -> Iterator[Batch]:
+    after = 0
+    while entries := client.zrangebyscore(keys.FEED, after + 1, last, 0, ROWS_PER_BATCH):
+        parts = (entry.split(" ", 3) for entry in entries)
+        rows = [(int(position), float(arrived), int(key), fact) for position, arrived, key, fact in parts]
+        yield Batch("feed", rows)
+        after = rows[-1][0]
+
+
+def _read_users(client: Any, users: list[str], last: int) -> Iterator[Batch]:
+    events, impressions, labels = [], [], []
+    for user, (members, slates) in zip(users, client.eval(keys.READ_USERS, 0, *users), strict=True):
+        late = set()
+        own = read_events(read_all(member[ARRIVAL_DIGITS:] for member in members))
+        for member, event in zip(members, own, strict=True):
+            if (arrival := int(member[:ARRIVAL_DIGITS])) <= last:
+                events.append((arrival, user, *event))
+            else:
+                late.add((event.impression, label_text(event)))
+        for id, record, its_labels, since in slates:
+            waiting_since = float(since or time.time())
+            if record and (arrival := int(record[:ARRIVAL_DIGITS])) <= last:
+                _, moment, items, context, version = record.split("\n")
+                impressions.append((arrival, id, user, items, context, float(moment), json.loads(version)))
+                waiting_since = None
+            labels += [(user, id, label, waiting_since) for label in its_labels if (id, label) not in late]
+    yield from (Batch("events", events), Batch("impressions", impressions), Batch("labels", labels))
+
+
+class _Writer:
+    """A method for each kind, which takes one row."""
+
+    def __init__(self, pipeline: Any) -> None:
+        self.pipeline, self.last_arrival = pipeline, 0
+
+    def settings(self, name: str, value: str) -> None:
+        self.pipeline.set(PREFIX + name, value)
+
+    def position(self, position: int) -> None:
+        self.pipeline.set(keys.POSITION, position)
+
+    def events(self, arrival: int, user: str, *fields: Any) -> None:
+        moment = "-inf" if (event := Event(*fields)).timestamp is None else event.timestamp
+        self.pipeline.zadd(keys.EVENTS + user, {self._padded(arrival) + as_json(event): moment})
+        if event.id is not None:
+            self.pipeline.sadd(keys.IDS + user, event.id)
+
+    def impressions(
+        self, arrival: int, id: str, user: str, items: str, context: str, moment: float, version: int | None
+    ) -> None:
+        record = self._padded(arrival), as_json(moment), items, context, as_json(version)
+        self.pipeline.hset(keys.IMPRESSIONS + user, id, "\n".join(record))
+        self.pipeline.zadd(keys.SHOWN_SLATES, {record[0] + _slate(user, id): moment})
+
+    def labels(self, user: str, id: str, label: str, waiting_since: float | None) -> None:
+        self.pipeline.sadd(keys.LABELS + _slate(user, id), label)
+        if waiting_since is not None:
+            self.pipeline.zadd(keys.AWAITED, {_slate(user, id): waiting_since}, nx=True)
+            self.pipeline.sadd(f"{keys.AWAITED}:{user}", id)
+
+    def feed(self, position: int, arrived: float, key: int, fact: str) -> None:
+        self.pipeline.zadd(keys.FEED, {f"{position} {arrived} {key} {fact}": position})
+        if key != ANONYMOUS:
+            self.pipeline.rpush(f"{keys.FED}{key}", position)
+
+    def erasures(self, position: int, key: int, moment: float) -> None:
+        self.pipeline.zadd(keys.ERASED_USERS, {key: moment}).set(keys.LAST_ERASURE, position)
+
+    def _padded(self, arrival: int) -> str:
+        self.last_arrival = max(self.last_arrival, arrival)
+        return f"{arrival:0{ARRIVAL_DIGITS}d}"
+
+
+def _slate(user: str, id: str) -> str:
+    return f"{len(user.encode())}:{user}{id}"

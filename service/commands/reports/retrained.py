@@ -1,0 +1,54 @@
+"""What the report of a retrained version says, and the tables that set versions side by side."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .contents import Chart, Report, Table
+
+_METRICS = {
+    "auc": "AUC",
+    "log_loss": "log loss",
+    "calibration": "predicted/observed",
+    "slate_auc": "slate AUC",
+    "hr@10": "HR@10",
+    "ndcg@10": "NDCG@10",
+    "mrr": "MRR",
+}
+
+
+def heading(version: int, report: Report) -> str:
+    run, (new, held) = report["retrained"], ("rows", "rows") if "rows" in report else ("events", "targets")
+    return (
+        f"Version {version} continues version {run['parent']} on {run['new']:,} new {new}.\n"
+        f"Both were tested on the newest {report[held]:,}, before it learned those."
+    )
+
+
+def tables(report: Report) -> dict[str, Table]:
+    run = report["retrained"]
+    figures = {f"version {run['parent']}": run["parent_model"], "this version": report["model"]}
+    return {"With 95% intervals": side_by_side(figures, {"difference": run["differences"]})}
+
+
+def notes(report: Report) -> list[str]:
+    return [f"It was refused: {refusal}."] if (refusal := report["retrained"]["refusal"]) else []
+
+
+def charts(_: Report) -> list[Chart]:
+    return []
+
+
+def side_by_side(figures: Mapping[str, Any], differences: Mapping[str, Any]) -> Table:
+    """A row for each of the figures, and then one for each of the differences."""
+    names = [name for name in _METRICS if all(own.get(name) is not None for own in figures.values())]
+    rows = [[title, *(ranged(own[x], own["intervals"][x]) for x in names)] for title, own in figures.items()]
+    rows += [
+        [title, *(ranged(own[x]["difference"], own[x]["interval"], "+") for x in names)]
+        for title, own in differences.items()
+    ]
+    return [["", *map(_METRICS.__getitem__, names)], *rows]
+
+
+def ranged(value: float, interval: Sequence[float] | None, sign: str = "") -> str:
+    ends = " to ".join(f"{end:{sign}.4f}" for end in interval) if interval else "too few users"
+    return f"{value:{sign}.4f} ({ends})"

@@ -1,0 +1,141 @@
+"""`jagrank retrain`."""
+
+from __future__ import annotations
+
+import glob
+import json
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option, echo
+
+from ...models.disk import Lock
+from ...models.errors import InputError
+from ...models.logs.event_log import ItemFile
+from ...models.logs.options import LOG_FLAGS
+from ..engine.pin import Pin
+from ..errors import Conflict
+from ..stores import open_store
+from ..stores.sqlite import SqliteStore
+from ..stores.store import Store
+from .logs import AsJson, with_log_flags
+from .reports.text import report_as_text
+from .serving import Channel, StoreLocation
+from .training import Device, Folder, Plugins
+
+if TYPE_CHECKING:
+    from ...models.ranker import Ranker
+    from ...models.releases.later import Log
+    from ...models.releases.retraining import Outcome
+
+REFUSED = 3  # the exit status. A failure's is 1, and a mistake in the command's is 2
+
+
+@with_log_flags
+def retrain(
+    folder: Folder,
+    log: Annotated[
+        str | None, Argument(metavar="[LOG]", help="New events, with the old or not. By default, the store.")
+    ] = None,
+    items: Annotated[Path | None, Option(help="By default, the version's own item file, read again.")] = None,
+    users: Annotated[Path | None, Option(help="By default, the version's own user file, read again.")] = None,
+    as_json: AsJson = False,
+    store: StoreLocation = None,
+    channel: Channel = None,
+    device: Device = "auto",
+    plugin: Plugins = None,
+    **log_flags: Any,
+) -> None:
+    """Continue the live version on what is new, and pin the result if it is no worse. Exits with 3 if not."""
+    from ...models.networks.architectures import import_plugins
+    from ...models.ranker import Ranker
+    from ...models.storage.folder import report_of, versions_in
+    from ...models.threads import respect_cpu_limit
+
+    import_plugins(plugin or ())
+    respect_cpu_limit()
+    versions_in(folder)  # refuses what is not a folder
+    with closing(open_store(store, folder, channel)) as opened, _turn(folder):
+        if (pin := Pin.read(opened.pin())).shares:
+            raise Conflict("a split is running, which a new version would end; end it with `jagrank promote`")
+        with Ranker.load(folder, version=pin.version, device=device) as live:
+            version, reason = _run(folder, live, opened, log, {"item": items, "user": users}, log_flags)
+        if promoted := version is not None and reason is None:
+            if Pin.read(opened.pin()) != pin:
+                raise Conflict(f"the pin changed meanwhile, so version {version} passed but is not promoted")
+            opened.set_pin(Pin(version).text())
+    report = report_of(folder, version) if version else {}
+    if as_json:
+        found = {"version": version, "promoted": promoted, "reason": reason, "parent": live.version}
+        echo(json.dumps(found | {"report": report or None}, indent=2))
+    elif version:
+        pinned = f"Version {version} is pinned." if promoted else f"Version {live.version} stays live."
+        echo(f"{report_as_text(version, report)}\n\n{pinned}")
+    else:
+        echo(f"No version is added: {reason}.")
+    raise Exit(REFUSED if version and not promoted else 0)
+
+
+def _turn(folder: Path) -> Lock:
+    """A second run waits, and then goes on from whatever the first has made live."""
+    try:
+        return Lock(folder)
+    except BlockingIOError:
+        echo(f"Waiting for another retrain of {folder}.", err=True)
+        return Lock(folder, wait=True)
+
+
+def _run(
+    folder: Path,
+    live: Ranker,
+    store: Store,
+    path: str | None,
+    files: dict[str, Path | None],
+    flags: dict[str, Any],
+) -> Outcome:
+    from ...models.releases.later import read_features, read_like
+    from ...models.releases.retraining import Outcome, Retraining
+    from ...models.training.origin import Origin, path_of
+    from ...models.training.progress import progress_display
+    from ..releases.stored_logs import unslated_facts
+
+    before = Origin.in_report(report := live.model.report)
+    given = {name: value for name, value in flags.items() if value is not None}
+    if path is None and (needless := sorted(given.keys() & LOG_FLAGS.keys())):
+        raise InputError(f"--{needless[0].replace('_', '-')} says how to read a LOG, and none is named")
+    if files["user"] and not live.counters:
+        raise InputError("--users is for versions that learned from impressions")
+    if not (log := _stored_log(live, store) if path is None else read_like(live, path, flags)):
+        return Outcome(None, "the store holds nothing to learn from")
+    echo(log.headline(), err=True)
+    for kind, warning in log.warnings.items():
+        if kind != "ratings":  # the version has settled what it predicts
+            echo(f"Warning: {warning}", err=True)
+    items, users = path_of(files["item"]) or before.items, path_of(files["user"]) or before.users
+    origin = Origin.of(log, before.flags | given, items, users)
+
+    def features(role: str, source: str | None, ids: list[str]) -> ItemFile | None:
+        if source and (files[role] or glob.glob(source) or Path(source).exists()):  # noqa: PTH207
+            return read_features(role, source, origin.flags, report["log"]["columns"].get(role), ids)
+        if source:
+            lack = f"the {role}s came from {source}, which is not there, so new ones get no features"
+            echo(f"Warning: {lack}; name a file with --{role}s.", err=True)
+        return None
+
+    read = features("item", items, log.item_ids), features("user", users, log.user_ids)
+    unslated = unslated_facts(store, report["trained_at"], path is None) if live.counters else ()
+    with progress_display(True) as show:
+        return Retraining(folder, live, read, origin, show).run(log, list(unslated))
+
+
+def _stored_log(live: Ranker, store: Store) -> Log | None:
+    from ...models.training.origin import Origin
+    from ..releases.stored_logs import stored_events, stored_impressions
+
+    report = live.model.report
+    if isinstance(store, SqliteStore) and not store.path.exists() and store.path.parent.is_dir():
+        return None  # a server that has stored nothing leaves no file
+    if live.counters:
+        return stored_impressions(store, live.counters.layout, bool(report["log"]["columns"].get("position")))
+    return stored_events(store, Origin.in_report(report).end or report["trained_at"])

@@ -1,0 +1,89 @@
+"""How users took to each version, from the stored impressions."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ...models.releases.intervals import Estimate, student
+from ..stores.store import Impression, Label
+
+_UNLIKELY = 3.3  # standard errors, which chance gives once in a thousand
+_SLATES, _ROWS = 0, 1  # keys of a tally, beside its labels
+
+Tallies = Mapping[str, Counter[str | int]]  # by user
+
+
+def summarise(
+    impressions: Iterable[tuple[Impression, list[Label]]], shares: Mapping[int, float], first_label: str
+) -> dict[str, Any]:
+    """As `jagrank experiment --json` prints it. A label's rate is for each item shown."""
+    arms = defaultdict[int, defaultdict[str, Counter[str | int]]](lambda: defaultdict(Counter))
+    for impression, labels in impressions:
+        if impression.model_version is not None:
+            tally = arms[impression.model_version][impression.user]
+            tally.update({_SLATES: 1, _ROWS: len(impression.items)})
+            tally.update(label for _, label in {(item, action or first_label) for item, action in labels})
+    met = {
+        key for users in arms.values() for tally in users.values() for key in tally if isinstance(key, str)
+    }
+    names = sorted(met or {first_label}, key=lambda name: (name != first_label, name))
+    rates = {version: {name: _rate(arms[version], name) for name in names} for version in sorted(arms)}
+    control, *_ = sorted(arms, key=lambda version: (-shares.get(version, 0), version)) or [None]
+    users = sum(map(len, arms.values()))
+    return {
+        "versions": {
+            str(version): {
+                "users": len(arms[version]),
+                "share": len(arms[version]) / users,
+                "asked_share": shares.get(version),
+                "impressions": sum(tally[_SLATES] for tally in arms[version].values()),
+                "rows": sum(tally[_ROWS] for tally in arms[version].values()),
+                "labels": {name: {"rate": x.value, "interval": x.interval} for name, x in own.items()},
+            }
+            for version, own in rates.items()
+        },
+        "differences": [
+            {
+                "version": version,
+                "against": control,
+                "labels": {name: _lead(own[name], rates[control][name]) for name in own},
+            }
+            for version, own in rates.items()
+            if control not in (None, version)
+        ],
+        "warnings": list(_warnings(arms, shares)),
+    }
+
+
+def _rate(users: Tallies, label: str) -> Estimate:
+    """A ratio of sums over users, whose variance follows by the delta method."""
+    labels, rows = np.array([(tally[label], tally[_ROWS]) for tally in users.values()], float).T
+    rate, weights = labels.sum() / rows.sum(), rows / rows.sum()
+    if len(users) < 2:
+        return Estimate(float(rate), np.inf)
+    # A heavy user pulls the rate towards their own, and leaves fewer users' worth of evidence.
+    variance = np.square((labels - rate * rows) / rows.sum()) @ (1 / (1 - weights))
+    return Estimate(float(rate), float(student(1 / (weights @ weights) - 1) * np.sqrt(variance)))
+
+
+def _lead(rate: Estimate, other: Estimate) -> dict[str, Any]:
+    lead = Estimate(rate.value - other.value, float(np.hypot(rate.reach, other.reach)))
+    return {"difference": lead.value, "interval": lead.interval}
+
+
+def _warnings(arms: Mapping[int, Tallies], shares: Mapping[int, float]) -> Iterator[str]:
+    if not shares:
+        yield "No split is running, so the versions may have served at different times, or different users."
+    versions_met = Counter(user for users in arms.values() for user in users)
+    total = versions_met.total()
+    for version in sorted({*shares, *arms}) if shares and total else ():
+        asked, found = shares.get(version, 0), len(arms.get(version, ())) / total
+        if abs(found - asked) > _UNLIKELY * np.sqrt(asked * (1 - asked) / total) + 1 / total:
+            yield (
+                f"Version {version} has {found:.1%} of the users, and its share is {asked:.1%}. Requests may "
+                "lack their `user`, or some impressions may be lost; the comparison cannot be trusted."
+            )
+    if moved := sum(count > 1 for count in versions_met.values()):
+        yield f"{moved:,} of {len(versions_met):,} users met several versions, which blurs the comparison."

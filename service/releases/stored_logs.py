@@ -1,0 +1,87 @@
+"""The store's contents as a training log. What is dated in the future waits for its time."""
+
+import time
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from ...models.events import action_name
+from ...models.feed import Erased, Fact, Labelled, user_key
+from ...models.logs.event_log import EventLog
+from ...models.logs.impression_log import Column, ImpressionLog
+from ...models.networks.history import positions_in
+from ...models.scoring.actions import known_action
+from ...models.signals.counters.layout import Layout
+from ..stores.store import Store
+
+_COLUMNS: dict[str, str | None] = {"user": "user_id", "item": "item_id", "time": "timestamp"}
+
+
+def _numbering() -> defaultdict[str, int]:
+    return defaultdict(count().__next__)
+
+
+def stored_events(store: Store, undated: float) -> EventLog | None:
+    """Events with no time get `undated`, or the time of their user's first dated one if that is earlier."""
+    users, items, actions, now = [], _numbering(), _numbering(), time.time()
+    offsets, rows, moments, none = [0], array("q"), array("d"), actions[""]
+    for user in store.users():
+        if events := [event for event in store.history(user) if (event.timestamp or 0) <= now]:
+            first = min([undated, *(event.timestamp for event in events if event.timestamp is not None)])
+            for item, action, moment, *_ in events:
+                rows.extend((items[item], actions[action_name(action)] if action else none))
+                moments.append(first if moment is None else moment)
+            users.append(user)
+            offsets.append(len(moments))
+    if not users:
+        return None
+    (own, done), names = np.array(rows).reshape(-1, 2).T, [*actions][1:]
+    return EventLog(users, [*items], names, np.array(offsets), own, done, np.array(moments), _COLUMNS, 0)
+
+
+def stored_impressions(store: Store, layout: Layout, positioned: bool) -> ImpressionLog | None:
+    """With the layout's labels and context."""
+    users, items, bits = _numbering(), _numbering(), {name: 1 << at for at, name in enumerate(layout.labels)}
+    context = {column.name: (_numbering(), array("i")) for column in layout.context}
+    owners, moments, offsets, rows = array("q"), array("d"), [0], array("q")
+    for impression, labels in store.impressions():
+        marks = dict.fromkeys(impression.items, 0)
+        for item, action in labels:
+            marks[item] |= bits.get(known_action(action, layout.labels) or "", 0) if action else 1
+        for item, mark in marks.items():
+            rows.extend((items[item], mark))
+        for name, (values, codes) in context.items():
+            codes.append(values[impression.context[name]] if name in impression.context else -1)
+        owners.append(users[impression.user])
+        moments.append(impression.timestamp)
+        offsets.append(len(rows) // 2)
+    if not owners:
+        return None
+    shown, marks = np.array(rows).reshape(-1, 2).T
+    return ImpressionLog(
+        [*users],
+        [*items],
+        layout.labels,
+        slate_ids=None,
+        users=np.array(owners),
+        moments=np.array(moments),
+        context={name: Column([*values], np.array(codes)) for name, (values, codes) in context.items()},
+        offsets=np.array(offsets),
+        items=shown,
+        positions=positions_in(np.diff(offsets)) if positioned else None,
+        outcomes=marks[:, None] & [*bits.values()] > 0,
+        columns=_COLUMNS,
+        skipped_rows=0,
+    )
+
+
+def unslated_facts(store: Store, since: float, with_events: bool) -> Iterator[Fact]:
+    """What servers count and no impression log holds: erasures since then, and events with no impression."""
+    yield from map(Erased, store.erased(since))
+    for user in store.users() if with_events else ():
+        for item, action, moment, _, impression in store.history(user):
+            if impression is None and moment is not None:
+                yield Labelled(user_key(user), moment, item, action, {})
