@@ -6,7 +6,17 @@ A benchmark is a module or package so named, with `run(device: torch.device, qui
 
 from typing import Any
 
-NAMES = ("attention", "interaction", "cache", "fractal", "quality", "serving", "impressions", "logs")
+NAMES = (
+    "attention",
+    "interaction",
+    "cache",
+    "fractal",
+    "quality",
+    "serving",
+    "impressions",
+    "logs",
+    "releases",
+)
 
 # One JSON object of results, with a `case`. A timing row also has `peer` and `speedup`.
 Row = dict[str, Any]

@@ -10,6 +10,8 @@ import torch
 
 from . import NAMES, Row, hardware
 
+_WITH_CASES = "quality", "serving", "impressions", "releases"
+
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Run one benchmark.")
@@ -18,13 +20,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the hardware and the rows here")
     parser.add_argument("--quick", action="store_true", help="toy sizes, only to check that it works")
     parser.add_argument(
-        "--only", metavar="PATTERN", help="quality, serving and impressions: run just the cases that match"
+        "--only", metavar="PATTERN", help=f"{', '.join(_WITH_CASES)}: run just the cases that match"
     )
     options = parser.parse_args(argv)
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and torch finds none")
-    if options.only and options.name not in ("quality", "serving", "impressions"):
-        parser.error("--only is for quality, serving and impressions")
+    if options.only and options.name not in _WITH_CASES:
+        parser.error(f"--only is for {', '.join(_WITH_CASES)}")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
 

@@ -15,8 +15,8 @@ def contents(location):
         read = {
             b"string": client.get,
             b"hash": client.hgetall,
-            b"set": client.smembers,
+            b"set": lambda key: sorted(client.smembers(key)),
             b"list": lambda key: client.lrange(key, 0, -1),
             b"zset": lambda key: client.zrange(key, 0, -1),
         }
-        return repr({key: read[client.type(key)](key) for key in client.scan_iter()})
+        return repr({key: read[client.type(key)](key) for key in sorted(client.scan_iter())})

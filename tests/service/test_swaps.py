@@ -1,6 +1,9 @@
+# ruff: noqa: F811
 import gc
+import json
 import shutil
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,9 +11,11 @@ import pytest
 
 from jagrank.models import Ranker
 from jagrank.service.engine import versions
+from jagrank.service.engine.pin import Pin
 from tests.models.damage import DAMAGE
 from tests.models.test_ranker import IDS
 from tests.servers import eventually, serving
+from tests.service.test_cli import jagrank  # noqa: F401
 
 BODY = {"history": IDS[:5], "candidates": IDS[7:8]}
 
@@ -86,3 +91,77 @@ def test_the_pin_reaches_other_servers_and_survives_a_restart(model, shared, req
         assert (live(one), live(named)) == (1, 2)
         assert load(named, "latest").json()["pinned"] is None
         eventually(lambda: live(one) == 2)
+
+
+def test_a_channel_has_a_pin_of_its_own(jagrank, model, location):
+    assert jagrank("promote", model, 1, "--store", location) == (0, "Version 1 is pinned.\n")
+    with (
+        serving(model, store=location) as production,
+        serving(model, store=location, channel="canary") as canary,
+    ):
+        assert (live(production), live(canary)) == (1, 2)
+        load(canary, 2).raise_for_status()
+        assert "in use: 1" in jagrank("prune", model, "--keep", 1, "--store", location)[1]
+    with serving(model, store=location) as production:
+        assert live(production) == 1
+    (requests := model / "requests").write_text("{}")
+    for flags, version in ((), 1), (("--channel", "canary"), 2), (("--version", 2), 2):
+        assert (
+            json.loads(jagrank("rank", model, requests, "--store", location, *flags)[1])["model_version"]
+            == version
+        )
+    assert (
+        "in use: 1"
+        in jagrank(
+            "prune",
+            model,
+            "--keep",
+            1,
+            "--store",
+            location,
+        )[1]
+    )
+    DAMAGE["cut off"](model / "2")
+    assert "will not load" in jagrank("promote", model, 2, "--store", location)[0]
+    assert "--channel takes" in jagrank("promote", model, 1, "--channel", "a b")[0]
+
+
+def test_a_pin_that_will_not_load_is_tried_ever_more_seldom_and_holds_up_no_swap(model, monkeypatch, caplog):
+    DAMAGE["NaN"](shutil.copytree(model / "2", model / "3"))
+    monkeypatch.setattr(versions, "_POLL_SECONDS", 0.01)
+    tries, release, prepare = [], threading.Event(), versions.Versions._load
+
+    def slowly(self, version):
+        tries.append(time.monotonic())
+        if len(tries) == 4:
+            release.wait()
+        return prepare(self, version)
+
+    monkeypatch.setattr(versions.Versions, "_load", slowly)
+    with serving(model, version=2) as server, ThreadPoolExecutor(1) as pool:
+        server.service._store.store.set_pin(Pin(3).text())
+        try:
+            eventually(lambda: len(tries) == 4)
+            mending = pool.submit(load, server, 1)
+            eventually(lambda: server.service.versions._ordered or mending.done())
+        finally:
+            release.set()
+        assert (mending.result().status_code, live(server)) == (200, 1)
+    assert tries[3] - tries[2] >= 0.64
+    assert caplog.text.count("Cannot follow the pin") == 1
+
+
+@pytest.mark.parametrize("kind", ["shop", "news"])
+def test_the_first_version_is_freed_though_the_collector_is_frozen(kind, request, tmp_path):
+    def freeze(service):
+        first.extend(map(weakref.ref, (service.versions.live, service.versions.live.scorer.forward._cache)))
+        gc.freeze()
+
+    first, folder = [], request.getfixturevalue(kind) / "model"
+    try:
+        with serving(folder, before_start=freeze, store=str(tmp_path / "store.db"), cache_rows=64) as server:
+            server.rank(**BODY).raise_for_status()
+            load(server, 1).raise_for_status()
+            eventually(lambda: not any(reference() for reference in first), seconds=20)
+    finally:
+        gc.unfreeze()
