@@ -44,6 +44,7 @@ class Versions:
         except Unavailable as error:
             _log.warning("%s; any pinned version takes over once it answers", error)
         self.lineup = _in_own_thread(lambda: Lineup.first(options, self._pin, store.store)).result()
+        gc.collect()  # a server then freezes the heap, and garbage from loading would hold them for good
         self._incoming: Collection[Served] = ()  # those that are about to go live
         self._failed, self._pause, self._retry_at = UNPINNED, _POLL_SECONDS, 0.0
         if self.lineup.passed_over:
