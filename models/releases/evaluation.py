@@ -1,5 +1,6 @@
 """Measuring several versions on the same events, which none of them has seen."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -45,7 +46,9 @@ def evaluate(rankers: Sequence[Ranker], log: Log, progress: Progress) -> dict[st
 
 
 def with_intervals(found: Jackknife) -> dict[str, Any]:
-    return found.whole | {"intervals": {name: x.interval for name, x in found.estimates().items()}}
+    most = {"log_loss": math.inf, "calibration": math.inf}
+    intervals = {name: x.interval_within(0, most.get(name, 1)) for name, x in found.estimates().items()}
+    return found.whole | {"intervals": intervals}
 
 
 def as_differences(leads: Mapping[str, Estimate]) -> dict[str, Any]:

@@ -18,6 +18,9 @@ class Estimate(NamedTuple):
     def interval(self) -> list[float] | None:
         return [self.value - self.reach, self.value + self.reach] if np.isfinite(self.reach) else None
 
+    def interval_within(self, least: float, most: float) -> list[float] | None:
+        return self.interval and np.clip(self.interval, least, most).tolist()
+
 
 def student(freedom: float) -> float:
     """The 97.5% point of Student's t, within 1% from two degrees of freedom on."""

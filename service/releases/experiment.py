@@ -40,7 +40,9 @@ def summarise(
                 "asked_share": shares.get(version),
                 "impressions": sum(tally[_SLATES] for tally in arms[version].values()),
                 "rows": sum(tally[_ROWS] for tally in arms[version].values()),
-                "labels": {name: {"rate": x.value, "interval": x.interval} for name, x in own.items()},
+                "labels": {
+                    name: {"rate": x.value, "interval": x.interval_within(0, 1)} for name, x in own.items()
+                },
             }
             for version, own in rates.items()
         },
@@ -65,7 +67,8 @@ def _rate(users: Tallies, label: str) -> Estimate:
         return Estimate(float(rate), np.inf)
     # A heavy user pulls the rate towards their own, and leaves fewer users' worth of evidence.
     variance = np.square((labels - rate * rows) / rows.sum()) @ (1 / (1 - weights))
-    return Estimate(float(rate), float(student(1 / (weights @ weights) - 1) * np.sqrt(variance)))
+    reach = student(1 / (weights @ weights) - 1) * np.sqrt(variance)
+    return Estimate(float(rate), float(max(reach, 3 / rows.sum())))  # a label never met may still come
 
 
 def _lead(rate: Estimate, other: Estimate) -> dict[str, Any]:

@@ -136,7 +136,7 @@ def test_an_experiment_counts_from_its_split_and_warns_of_wrong_shares(jagrank, 
             (100, 0.25),
         ]
         assert found["warnings"] == []
-        assert "+0.2500 (+0.20" in jagrank("experiment", model)[1]
+        assert "+0.2500 (+0.19" in jagrank("experiment", model)[1]
         split(server, {"1": 0.9, "2": 0.1}).raise_for_status()
         warnings = json.loads(jagrank("experiment", model, "--json", "--since", 0)[1])["warnings"]
         assert "Version 2 has 50.0% of the users, and its share is 10.0%" in warnings[1]
