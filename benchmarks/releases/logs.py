@@ -36,7 +36,7 @@ def shop(folder: Path, quick: bool) -> Logs:
 
 
 def news(folder: Path, quick: bool) -> Logs:
-    log, items, users = write_news(folder, *((300, 4) if quick else (1_000, 7)))
+    log, items, users = write_news(folder, *((300, 4) if quick else (700, 7)))
     columns = {"slate_col": "impression_id", "position_col": "position", "context": "device"}
     return _cut(
         folder, pd.read_csv(log), "timestamp", "item_id", label="clicked", items=items, users=users, **columns

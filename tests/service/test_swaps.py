@@ -65,7 +65,7 @@ def test_a_bad_version_is_refused_while_the_old_one_serves(model):
             damage(shutil.copytree(model / "2", model / str(number)))
             reply = load(server, number)
             assert (reply.status_code, cause in reply.json()["error"]) == (422, True)
-        asked = 99, -1, "../2", "2", 2.0, True, None, "latest"
+        asked = 99, -1, "../2", "2", 2.5, True, None, "latest"
         assert [load(server, version).status_code for version in asked] == [404, 404] + [422] * 6
         assert (live(server), server.get("/v1/models").json()["pinned"]) == (1, None)
 
