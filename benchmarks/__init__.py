@@ -16,6 +16,7 @@ NAMES = (
     "impressions",
     "logs",
     "releases",
+    "catalogue",
 )
 
 # One JSON object of results, with a `case`. A timing row also has `peer` and `speedup`.

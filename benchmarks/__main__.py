@@ -10,7 +10,7 @@ import torch
 
 from . import NAMES, Row, hardware
 
-_WITH_CASES = "quality", "serving", "impressions", "releases"
+_WITH_CASES = "quality", "serving", "impressions", "releases", "catalogue"
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -7,28 +7,36 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import tee
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import torch
 
-from .catalogue.vocabulary import UNKNOWN, texts_at
+from .catalogue.describer import Describer
+from .catalogue.editor import Editor
+from .catalogue.vocabulary import texts_at
 from .devices import choose_device
 from .disk import Lock
 from .embeddings.placement import serving_table
 from .embeddings.table import Table
-from .errors import RequestError
+from .errors import InputError, RequestError
+from .requests.items import CHANGE_ITEMS, edits_of, forgotten, require_few_attributes
 from .requests.rank import RANK, Request
 from .requests.ranking import RankedItem, Ranking
+from .requests.rules import parse_id
+from .scoring.choice import choose
+from .scoring.explanation import Explanation
+from .scoring.live_catalogue import LiveCatalogue
 from .scoring.reply import ItemWriter
 from .scoring.resolve import Job, Resolver
 from .scoring.resolve_live import LiveResolver
-from .scoring.scorer import Scorer, Scores, best_first
+from .scoring.scorer import Scorer, Scores
 from .signals.live import LiveCounters
+from .storage.catalogue import kept_index
 from .storage.folder import load_version, mark_in_use
 from .storage.model import Model
-from .strings import Strings
 
+Retrieval = Literal["exact", "index"]
 _HEAD = b'{"model_version":%d,"items":['
 _TAIL = b'],"history":{"used":%d,"unknown":%d,"truncated":%d}}'
 
@@ -42,19 +50,20 @@ class Ranker:
         self._in_use: Lock | None = None
         live, network = model.live, model.network.to(table.device).eval()
         self.scorer = Scorer(network, table, model.counts, history_bytes, live.head if live else None)
-        self._names = model.names or Strings.of([])
         self.counters: LiveCounters | None = None
         if live:
             self.counters = LiveCounters(live.layout, model.vocabulary, live.boundary)
             self.counters.restore(live.snapshot)
-            self.resolve = LiveResolver(
-                model.vocabulary, model.settings, self.counters, live.networked
-            ).resolve
+        describer = model.describer or Describer.without_tags(model.vectors, model.counts.popularity.counts)
+        editor = Editor(model.vocabulary, model.names, model.attributes)
+        self.catalogue = LiveCatalogue(editor, describer, self.scorer, self.counters)
+        if live and self.counters:
+            self._resolver = LiveResolver(self.catalogue, model.settings, self.counters, live.networked)
             self._predicted = live.layout.labels
         else:
-            self.resolve = Resolver(model.vocabulary, model.settings).resolve
+            self._resolver = Resolver(self.catalogue, model.settings)
             self._predicted = model.settings.predicted if network.action_head else ()
-        self._write_items = ItemWriter(model.vocabulary.ids, self._names, self._predicted)
+        self.resolve, self._write_items = self._resolver.resolve, ItemWriter(self._predicted)
 
     @staticmethod
     def load(
@@ -64,14 +73,20 @@ class Ranker:
         device: str | torch.device = "auto",
         cache_rows: int | None = None,
         history_cache_mb: int = 0,
+        retrieval: Retrieval = "exact",
     ) -> Ranker:
         """Open `version`, or else the newest accepted one that loads. Others are flags of `jagrank serve`."""
+        if retrieval not in get_args(Retrieval):
+            raise InputError(f"retrieval must be exact or index, not {retrieval!r}")
         device = choose_device(device)
         version, model = load_version(Path(folder), version)
         in_use, popularity = mark_in_use(Path(folder), version), model.counts.popularity
         table = serving_table(model.vectors, popularity.order, popularity.counts, device, cache_rows)
         ranker = Ranker(model, version, table, history_cache_mb << 20)
         ranker._in_use = in_use
+        if retrieval == "index" and not model.live:
+            path, scorer = Path(folder, str(version)), ranker.scorer
+            scorer.index = kept_index(path, model.vectors.numpy(), scorer.build_index)
         return ranker
 
     @property
@@ -98,28 +113,45 @@ class Ranker:
         jobs, ahead = tee(map(self.resolve, requests))
         return map(self.answer, jobs, self.scorer.score_all(job.query for job in ahead))
 
+    def add_items(self, items: Sequence[Mapping[str, Any]]) -> int:
+        """As `POST /v1/items`, but only in this Ranker's memory."""
+        changes = CHANGE_ITEMS.parse({"items": items}).items
+        require_few_attributes(self.catalogue.listing.columns, changes)
+        self.catalogue.edit(edits_of(changes))
+        return len(changes)
+
+    def item(self, item: str | int) -> dict[str, Any] | None:
+        """Its name, its attributes and whether it is hidden; or None if the catalogue lacks it."""
+        return self.catalogue.record(parse_id("item", item))
+
+    def forget_item(self, item: str | int) -> bool:
+        """Undo all that `add_items` did to it. Returns whether there was anything."""
+        return bool(self.catalogue.edit([(parse_id("item", item), forgotten)]))
+
+    def explanation(self, job: Job, found: Scores) -> Explanation:
+        return Explanation(self._resolver, self.scorer.table, job, found)
+
     def answer(self, job: Job, found: Scores) -> Ranking:
-        scores, order, unknown = _choose(job, found)
-        ids, rows = job.listed or (self.model.vocabulary.ids, found.rows)
-        rows, nothing, predicted = rows[order], [None] * len(order), self._predicted
-        texts = texts_at(self._names, rows.clip(0)) if self._names else nothing
-        names = [
-            name if name and row != UNKNOWN else None for name, row in zip(texts, rows.tolist(), strict=True)
-        ]
+        scores, order, unknown = choose(job, found)
+        ids, rows = job.listed or (job.listing.vocabulary.ids, found.rows)
+        nothing, predicted, because = [None] * len(order), self._predicted, found.because
+        if job.explained and because is None:
+            explanation = self.explanation(job, found)
+            because = explanation.because(self.scorer.score_all(explanation.queries))
         chances = found.actions[order].astype(np.float64).round(6).tolist()
-        actions = [dict(zip(predicted, row, strict=True)) for row in chances] if predicted else nothing
-        items = list(
-            map(RankedItem, texts_at(ids, found.rows[order]), scores[order].tolist(), names, actions)
-        )
+        foretold = predicted and job.query.like is None
+        actions = [dict(zip(predicted, row, strict=True)) for row in chances] if foretold else nothing
+        columns = texts_at(ids, found.rows[order]), scores[order].tolist(), job.listing.names_of(rows[order])
+        items = list(map(RankedItem, *columns, actions, because or nothing))
         return Ranking(self.version, items + [RankedItem(item, None) for item in unknown], job.history)
 
     def answer_as_json(self, job: Job, found: Scores) -> bytes:
-        """`answer(...).to_dict()`, encoded, with no object made for an item."""
-        scores, order, unknown = _choose(job, found)
-        parts = [
-            _HEAD % self.version,
-            self._write_items(order, found.rows, scores, found.actions, job.listed),
-        ]
+        """`answer(...).to_dict()`, encoded. For a usual request, no object is made for an item."""
+        if job.explained or job.query.like is not None:
+            return json.dumps(self.answer(job, found).to_dict(), separators=(",", ":")).encode()
+        scores, order, unknown = choose(job, found)
+        items = self._write_items(order, found.rows, scores, found.actions, job.listing, job.listed)
+        parts = [_HEAD % self.version, items]
         if unknown:
             others = b",".join(b'{"item":%s,"score":null}' % json.dumps(item).encode() for item in unknown)
             parts += b"," * bool(len(order)), others
@@ -136,13 +168,3 @@ class Ranker:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _choose(job: Job, found: Scores) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """The final scores, the indices of those to give, and the unknown candidates that still fit."""
-    scores = found.scores
-    if job.weights is not None:
-        # A next-item version's probabilities are given that the user engages, and a label's are not.
-        scores = (0 if job.listed else scores) + np.log((found.actions @ job.weights).clip(1e-300))
-    scores, order = best_first(scores)
-    return scores, order[: job.top_k], job.unknown[: job.top_k and max(0, job.top_k - len(order))]

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from ..kernels import Jagged, jagged_attention
+from .catalogue.columns import compile_rules
 from .catalogue.vocabulary import texts_at
 from .embeddings.table import Table
 from .errors import InputError
@@ -55,6 +56,7 @@ def check_scores(ranker: Ranker) -> None:
                 f"version {ranker.version} scores differently through its caches or fused kernels"
             )
     known = texts_at(ranker.model.vocabulary.ids, rows[:1])
+    compile_rules()
     for candidates in ["?", *known, *known], None:
         job = ranker.resolve(
             RANK.parse({"history": [{"item": "?", "action": "?"}, *known], "candidates": candidates})

@@ -22,11 +22,20 @@ class Strings:
 
     @staticmethod
     def of(texts: Iterable[str]) -> Strings:
-        data = np.frombuffer(bytearray(b"\xff").join([*map(str.encode, texts), b""]), np.uint8)
+        return Strings.in_bytes(bytearray(b"\xff").join([*map(str.encode, texts), b""]))
+
+    @staticmethod
+    def in_bytes(joined: bytes | bytearray) -> Strings:
+        """Each is followed by END."""
+        data = np.frombuffer(joined, np.uint8)
         return Strings(data, np.concatenate([[0], np.flatnonzero(data == END) + 1]))
 
     def __len__(self) -> int:
         return len(self.starts) - 1
+
+    def __add__(self, other: Strings) -> Strings:
+        data = np.concatenate([self.data[: self.starts[-1]], other.data[: other.starts[-1]]])
+        return Strings(data, np.concatenate([self.starts, other.starts[1:] + self.starts[-1]]))
 
     def check(self) -> None:
         """Compiled code trusts these arrays, so a damaged file must not get that far."""

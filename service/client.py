@@ -137,6 +137,21 @@ class _Routes:
         return _Call("POST", "/v1/impressions", itemgetter("stored"), {"impressions": list(impressions)})
 
     @_route
+    def add_items(self, items: Sequence[Mapping[str, Any]]) -> _Call[int]:
+        """Add or change all the items or none, and count them."""
+        return _Call("POST", "/v1/items", itemgetter("stored"), {"items": list(items)})
+
+    @_route
+    def item(self, item: Id) -> _Call[dict[str, Any]]:
+        """Its name, its attributes and whether it is hidden."""
+        return _Call("GET", f"/v1/items/{_in_path(item)}", dict)
+
+    @_route
+    def forget_item(self, item: Id) -> _Call[bool]:
+        """Forget what is stored for it. Returns whether there was anything."""
+        return _Call("DELETE", f"/v1/items/{_in_path(item)}", itemgetter("forgotten"), repeatable=False)
+
+    @_route
     def events(self, user: Id) -> _Call[list[dict[str, Any]]]:
         """A user's stored events, oldest first."""
         return _Call("GET", _events_path(user), itemgetter("events"))
@@ -238,8 +253,12 @@ def _plain(value: Any) -> Any:
 
 
 def _events_path(user: Id) -> str:
-    # Dots are escaped too, or the users "." and ".." would be read as steps in the path.
-    return f"/v1/users/{quote(str(user), safe='').replace('.', '%2E')}/events"
+    return f"/v1/users/{_in_path(user)}/events"
+
+
+def _in_path(id: Id) -> str:
+    # Dots are escaped too, or the ids "." and ".." would be read as steps in the path.
+    return quote(str(id), safe="").replace(".", "%2E")
 
 
 def _ranking(reply: dict[str, Any]) -> Ranking:

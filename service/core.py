@@ -8,12 +8,16 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from ..models.ranker import Ranker
+from ..models.requests.history import History
 from ..models.requests.rank import DEFAULT_TIMEOUT_MS, Request
+from ..models.scoring.batch import Query
 from ..models.scoring.resolve import Job
 from ..models.scoring.scorer import Scores
 from ..models.selfcheck import check_scores
 from .engine.admission import Admission
-from .engine.scheduler import Scheduler
+from .engine.histories import history_for
+from .engine.lanes import Lanes
+from .engine.scheduler import Entry
 from .engine.versions import Versions
 from .errors import ClientLeft, Forbidden, TimedOut, Unavailable
 from .exchange import Exchange
@@ -21,7 +25,7 @@ from .metrics.collector import Metrics
 from .metrics.mishaps import Mishaps
 from .options import ServeOptions
 from .stores import open_store
-from .stores.store import Event, Store
+from .stores.store import Store
 from .stores.threaded import ThreadedStore
 from .wire import json_size
 from .wire.bodies import read_request
@@ -39,7 +43,7 @@ class Service:
             open_store(options.store, options.folder, options.channel), options.max_queue
         )
         self.versions = Versions(options, self._store)
-        self.scheduler = Scheduler(lambda: check_scores(self.versions.live), self.metrics.batch_ran)
+        self.scheduler = Lanes(lambda: check_scores(self.versions.live), self.metrics.batch_ran)
         self.admission = Admission(options.max_queue, self.scheduler.backlog)
         self.metrics.watch(self.versions, self.scheduler, self.admission)
         self.mishaps = Mishaps(self._store.outage)
@@ -77,12 +81,12 @@ class Service:
             raise Forbidden(exchange.refusal)
         return self._store
 
-    async def write(self, exchange: Exchange, change: Callable[[Store], Reply]) -> Reply:
-        """Change stored data. Once this returns, the next ranking counts the change."""
+    async def write(self, exchange: Exchange, change: Callable[[Store], Reply], items: bool = False) -> Reply:
+        """Change stored data, which may be `items`. Once this returns, the next ranking counts the change."""
 
         def change_and_count(store: Store) -> Reply:
             outcome = change(store)
-            self.versions.catch_up()
+            self.versions.catch_up(items)
             return outcome
 
         return await self.store_for(exchange).call(change_and_count)
@@ -91,47 +95,64 @@ class Service:
         self, request: Request, exchange: Exchange, render: Callable[[Ranker, Job, Scores], Reply]
     ) -> Reply:
         timeout_ms = request.timeout_ms or DEFAULT_TIMEOUT_MS
-        deadline = exchange.arrived + timeout_ms / 1000
         stored = None
         if request.user is not None:
             self.store_for(exchange)  # counters are stored data too
-            if not self.versions.lineup.member(request.user, request.model_version).follower:
-                stored = await self._stored_history(request.user, exchange, deadline)
+            if not (served := self.versions.lineup.member(request.user, request.model_version)).follower:
+                stored = await self._stored_history(served.ranker, request.user, exchange, timeout_ms)
         self.require_ready()
         served, request = (lineup := self.versions.lineup).route(request)  # a swap may have come meanwhile
         if stored is not None and not served.follower:
-            request = request._replace(history=request.history.after(stored))
+            request = request._replace(history=stored.then(request.history))
         job = (ranker := served.ranker).resolve(request)
         exchange.finished("parse")
-        entry = self.scheduler.submit(ranker.scorer, job.query)
-        try:
-            while (left := deadline - time.perf_counter()) > 0:
-                if await entry.done_within(min(left, _GLANCE_SECONDS)):
-                    break
-                if await exchange.client_left():
-                    raise ClientLeft("the client left")
-            else:
-                raise TimedOut(f"timeout_ms: no ranking within {timeout_ms} ms")
-        finally:
-            self.scheduler.withdraw(entry)
+        (entry,) = await self._scored(ranker, [job.query], exchange, timeout_ms)
         exchange.finished("queue", entry.started)
+        because = None
+        if job.explained and not entry.reply.exception():
+            explanation = ranker.explanation(job, entry.reply.result())
+            again = await self._scored(ranker, explanation.queries, exchange, timeout_ms)
+            because = explanation.because(one.reply.result() for one in again)
         exchange.finished("compute")
         self.metrics.resolved(job, served.follower)
         if job.unknown_actions:
             self.mishaps.unknown_actions.met(job.unknown_actions, ranker.settings.actions)
         if lineup.shares:
             self.metrics.by_version.ranked(ranker.version, job, exchange.stages, entry.reply.exception())
-        return render(ranker, job, entry.reply.result())
+        found = entry.reply.result()
+        return render(ranker, job, found if because is None else found._replace(because=because))
 
-    async def _stored_history(self, user: str, exchange: Exchange, deadline: float) -> list[Event]:
+    async def _scored(
+        self, ranker: Ranker, queries: list[Query], exchange: Exchange, timeout_ms: int
+    ) -> list[Entry]:
+        """Their entries, once all are done."""
+        deadline = exchange.arrived + timeout_ms / 1000
+        entries = [self.scheduler.submit(ranker.scorer, query) for query in queries]
+        try:
+            for entry in entries:
+                while (left := deadline - time.perf_counter()) > 0:
+                    if await entry.done_within(min(left, _GLANCE_SECONDS)):
+                        break
+                    if await exchange.client_left():
+                        raise ClientLeft("the client left")
+                else:
+                    raise TimedOut(f"timeout_ms: no ranking within {timeout_ms} ms")
+        finally:
+            for entry in entries:
+                entry.scheduler.withdraw(entry)
+        return entries
+
+    async def _stored_history(
+        self, ranker: Ranker, user: str, exchange: Exchange, timeout_ms: int
+    ) -> History:
         exchange.finished("parse")
         try:
-            async with asyncio.timeout(deadline - time.perf_counter()):
-                events = await self.store_for(exchange).call(lambda store: store.history(user))
+            async with asyncio.timeout(exchange.arrived + timeout_ms / 1000 - time.perf_counter()):
+                history = await self.store_for(exchange).call(lambda store: history_for(ranker, store, user))
         except TimeoutError:
             raise TimedOut("timeout_ms: the store did not answer in time") from None
         exchange.finished("store")
-        return events
+        return history
 
     async def _keep_up(self) -> None:
         try:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from ..models.errors import InputError
 
@@ -26,6 +27,7 @@ class ServeOptions:
     plugins: Sequence[str] = ()
     keep_impressions: float = 30  # days
     channel: str | None = None
+    retrieval: Literal["exact", "index"] = "exact"
 
     def __post_init__(self) -> None:
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):

@@ -5,7 +5,6 @@ import shutil
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
 import pytest
 from filelock import FileLock
 
@@ -33,7 +32,7 @@ def built_once(tmp_path_factory, name, build):
 def shop(tmp_path_factory):
     """A folder with events.csv, items.csv and model/, whose versions 1 and 2 score differently. Read only."""
     from benchmarks.datasets import log_of
-    from jagrank.models.logs.event_log import ItemFile
+    from jagrank.models.logs.values.features import item_file
     from jagrank.models.training.next_item.run import train
     from jagrank.models.training.options import TrainOptions
     from jagrank.service.commands.shop import ITEMS, shoppers, write_shop
@@ -41,9 +40,8 @@ def shop(tmp_path_factory):
     def build(folder):
         write_shop(folder, users=300)
         # Not through the log reader: a bare GPU host has no DuckDB.
-        events, (ids, names, *features) = log_of(list(shoppers(300))), map(list, zip(*ITEMS, strict=True))
-        tags = np.unique(features, return_inverse=True)[1].ravel()
-        catalogue = ItemFile(ids, names, np.stack([np.arange(len(tags)) % len(ids), tags], 1))
+        events, (ids, names, *_) = log_of(list(shoppers(300))), map(list, zip(*ITEMS, strict=True))
+        catalogue = item_file(ids, names, [{"department": item[2], "style": item[3]} for item in ITEMS])
         for seed in 1, 2:
             train(events, catalogue, folder / "model", TrainOptions(epochs=2, seed=seed, max_history=32))
 

@@ -72,7 +72,7 @@ def serving(folder, *, before_start=None, wait=True, **options):
                 client.gate, client.roster = server.app.gate, server.roster
                 if wait:
                     eventually(lambda: service.warm or service.failure)
-                    assert service.failure is None
+                    assert service.failure is None, service.failure
                 yield client
         finally:
             server.should_exit = True

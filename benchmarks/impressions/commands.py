@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from ..serving.over_http import Server, _started
+from ..serving.over_http import Server, started
 from .workloads import Workload
 
 # Linux starts a child's peak memory at its parent's, so a small process stands between.
@@ -56,4 +56,4 @@ def next_item_model(work: Workload, folder: Path) -> Path:
 
 
 def served(model: Path, samples: list[bytes]) -> AbstractContextManager[Server]:
-    return _started(["jagrank.service", "serve", model, "--port", "PORT", "--device", "cpu"], samples)
+    return started(["jagrank.service", "serve", model, "--port", "PORT", "--device", "cpu"], samples)

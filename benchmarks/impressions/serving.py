@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import Row
-from ..serving.over_http import P99_LIMIT_MS, Server, _goodput, _median_curve, _started, drive
+from ..serving.over_http import P99_LIMIT_MS, Server, drive, goodput_of, median_curve, started
 from . import commands, lightgbm_server, redis_counts, traffic, tuned
 from .features import Features, replay
 from .workloads import Workload
@@ -43,8 +43,8 @@ def race(case: str, work: Workload) -> Iterator[Row]:
             turns.append(
                 {name: _sweep(servers[name], feeds[name], bodies[name], work.quick) for name in servers}
             )
-    curves = {name: _median_curve([turn[name] for turn in turns]) for name in servers}
-    qps = {name: _goodput(curve) for name, curve in curves.items()}
+    curves = {name: median_curve([turn[name] for turn in turns]) for name in servers}
+    qps = {name: goodput_of(curve) for name, curve in curves.items()}
     # Whatever the p99: a peer that is often near the limit would otherwise look slower than it is.
     peak = {name: max(point["qps"] for point in curve) for name, curve in curves.items()}
     for peer, setup in ("next-item", {}), ("fastapi-lightgbm", {"workers": workers}):
@@ -85,7 +85,7 @@ def lightgbm_peer(work: Workload, folder: Path, workers: int) -> Iterator[Server
     with _redis(folder) as port:
         redis_counts.fill(port, work, features)
         command = [lightgbm_server.__name__, folder, port, "PORT", workers]
-        with _started(command, requests(work)[:20]) as server:
+        with started(command, requests(work)[:20]) as server:
             with server.running(), traffic.connect(server.url) as client:
                 scores = traffic.replay(client, traffic.slates(work)[:_CHECKED_SLATES])
             offline = model.logits(replay(work, features)[work.cut :][: len(scores)])
@@ -100,7 +100,7 @@ def _best_workers(work: Workload, folder: Path) -> int:
     def goodput(workers: int) -> float:
         with lightgbm_peer(work, folder, workers) as peer:
             feed = traffic.Feed(peer.url, traffic.slates(work)[_CHECKED_SLATES:], clicks_only=False)
-            return _goodput(_sweep(peer, feed, requests(work), work.quick))
+            return goodput_of(_sweep(peer, feed, requests(work), work.quick))
 
     return 1 if work.quick else max({1, len(os.sched_getaffinity(0))}, key=goodput)
 

@@ -48,7 +48,7 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def _started(
+def started(
     arguments: Sequence[object], samples: Sequence[bytes], cwd: Path | None = None
 ) -> Iterator[Server]:
     """The argument PORT is replaced by a free one."""
@@ -84,7 +84,7 @@ def jagrank(
 ) -> AbstractContextManager[Server]:
     """With no history cache, as the bodies repeat."""
     command = ["jagrank.service", "serve", folder, "--port", "PORT", "--history-cache-mb", 0]
-    return _started(command, samples, cwd)
+    return started(command, samples, cwd)
 
 
 def drive(url: str, bodies: Path, connections: int, seconds: int) -> Row:
@@ -116,7 +116,7 @@ def _sweep(server: Server, bodies: Path, quick: bool) -> list[Row]:
     return points[1:] or points
 
 
-def _median_curve(sweeps: Sequence[list[Row]]) -> list[Row]:
+def median_curve(sweeps: Sequence[list[Row]]) -> list[Row]:
     """As far as most of the sweeps went."""
     steps = [list(filter(None, points)) for points in zip_longest(*sweeps)]
     return [
@@ -127,7 +127,7 @@ def _median_curve(sweeps: Sequence[list[Row]]) -> list[Row]:
     ]
 
 
-def _goodput(points: Sequence[Row]) -> float:
+def goodput_of(points: Sequence[Row]) -> float:
     return max((p["qps"] for p in points if p["p99_ms"] < P99_LIMIT_MS and not p["errors"]), default=0.0)
 
 
@@ -137,7 +137,7 @@ def race(case: str, work: Workload, quick: bool) -> Iterator[Row]:
     setups = [(1, 2)] if quick else [(workers, batch) for workers in sorted({1, cores}) for batch in _BATCHES]
 
     def litserve(setup: tuple[int, int]) -> AbstractContextManager[Server]:
-        return _started([f"{__package__}.litserve_peer", work.folder, "PORT", *setup], bodies[:20])
+        return started([f"{__package__}.litserve_peer", work.folder, "PORT", *setup], bodies[:20])
 
     with tempfile.TemporaryDirectory() as scratch:
         (file := Path(scratch, "bodies")).write_bytes(b"\n".join(bodies))
@@ -145,15 +145,15 @@ def race(case: str, work: Workload, quick: bool) -> Iterator[Row]:
         for setup in setups:
             with litserve(setup) as peer:
                 trials[setup] = _sweep(peer, file, quick)
-        best = max(trials, key=lambda setup: _goodput(trials[setup]))
+        best = max(trials, key=lambda setup: goodput_of(trials[setup]))
         with jagrank(work.folder, bodies[:20]) as ours, litserve(best) as peer:
             require_same_replies("litserve", peer.replies, ours.replies)
             turns = [
                 [_sweep(server, file, quick) for server in (ours, peer)]
                 for _ in range(1 if quick else _TURNS)
             ]
-    own, theirs = map(_median_curve, zip(*turns, strict=True))
-    qps, peer_qps = _goodput(own), _goodput(theirs)
+    own, theirs = map(median_curve, zip(*turns, strict=True))
+    qps, peer_qps = goodput_of(own), goodput_of(theirs)
     yield {
         "case": case,
         "peer": "litserve",

@@ -39,10 +39,10 @@ def run(quick: bool, only: str) -> Iterator[Row]:
             continue
         if kinds[kind] is _over_http and not shutil.which("wrk"):
             print(f"Skipping {case}: it needs the program wrk.", file=sys.stderr)
-        elif (users := workloads.users_of(name, quick)) and (tree := _unpacked()):
+        elif (users := workloads.users_of(name, quick)) and (tree := unpacked()):
             folder = tree / "trained" / f"{name}{'-quick' * quick}"
             if not (folder / "1").exists():
-                _train(tree, users, folder)
+                train_released(tree, users, folder)
             work = workloads.draw(name, users, folder)
             with tempfile.TemporaryDirectory() as scratch:
                 (file := Path(scratch, "bodies")).write_bytes(b"\n".join(work.bodies()))
@@ -50,7 +50,7 @@ def run(quick: bool, only: str) -> Iterator[Row]:
 
 
 @cache
-def _unpacked() -> Path | None:
+def unpacked() -> Path | None:
     """A folder in which Python imports the released `jagrank` and `benchmarks`, whatever is installed."""
     if (tree := _ROOT / "build" / f"released-{RELEASED}").exists():
         return tree
@@ -71,7 +71,7 @@ def _unpacked() -> Path | None:
     return draft.rename(tree)
 
 
-def _train(tree: Path, users: list[list[Event]], folder: Path) -> None:
+def train_released(tree: Path, users: list[list[Event]], folder: Path, epochs: int = 1) -> None:
     """With the released code, which cannot open a newer format."""
     columns = ("user", "item", "action", "timestamp")[: 4 if users[0][0][2] else 2]
     events = [(user, *event)[: len(columns)] for user, own in enumerate(users) for event in own]
@@ -82,7 +82,7 @@ def _train(tree: Path, users: list[list[Event]], folder: Path) -> None:
             with path.open("w", newline="", encoding="utf-8") as file:
                 csv.writer(file).writerows(rows)
         command = [sys.executable, "-m", "jagrank.service", "train", log, "--items", items, "--out", folder]
-        flags = ["--epochs", "1", "--split", "none", "--device", "cpu"]
+        flags = ["--epochs", str(epochs), "--split", "none", "--device", "cpu"]
         subprocess.run([*command, *flags], cwd=tree, stdout=subprocess.DEVNULL, check=True)
 
 

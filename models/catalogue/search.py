@@ -1,15 +1,22 @@
-"""Finding items by name or id. There is no index: the walk starts at the most popular, and ends early."""
+"""Finding items by name or id, whatever their case and accents."""
 
-import time
-from typing import NamedTuple
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...kernels.jit import cached_jit
+from ..attributes import folded
 from ..strings import Strings
-from .vocabulary import UNKNOWN, Vocabulary, texts_at
+from .listing import GONE, Listing
+from .vocabulary import UNKNOWN, texts_at
 
 MAX_SEARCHED = 1_000_000
-_CHUNK = 1_024
+_CHUNK, _BLOCK = 8_192, 256
 
 
 class Found(NamedTuple):
@@ -17,25 +24,69 @@ class Found(NamedTuple):
     partial: bool  # whether the walk ended at MAX_SEARCHED, with room for more
 
 
-def search(text: str, limit: int, vocabulary: Vocabulary, names: Strings | None, order: np.ndarray) -> Found:
-    """The item whose id is `text`, and then, by `order`, those whose id or name holds each of its words."""
+class _Pages:
+    """Some rows' ids and names, folded, a chunk at a time as searches first get that far."""
 
-    def described(rows: np.ndarray) -> list[tuple[str, str]]:
-        rows = rows.astype(np.int64)
-        ids = texts_at(vocabulary.ids, rows)
-        return list(zip(ids, texts_at(names, rows) if names else [""] * len(ids), strict=True))
+    def __init__(self, listing: Listing, rows: np.ndarray) -> None:
+        self._listing, self._rows, self._pages = listing, rows, list[Strings]()
 
-    exact, words = vocabulary.rows([text]), set(text.casefold().split())
-    found, searched = dict(described(exact[exact != UNKNOWN])), order[:MAX_SEARCHED]
-    for start in range(0, len(searched), _CHUNK):
-        if len(found) >= limit:
-            break
-        found.update(_matching(described(searched[start : start + _CHUNK]), words))
-        time.sleep(0)  # hands the interpreter's lock to any thread that is ranking
-    return Found(list(found.items())[:limit], len(found) < limit and len(searched) < len(order))
+    def matches(self, words: list[bytes]) -> Iterator[int]:
+        """The rows that hold every word. The first word should be the rarest."""
+        sought = np.frombuffer(words[0] if words else b" ", np.uint8)
+        for number, start in enumerate(range(0, len(self._rows), _CHUNK)):
+            if number == len(self._pages):
+                self._pages.append(self._fold(self._rows[start : start + _CHUNK].astype(np.int64)))
+            page = self._pages[number]
+            for place in _holding(page.data, page.starts, sought).tolist():
+                text = page.data[page.starts[place] : page.starts[place + 1]].tobytes()
+                if all(word in text for word in words):
+                    yield int(self._rows[start + place])
+
+    def _fold(self, rows: np.ndarray) -> Strings:
+        ids, names = texts_at(self._listing.vocabulary.ids, rows), self._listing.names_of(rows)
+        return Strings.of(folded(f"{id} {name or ''}") for id, name in zip(ids, names, strict=True))
 
 
-def _matching(items: list[tuple[str, str]], words: set[str]) -> list[tuple[str, str]]:
-    for word in words:
-        items = [item for item in items if word in " ".join(item).casefold()]
-    return items
+class Search:
+    """One thread at a time may use it."""
+
+    def __init__(self, trained: Listing, order: np.ndarray) -> None:
+        """order: the version's rows, the most popular first."""
+        self._trained, self._partial = _Pages(trained, order[:MAX_SEARCHED]), len(order) > MAX_SEARCHED
+        self._edited, self._edited_rows = _Pages(trained, order[:0]), order[:0]
+
+    def __call__(self, text: str, limit: int, listing: Listing, renamed: np.ndarray) -> Found:
+        """The item whose id is `text`, and then those whose id or name holds each of its words.
+
+        `renamed` are the rows that are new, or whose name is not the version's. They come last.
+        """
+        if renamed is not self._edited_rows:
+            self._edited, self._edited_rows = _Pages(listing, renamed), renamed
+        words = sorted({word.encode() for word in folded(text).split()}, key=len, reverse=True)
+        stale, states = set(renamed.tolist()), listing.states
+        rows = chain(
+            (row for row in listing.find(Strings.of([text])).tolist() if row != UNKNOWN),
+            (row for row in self._trained.matches(words) if row not in stale),
+            (row for row in self._edited.matches(words) if states is None or states[row] != GONE),
+        )
+        found = np.array(list(dict.fromkeys(islice(rows, limit + 1)))[:limit], np.int64)
+        items = zip(texts_at(listing.vocabulary.ids, found), listing.names_of(found), strict=True)
+        return Found([(id, name or "") for id, name in items], self._partial and len(found) < limit)
+
+
+@partial(cached_jit, nogil=True)
+def _holding(text: Any, starts: Any, word: Any) -> Any:
+    """Which strings hold the word. A block is first tested for three of its bytes, in SIMD lanes."""
+    found, count, last, end = np.empty(len(starts), np.int64), 0, len(word) - 1, len(text) - len(word) + 1
+    for block in range(0, end, _BLOCK):
+        size, hopeful = min(_BLOCK, end - block), False
+        heads, middles, tails = text[block:], text[block + last // 2 :], text[block + last :]
+        for at in range(np.uint64(size)):
+            hopeful |= (heads[at] == word[0]) & (middles[at] == word[last // 2]) & (tails[at] == word[last])
+        for at in range(size if hopeful else 0):
+            same = 0
+            while same < len(word) and heads[at + same] == word[same]:
+                same += 1
+            if same == len(word) and (count == 0 or block + at >= starts[found[count - 1] + 1]):
+                found[count], count = np.searchsorted(starts, block + at, "right") - 1, count + 1
+    return found[:count]

@@ -35,9 +35,13 @@ class Vocabulary:
 
     @staticmethod
     def of(distinct_ids: Iterable[str]) -> Vocabulary:
-        ids = Strings.of(distinct_ids)
-        slots = np.full(2 << len(ids).bit_length(), UNKNOWN, np.int32)
-        _insert_all(slots, ids.data, ids.starts)
+        return Vocabulary(Strings.of([]), np.empty(0, np.int32)).grown_to(Strings.of(distinct_ids))
+
+    def grown_to(self, ids: Strings) -> Vocabulary:
+        """Another, for ids that begin with these."""
+        fits = len(self.slots) >= (size := 2 << len(ids).bit_length())
+        slots = self.slots.copy() if fits else np.full(size, UNKNOWN, np.int32)
+        _insert_all(slots, ids.data, ids.starts, len(self) if fits else 0)
         slots.flags.writeable = False
         return Vocabulary(ids, slots)
 
@@ -91,9 +95,9 @@ def _same(first: np.ndarray, at: int, second: np.ndarray, other: int, size: int)
 
 
 @cached_jit
-def _insert_all(slots: np.ndarray, data: np.ndarray, starts: np.ndarray) -> None:
+def _insert_all(slots: np.ndarray, data: np.ndarray, starts: np.ndarray, first: int) -> None:
     mask = len(slots) - 1
-    for row in range(len(starts) - 1):
+    for row in range(first, len(starts) - 1):
         slot = _key(data, starts, row) & mask
         while slots[slot] != UNKNOWN:
             slot = (slot + 1) & mask

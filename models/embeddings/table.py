@@ -42,14 +42,17 @@ class Table:
     def __len__(self) -> int:
         return len(self.vectors)
 
-    @property
-    def in_place(self) -> bool:
-        """Whether a batch may index `vectors` itself, with no lease on its distinct rows."""
+    def identities(self, rows: np.ndarray) -> np.ndarray:
+        """A number for each row, which changes whenever its vector does."""
+        return rows
+
+    def in_place(self, rows: np.ndarray) -> bool:
+        """Whether a batch may index `vectors` itself for these rows, with no lease on them."""
         # A table with leases of its own, such as a cache, must see every batch.
         return self.device.type == "cpu" and type(self).lease is Table.lease
 
     def lease(self, rows: np.ndarray) -> Lease:
-        """Start making these distinct rows available."""
+        """Start making these rows available. They are distinct, and rising."""
         return DirectLease(self, rows)
 
     def read(self, rows: np.ndarray) -> Tensor:

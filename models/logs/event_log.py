@@ -1,9 +1,12 @@
 """A log in memory: every user's events in order, as flat arrays."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from ..attributes import Tag, Value
 
 
 def doublings(sizes: np.ndarray, counted: str) -> list[dict[str, int]]:
@@ -68,3 +71,5 @@ class ItemFile:
     # The columns that became ranges: [ids] float64, NaN where missing.
     numbers: dict[str, np.ndarray] = field(default_factory=dict)
     warnings: dict[str, str] = field(default_factory=dict)  # by kind
+    tag_names: Sequence[Tag] = ()
+    attributes: Sequence[Mapping[str, Value]] = ()  # for each id

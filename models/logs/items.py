@@ -1,24 +1,27 @@
 """Reading a file of items or of users: ids, names, and any other columns as features."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from ..attributes import Scalar, Value
 from ..errors import InputError
 from .columns import RARER_NAMES, USUAL_NAMES, listing, plain, untyped
 from .database import Database, literal
 from .event_log import ItemFile
 from .options import Source, TextOptions
 from .source import View, blaming, open_each
+from .values.features import RANGES, is_label, item_file
 from .values.ids import tidy_ids, words_for_no_id
 from .values.lists import split_at
 
 _NAMES = ("name", "title", "itemname", "productname", "movietitle", "producttitle", "description")
-_NUMBER_BINS = 16
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")  # with no leading zero, and exact as a float
+_TRUTHS = {"true": True, "false": False}
 _INDEX_NAME = re.compile(r"|unnamed\d+|index|level0|indexlevel0|column0")  # as pandas, R and Polars save one
 _TOTAL = r"(?i)((grand|sub) ?)?(totals?|sum):?"
 # Words in brackets, but not records, nor a vector of measures.
@@ -55,9 +58,12 @@ def read_items(
             others = sorted((column for column in view.columns if column not in (ids[0], name)), key=plain)
             features = [column for column in others if not _is_index(database, view, column)]
             names = database.values("SELECT name FROM items") if name else None
-            tags, tag_columns, numbers = _features(database, view, features)
-            found, columns = database.values("SELECT id FROM items"), tuple(map(untyped, features))
-            return ItemFile(found, names, tags, columns, tag_columns, numbers, warnings)
+            found, keys = database.values("SELECT id FROM items"), list(map(untyped, features))
+            attributes: list[dict[str, Value]] = [{} for _ in found]
+            for column, key in zip(features, keys, strict=True):
+                for item, value in _values(database, view, column):
+                    attributes[item][key] = value
+            return replace(item_file(found, names, attributes, keys), warnings=warnings)
 
 
 read_users = partial(read_items, role="user")  # with no names: every other column is a feature
@@ -131,35 +137,42 @@ def _as_number(database: Database, cell: str) -> str:
     return f"if({looks_numeric}, try_cast(replace({digits}, ',', '.') AS DOUBLE), NULL)"
 
 
-def _features(
-    database: Database, view: View, features: Sequence[str]
-) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-    """A value counts if two items share it. `a|b` is two values, and many numbers become a few ranges."""
-    database.run("CREATE TABLE tags (item BIGINT, feature INT, value TEXT)")
-    numbers = {}
-    for feature, column in enumerate(features):
-        cell = view.cell(column)
-        number = _as_number(database, cell)
-        measures = f"count({number}) >= 0.9 * count({cell}) AND count(DISTINCT {number}) > {_NUMBER_BINS}"
-        # Brand and category numbers are labels, however many there are.
-        if not plain(column).endswith(("id", "code")) and database.values(f"SELECT {measures} FROM items")[0]:
-            exact = f"coalesce({number}, try_cast({cell} AS DOUBLE), 'nan')"  # the cast reads 1e-07
-            (found,) = database.arrays(f"SELECT {exact} FROM items")
-            numbers[untyped(column)] = np.where(np.isfinite(found), found, np.nan)
-            value = f"ceil({_NUMBER_BINS} * cume_dist() OVER (ORDER BY {number}))"
-            found = f"SELECT rowid, {feature}, {value} FROM items WHERE {number} NOTNULL"
-        else:
-            listed = f"regexp_matches(cell, {_LIST}) AND NOT regexp_matches(cell, {_NO_LIST})"
-            joined = f"if({listed}, array_to_string({split_at('cell', ',')}, '|'), cell)"
-            joined = "replace(cell, ' ', '|')" if column.endswith(":token_seq") else joined
-            found = f"""
-                SELECT DISTINCT item, {feature}, trim(unnest(string_split(lower(nullif({joined}, '')), '|')))
-                FROM (SELECT item, {cell} AS cell FROM facts WHERE cell NOTNULL)"""
-        database.run(f"INSERT INTO tags {found}")
-    items, tags, owners = database.arrays("""
-        SELECT item, dense_rank() OVER (ORDER BY feature, value) - 1 AS tag, feature
-        FROM (FROM tags QUALIFY count(*) OVER (PARTITION BY feature, value) > 1) ORDER BY item, tag
-    """)
-    tag_columns = np.empty(tags.max(initial=-1) + 1, np.int64)
-    tag_columns[tags] = owners
-    return np.stack([items, tags], 1), tag_columns, numbers
+def _values(database: Database, view: View, column: str) -> Iterable[tuple[int, Value]]:
+    """For each item that has one. `a|b` is a list, and so are the cells of an item's several rows."""
+    number = _as_number(database, cell := view.cell(column))
+    measures = f"count({number}) >= 0.9 * count({cell}) AND count(DISTINCT {number}) > {RANGES}"
+    if not is_label(untyped(column)) and database.values(f"SELECT {measures} FROM items")[0]:
+        exact = f"coalesce({number}, try_cast({cell} AS DOUBLE))"  # the cast reads 1e-07
+        items, numbers = database.arrays(f"SELECT rowid, {exact} AS x FROM items WHERE isfinite(x)")
+        return zip(items.tolist(), map(_whole_if_so, numbers.tolist()), strict=True)
+
+    listed = f"regexp_matches(cell, {_LIST}) AND NOT regexp_matches(cell, {_NO_LIST})"
+    joined = f"if({listed}, array_to_string({split_at('cell', ',')}, '|'), cell)"
+    joined = "replace(cell, ' ', '|')" if column.endswith(":token_seq") else joined
+    items, cells = database.arrays(f"""
+        SELECT item, {joined} FROM (SELECT rowid AS place, item, {cell} AS cell FROM facts WHERE cell NOTNULL)
+        ORDER BY place""")
+    texts: dict[int, dict[str, None]] = {}
+    for item, text in zip(items.tolist(), cells, strict=True):
+        for part in filter(None, map(str.strip, (text or "").split("|"))):
+            texts.setdefault(item, {})[part] = None
+    typed, lists = (
+        _typed({text for own in texts.values() for text in own}),
+        any(len(x) > 1 for x in texts.values()),
+    )
+    return (
+        (item, [typed[x] for x in own] if lists else typed[next(iter(own))]) for item, own in texts.items()
+    )
+
+
+def _typed(texts: set[str]) -> Mapping[str, Scalar]:
+    """Numbers or booleans only if all of a column's values are."""
+    if all(map(_NUMBER.fullmatch, texts)):
+        return {text: _whole_if_so(float(text)) for text in texts}
+    if all(text.lower() in _TRUTHS for text in texts):
+        return {text: _TRUTHS[text.lower()] for text in texts}
+    return {text: text for text in texts}
+
+
+def _whole_if_so(number: float) -> float:
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number

@@ -24,7 +24,7 @@ from ..training.next_item.past import NEIGHBOURS, TREND_SHARE
 from ..training.next_item.steps import Epoch, rows_per_step
 from ..training.options import Recipe, TrainOptions
 from ..training.progress import Progress
-from .later import names_of, numbered_after
+from .later import numbered_after
 
 _RATES, _LAST_RATES = (1.0, 0.6, 0.3), (0.6, 0.3)
 _CONTEXT = 50  # of a user's older events, so many are learned again with the new ones
@@ -41,7 +41,7 @@ class EventUpdate:
         log = replace(
             log, item_ids=ids, items=rows[log.items], action_names=[*actions], actions=numbers[log.actions]
         )
-        self._data = data = Dataset.of(log, file, options)
+        self._data = data = Dataset.of(log, file, options, parent.describer)
         self._new_from = data.offsets[:-1] + np.add.reduceat(log.moments <= end, data.offsets[:-1])
         self._inherited = np.zeros(len(data.items.vocabulary), np.int64)
         self._inherited[: len(parent.vocabulary)] = parent.counts.popularity.counts
@@ -55,7 +55,7 @@ class EventUpdate:
     def learner(self, scratch: Path) -> Iterator[Learner]:
         parent, rows = self._parent, rows_per_step(self._recipe, self._options.max_history)
         with learner_for(
-            self._data.items.tags, parent.settings, self._recipe, self._options, rows, scratch
+            self._data.items, parent.settings, self._recipe, self._options, rows, scratch
         ) as learner:
             learner.start_from(parent)
             yield learner
@@ -74,14 +74,8 @@ class EventUpdate:
         self._learned_until, new = ends, spans(self._new_from, ends - self._new_from)
         frequencies = self._inherited + self._tally(new)
         frequencies[: len(self._parent.vocabulary)] += 1  # or they would lose their vectors
-        return replace(
-            self._parent,
-            network=learner.network,
-            vectors=learner.export(frequencies),
-            counts=self._counts(ends, new, (frequencies > 0) | data.items.listed),
-            vocabulary=data.items.vocabulary,
-            names=names_of(data.items, self._parent),
-        )
+        counts = self._counts(ends, new, (frequencies > 0) | data.items.listed)
+        return learner.model(self._parent.settings, frequencies, counts, self._parent.report)
 
     def _epoch(self, since: np.ndarray, ends: np.ndarray, seed: list[int]) -> Epoch:
         """Each user's new events after some old ones; and, lest it forget, as many of other users' events."""

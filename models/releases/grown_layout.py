@@ -1,6 +1,6 @@
 """Adding new items and users to an impression version's layout.
 
-Tags and features are numbered afresh in every file, and the head knows the old numbers. So the items and
+Features are scaled afresh in every file, and the head knows the old scale. So the items and
 users that both have serve as a dictionary. Those keep what they had.
 """
 
@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...kernels.jagged import offsets_of
 from ..feed import user_key
 from ..logs.event_log import ItemFile
 from ..signals.counters.layout import Layout
@@ -30,8 +29,11 @@ def grown_layout(
     user_features = _features(
         layout.user_features, fixed.user_features, places, user_file, rows, len(user_keys)
     )
-    (tags, offsets), tag_columns = _tags(layout, items, item_file)
-    arrays = {"tags": tags, "tag_offsets": offsets, "tag_columns": tag_columns, "user_keys": user_keys}
+    arrays = {"user_keys": user_keys}
+    tagged = (
+        items.tags if len(fixed.tag_columns) else Tags(fixed.tags, np.zeros(len(items.listed) + 1, np.int64))
+    )
+    arrays |= {"tags": tagged.values, "tag_offsets": tagged.offsets}
     return replace(
         layout, fixed=fixed._replace(**arrays, item_features=item_features, user_features=user_features)
     )
@@ -50,31 +52,3 @@ def _features(
             nearest = given[examples].searchsorted(given[asked]).clip(max=len(examples) - 1)
             table[rows[asked], at] = table[rows[examples[nearest]], at]
     return table
-
-
-def _tags(layout: Layout, items: Items, file: ItemFile) -> tuple[Tags, np.ndarray]:
-    """A tag of the file is the old one that mostly the same items had, or else a new one."""
-    fixed, columns = layout.fixed, layout.fixed.tag_columns.tolist()
-    old, owners = len(fixed.tag_offsets) - 1, np.arange(len(items.listed)).repeat(np.diff(items.tags.offsets))
-    order = items.tags.values.argsort(kind="stable")
-    holders = np.split(
-        owners[order], np.bincount(items.tags.values, minlength=len(items.file_tags)).cumsum()[:-1]
-    )
-    before, numbers = Tags(fixed.tags, fixed.tag_offsets), np.full(len(items.file_tags), -1)
-    sizes = np.bincount(before.take(np.flatnonzero(items.listed[:old])).values, minlength=len(columns))
-    for tag in np.unique(items.tags.values[owners >= old]).tolist():
-        if (name := file.columns[file.tag_columns[items.file_tags[tag]]]) in layout.attributes:
-            column, known = layout.attributes.index(name), holders[tag][holders[tag] < old]
-            both = np.bincount(before.take(known).values, minlength=len(sizes)) * (
-                fixed.tag_columns == column
-            )
-            overlaps = both / (len(known) + sizes - both).clip(1)
-            numbers[tag] = overlaps.argmax() if overlaps.max() > 0.5 else len(columns)
-            columns += [column] * int(numbers[tag] == len(columns))
-    kept = (owners >= old) & (numbers[items.tags.values] >= 0)
-    lengths = np.append(
-        np.diff(fixed.tag_offsets), np.bincount(owners[kept], minlength=len(items.listed))[old:]
-    )
-    return Tags(np.append(fixed.tags, numbers[items.tags.values[kept]]), offsets_of(lengths)), np.array(
-        columns, np.int64
-    )

@@ -35,7 +35,7 @@ from ..training.options import TrainOptions
 from ..training.progress import Progress
 from .grown_layout import grown_layout
 from .impression_trial import first_after, scores_of_last, unseen_slates
-from .later import in_terms_of, names_of, numbered_after
+from .later import in_terms_of, numbered_after
 
 _NETWORK_RATE, _LAYERS_RATE, _EXPOSURE_RATE = 0.3, 2e-4, 0.05
 _STEP_ROWS, _EXPOSURE_STEPS = 512, 100
@@ -57,7 +57,7 @@ class ImpressionUpdate:
         self._parent, self._live, self._options, self._unslated = parent, parent.live, options, unslated
         ids, rows = numbered_after(parent.vocabulary.ids.tolist(), log.item_ids)
         self._log = log = replace(in_terms_of(parent.live.layout, log), item_ids=ids, items=rows[log.items])
-        self._items = Items.of(ids, files[0], "features" not in options.without)
+        self._items = Items.of(ids, files[0], "features" not in options.without, parent.describer)
         self._layout = grown_layout(parent.live.layout, self._items, *files)
         self._first = self._learned_until = first_after(log, parent.live.boundary.end)
         self._recipe, self._model = recipe_for(parent.report["log"]["rows"]), parent
@@ -65,7 +65,7 @@ class ImpressionUpdate:
     @contextmanager
     def learner(self, scratch: Path) -> Iterator[Learner]:
         settings, rows = self._parent.settings, rows_per_step(self._recipe, self._log)
-        with learner_for(self._items.tags, settings, self._recipe, self._options, rows, scratch) as learner:
+        with learner_for(self._items, settings, self._recipe, self._options, rows, scratch) as learner:
             learner.start_from(self._parent)
             yield learner
 
@@ -124,10 +124,8 @@ class ImpressionUpdate:
             prior=np.zeros_like(shows, "f4"),
         )
         live = self._live._replace(layout=self._layout, head=head, networked=self._networked(stop))
-        vectors = learner.export(shows + (np.arange(len(shows)) < len(parent.vocabulary)))
-        names = names_of(self._items, parent)
-        return Model(
-            parent.settings, learner.network, vectors, counts, self._items.vocabulary, names, {}, live
+        return learner.model(
+            parent.settings, shows + (np.arange(len(shows)) < len(parent.vocabulary)), counts, {}, live
         )
 
     def _shows(self, stop: int) -> np.ndarray:

@@ -1,20 +1,21 @@
 """Telling which part of a log came after a version's training."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import zip_longest
 
 import numpy as np
 
+from ..catalogue.listing import trained_records
 from ..errors import InputError
 from ..logs.event_log import EventLog, ItemFile
 from ..logs.impression_log import Column, ImpressionLog
 from ..logs.options import LogOptions, Source, TextOptions
+from ..logs.values.features import item_file
 from ..ranker import Ranker
+from ..requests.items import merged
 from ..signals.counters.layout import Layout
 from ..storage.model import Model
-from ..strings import Strings
-from ..training.items import Items
 from ..training.origin import Origin, digest_of
 
 Log = EventLog | ImpressionLog
@@ -96,11 +97,24 @@ def numbered_after(known: Sequence[str], ids: Sequence[str]) -> tuple[list[str],
     return list(places), numbers
 
 
-def names_of(items: Items, parent: Model) -> Strings | None:
-    """The item file's, or else those that the parent knew."""
-    if not parent.names:
-        return items.names
-    both = zip_longest(
-        items.names.tolist() if items.names else [""] * len(items.listed), parent.names.tolist()
-    )
-    return Strings.of(new or old or "" for new, old in both)
+def latest_items(
+    model: Model, file: ItemFile | None, stored: Mapping[str, str | None], log_ids: Sequence[str]
+) -> ItemFile | None:
+    """What the version says of its items; over that the item file; and over that what is stored.
+
+    A stored item that neither the version nor the log has stays a new one, which its events will lift.
+    """
+    trained = trained_records(model.names, model.attributes, np.arange(len(model.vocabulary)))
+    records = {id: x for id, x in zip(model.vocabulary.ids.tolist(), trained, strict=True) if any(x.values())}
+    for at, id in enumerate(file.ids if file else ()):
+        assert file
+        name = (file.names and file.names[at]) or records.get(id, {}).get("name", "")
+        records[id] = {"name": name, "attributes": dict(file.attributes[at])}
+    for id in stored.keys() & {*records, *log_ids, *model.vocabulary.ids.tolist()}:
+        if text := stored[id]:
+            records[id] = merged(records.get(id, {}), json.loads(text))
+    names = [record.get("name", "") for record in records.values()]
+    attributes = [
+        {k: x for k, x in record["attributes"].items() if x is not None} for record in records.values()
+    ]
+    return item_file(list(records), names if any(names) else None, attributes) if records else None

@@ -21,13 +21,17 @@ class History(NamedTuple):
     actions: Strings  # empty where not given
     times: np.ndarray  # Unix seconds, or NaN
 
-    def after(self, stored: Sequence[tuple[Any, ...]]) -> History:
-        """With a user's stored (item, action, time, ...) events in front."""
-        items, actions, times, *_ = map(list, zip(*stored, strict=True)) if stored else ([], [], [])
+    @staticmethod
+    def of(events: Sequence[tuple[Any, ...]]) -> History:
+        """From stored (item, action, time, ...) events."""
+        items, actions, times, *_ = zip(*events, strict=True) if events else ((), (), ())
+        return History(Strings.of(items), Strings.of([x or "" for x in actions]), np.array(times, np.float64))
+
+    def then(self, later: History) -> History:
+        if not len(later.items):
+            return self
         return History(
-            Strings.of(items + self.items.tolist()),
-            Strings.of([action or "" for action in actions] + self.actions.tolist()),
-            np.concatenate([np.array(times, np.float64), self.times]),
+            self.items + later.items, self.actions + later.actions, np.append(self.times, later.times)
         )
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 from ..errors import RequestError
 from ..events import action_name
 from ..strings import Strings
+from .filters import BOOSTS, CAPS, FILTER, Boost, Filter
 from .forms import Form, Rule, mistake
 from .history import HISTORY, NO_HISTORY, History
 from .rules import BOOLEAN, CONTEXT, ID, IDS, MAX_LIST, TIME, whole_number
@@ -51,6 +52,13 @@ class Request(NamedTuple):
         None
     )
     context: Annotated[dict[str, str] | None, CONTEXT, "The values of the version's --context."] = None
+    filter: Annotated[Filter, FILTER, "What an item's attributes must be."] = ()
+    boosts: Annotated[tuple[Boost, ...], BOOSTS, "Each adds `by` to the scores of those that pass it."] = ()
+    max_per: Annotated[
+        tuple[tuple[str, int], ...], CAPS, "The most items with one value of an attribute."
+    ] = ()
+    similar_to: Annotated[str | None, ID, "In place of a history: ranks the items most like this."] = None
+    explain: Annotated[bool, BOOLEAN, "Gives each item the history's items that count most for it."] = False
     model_version: Annotated[int | None, VERSION, "One of the live versions; by default, the user's."] = None
 
 

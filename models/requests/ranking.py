@@ -9,6 +9,7 @@ class RankedItem(NamedTuple):
     score: float | None  # None for an item that the model does not know
     name: str | None = None
     actions: dict[str, float] | None = None  # the probability of each, given that the user engages
+    because: list[str] | None = None  # with `explain`: the history's items that count most for it
 
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in self._asdict().items() if value is not None or key == "score"}

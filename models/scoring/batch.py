@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...kernels.jit import cached_jit
+from ..catalogue.selection import Selection
 from ..embeddings.table import Lease, Table
 from ..events import NO_TIME
 from ..networks.history import Events, gap_buckets, history_columns
+from ..signals.newcomers import Lifts
 
 SHORTLIST = 500
 NO_ROWS = np.empty(0, np.int64)
@@ -27,6 +29,10 @@ class Query(NamedTuple):
     # For an impression version: the signals of all its candidates, and which of them `candidates` are.
     signals: np.ndarray | None = None
     networked: np.ndarray = NO_ROWS
+    selection: Selection | None = None  # only where there are rules or stored items
+    top_k: int = 1  # how many the caps must let through from the shortlist
+    lifts: Lifts | None = None
+    like: int | None = None  # the row whose like is sought, in place of a history
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class JaggedBatch:
     queries: list[Query]
     lease: Lease | None  # on the U distinct rows that they name, in rising order; None for the whole table
     events: Events  # [L], in table rows
+    identities: np.ndarray  # [L], of those rows' vectors
     offsets: np.ndarray  # [B + 1]
     columns: np.ndarray  # [5, L], see history_columns; items index the leased rows
     candidates: np.ndarray  # [C], indices into the leased rows
@@ -50,14 +57,15 @@ def pack(queries: list[Query], table: Table) -> JaggedBatch:
     events = Events(*map(np.concatenate, zip(*(query.history for query in queries), strict=True)))
     named = [query.candidates for query in queries if query.candidates is not None]
     wanted = np.concatenate([events.items, *named])
-    rows, inverse = (None, wanted) if table.in_place else _unique(wanted)
+    rows, inverse = (None, wanted) if table.in_place(wanted) else _unique(wanted)
     offsets, total = offsets_along([query.history.items for query in queries]), len(events.items)
     columns = history_columns(inverse[:total], events.actions, events.times, offsets)
     request_gaps = gap_buckets(
         events.times[offsets[1:] - 1], np.array([query.timestamp for query in queries])
     )
+    identities = table.identities(events.items)
     lease = None if rows is None else table.lease(rows)
-    return JaggedBatch(queries, lease, events, offsets, columns, inverse[total:], request_gaps)
+    return JaggedBatch(queries, lease, events, identities, offsets, columns, inverse[total:], request_gaps)
 
 
 def _unique(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

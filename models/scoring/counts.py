@@ -63,11 +63,8 @@ def _gather(signals: Any, parts: Any, evidence: Any, floors: Any, prior: Any, ro
     """Whether the actions' probabilities are sane. The reply's writer trusts that."""
     sane = True
     for index in range(len(rows)):
-        signals[index, 0], signals[index, 1], signals[index, -1] = (
-            parts[index, 0],
-            parts[index, 1],
-            prior[rows[index]],
-        )
+        signals[index, 0], signals[index, 1] = parts[index, 0], parts[index, 1]
+        signals[index, -1] = prior[rows[index]] if rows[index] < len(prior) else 0  # as for no events
         for channel in range(len(floors)):
             signals[index, 2 + channel] = _curved(evidence[index, channel], floors[channel])
         for action in range(2, parts.shape[1]):

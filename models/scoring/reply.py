@@ -10,6 +10,7 @@ import numpy as np
 from ...kernels.jit import cached_jit, inlined, subroutine
 from ...kernels.jit.simd import prefetch
 from ...kernels.jit.words import WORD, Bytes, before_mark, escapes_in, store_word, word_at, word_of
+from ..catalogue.listing import Listing
 from ..strings import Strings
 
 _ITEM, _SCORE, _NAME = map(word_of, (b'{"item":', b',"score"', b',"name":'))
@@ -22,8 +23,8 @@ _ITEM_BYTES = 80  # keys, marks and the score
 
 
 class ItemWriter:
-    def __init__(self, ids: Strings, names: Strings, actions: Sequence[str]) -> None:
-        """`names` and `actions` may be empty."""
+    def __init__(self, actions: Sequence[str]) -> None:
+        """`actions` may be empty."""
         keys = [json.dumps(action).encode() for action in actions]
         form, blanks = b"", []
         for key in keys:
@@ -31,8 +32,7 @@ class ItemWriter:
             blanks.append(len(form))
             form += b" " * WORD
         form = np.frombuffer(form + b"}" * bool(keys), np.uint8)
-        self._ids = ids
-        self._texts = names.data, names.starts, form, np.array(blanks, np.int64)
+        self._form = form, np.array(blanks, np.int64)
 
     def __call__(
         self,
@@ -40,15 +40,17 @@ class ItemWriter:
         rows: np.ndarray,
         scores: np.ndarray,
         chances: np.ndarray,
+        listing: Listing,
         listed: tuple[Strings, np.ndarray] | None,
     ) -> Bytes:
         """The objects for `rows[order]`, with commas between.
 
         `rows` index the catalogue, or else `listed`: other ids, with their catalogue rows or UNKNOWN.
         """
-        ids, name_rows = listed or (self._ids, rows)
+        (ids, own_rows), names = listed or (listing.vocabulary.ids, rows), listing.names
         numbers = np.ascontiguousarray(scores), np.ascontiguousarray(chances, np.float32)
-        return _write(order, rows, name_rows, *numbers, ids.data, ids.starts, *self._texts)
+        texts = ids.data, ids.starts, names.data, names.starts
+        return _write(order, rows, listing.records_of(own_rows), *numbers, *texts, *self._form)
 
 
 @partial(cached_jit, error_model="numpy")

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...kernels.jit import cached_jit, subroutine
+from ..catalogue.listing import Listing
+from ..catalogue.selection import Selection
 from ..catalogue.vocabulary import UNKNOWN, Vocabulary, texts_at
 from ..errors import RequestError
 from ..events import NO_ACTION, NO_TIME, action_name, events_to_drop
@@ -17,27 +19,34 @@ from ..requests.ranking import HistoryUse
 from ..strings import Strings
 from .actions import known_action
 from .batch import NO_ROWS, SHORTLIST, Query
+from .live_catalogue import LiveCatalogue
 
 subroutine(events_to_drop)
+
+
+MAX_EXPLAINED = 1_000
 
 
 class Job(NamedTuple):
     """A request, resolved against one version: what to score, and what the reply needs beside the scores."""
 
     query: Query
-    unknown: list[str]  # candidates
+    listing: Listing
     top_k: int | None
     weights: np.ndarray | None  # [predicted actions]
     history: HistoryUse
+    unknown: Sequence[str] = ()  # candidates
     candidates: int = 0  # how many the request named, after exclusions
     unknown_candidates: int = 0  # those of them of which the version knows nothing
     listed: tuple[Strings, np.ndarray] | None = None  # with signals: the candidates' ids, and rows or UNKNOWN
     unknown_actions: Sequence[str] = ()  # one for each event whose action the version does not know
+    gains: np.ndarray | None = None  # of the candidates, from boosts
+    explained: tuple[Request, list[str]] | None = None  # with the history's distinct items, newest first
 
 
 class Resolver:
-    def __init__(self, vocabulary: Vocabulary, settings: Settings) -> None:
-        self._vocabulary, self._settings = vocabulary, settings
+    def __init__(self, catalogue: LiveCatalogue, settings: Settings) -> None:
+        self._catalogue, self._settings = catalogue, settings
         numbers = {name: number for number, name in enumerate(settings.actions, 1)}
         # The usual spellings are looked up in compiled code.
         pointed = {
@@ -46,39 +55,46 @@ class Resolver:
         self._actions = {"": NO_ACTION} | numbers | pointed
         self._spellings, self._numbers = Vocabulary.of(self._actions), np.array(list(self._actions.values()))
 
-    def resolve(self, request: Request) -> Job:
-        seen, exclude_seen = self._vocabulary.find(request.history.items), request.exclude_seen
+    def resolve(self, request: Request, without: str | None = None, listing: Listing | None = None) -> Job:
+        """For an explanation, the history is taken `without` one item, and the catalogue as it was."""
+        listing = self._catalogue.listing if listing is None else listing
+        if request.similar_to is not None:
+            return self._for_likeness(request, request.similar_to, listing)
+        if request.explain and (request.top_k or len(request.candidates or ())) > MAX_EXPLAINED:
+            raise RequestError(f"explain: at most {MAX_EXPLAINED:,} items may be explained; set top_k")
+        return self._for_history(request, without, listing)
+
+    def _for_history(self, request: Request, without: str | None, listing: Listing) -> Job:
+        if request.context:
+            require_object("context", request.context, ())
+        seen, exclude_seen = listing.find(request.history.items), request.exclude_seen
         if exclude_seen is None:
             exclude_seen = request.candidates is None and self._settings.exclude_seen
-        excluded = self._vocabulary.rows(request.exclude) if request.exclude else NO_ROWS
-        excluded = np.concatenate([excluded, seen]) if exclude_seen else excluded
+        if without is not None:
+            seen[seen == listing.vocabulary.rows([without])] = UNKNOWN
         actions, strange = self.action_numbers(request.history.actions)
         history, use = self._history(seen, actions, request.history.times)
         timestamp = NO_TIME if request.timestamp is None else int(request.timestamp // 1)
-        weights = weight_vector(request.weights, self._settings.predicted)
-        if request.context:
-            require_object("context", request.context, ())
+        if lifts := self._catalogue.newcomers.lifts(history.items):
+            lifts = lifts.below(len(listing))  # an item may have come since the listing was taken
+        query = Query(history, None, timestamp, selection=Selection.of(listing, request), lifts=lifts)
 
-        if request.candidates is None:
-            top_k = request.top_k or DEFAULT_TOP_K
-            query = Query(history, None, timestamp, excluded[excluded != UNKNOWN], max(SHORTLIST, top_k))
-            return Job(query, [], top_k, weights, use, unknown_actions=strange)
-        rows, unknown = self._vocabulary.find(request.candidates), []
-        wanted, _, unknown_count = distinct_known(rows, excluded)
-        if unknown_count:
-            unwanted = {*request.exclude, *(request.history.items.tolist() if exclude_seen else ())}
-            ids = dict.fromkeys(texts_at(request.candidates, np.flatnonzero(rows == UNKNOWN)))
-            unknown = [item for item in ids if item not in unwanted]
-        return Job(
-            Query(history, wanted, timestamp),
-            unknown,
-            request.top_k,
-            weights,
-            use,
-            len(wanted) + len(unknown),
-            len(unknown),
-            unknown_actions=strange,
-        )
+        job = Job(query, listing, None, weight_vector(request.weights, self._settings.predicted), use)
+        job = _with_candidates(job, request, request.history.items if exclude_seen else None, seen)
+        if request.explain:
+            newest = texts_at(listing.vocabulary.ids, history.items[::-1].copy())
+            job = job._replace(explained=(request, list(dict.fromkeys(newest))))
+        return job._replace(unknown_actions=strange) if strange else job
+
+    def _for_likeness(self, request: Request, item: str, listing: Listing) -> Job:
+        others = {"history": request.history.items, "user": request.user, "weights": request.weights}
+        if given := [name for name, value in (others | {"explain": request.explain}).items() if value]:
+            raise RequestError(f"similar_to: stands in place of a history, so it cannot go with `{given[0]}`")
+        if (rows := listing.find(ids := Strings.of([item])))[0] == UNKNOWN:
+            raise RequestError(f"similar_to: {item[:60]!r} is not in the catalogue; POST /v1/items adds one")
+        nothing, selection = Events(NO_ROWS, NO_ROWS, NO_ROWS), Selection.of(listing, request)
+        query = Query(nothing, None, selection=selection, like=int(rows[0]))
+        return _with_candidates(Job(query, listing, None, None, HistoryUse(0, 0, 0)), request, ids, rows)
 
     def _history(self, rows: np.ndarray, actions: np.ndarray, times: np.ndarray) -> tuple[Events, HistoryUse]:
         if need_sorting(times):
@@ -97,6 +113,33 @@ class Resolver:
         names = {text: known_action(text, self._settings.actions) for text in set(texts)}
         numbers[others] = [self._actions[names[text] or ""] for text in texts]
         return numbers, [text for text in texts if not names[text]]
+
+
+def _with_candidates(job: Job, request: Request, seen: Strings | None, seen_rows: np.ndarray) -> Job:
+    """Completes a job. The `seen` items are excluded, if they are given."""
+    query, listing, named = job.query, job.listing, request.candidates
+    excluded = listing.vocabulary.rows(request.exclude) if request.exclude else NO_ROWS
+    excluded = excluded if seen is None else np.concatenate([excluded, seen_rows])
+    if named is None:
+        top_k = request.top_k or DEFAULT_TOP_K
+        query = query._replace(
+            excluded=excluded[excluded != UNKNOWN], shortlist=max(SHORTLIST, top_k), top_k=top_k
+        )
+        return job._replace(query=query, top_k=top_k)
+    wanted, _, unknown_count = distinct_known(rows := listing.find(named), excluded)
+    unknown, gains = [], None
+    if unknown_count:
+        unwanted = {*request.exclude, *(() if seen is None else seen.tolist())}
+        ids = dict.fromkeys(texts_at(named, np.flatnonzero(rows == UNKNOWN)))
+        unknown = [item for item in ids if item not in unwanted]
+    counts = len(wanted) + len(unknown), len(unknown)
+    if query.selection:
+        allowed = (gains := query.selection.gains(wanted)) != -np.inf
+        wanted, gains = wanted[allowed], gains[allowed]
+        unknown = unknown if unknown and query.selection.gains(np.array([UNKNOWN])) != -np.inf else []
+    return Job(
+        Query(query[0], wanted, *query[2:]), listing, request.top_k, *job[3:5], unknown, *counts, gains=gains
+    )
 
 
 def weight_vector(weights: dict[str, float] | None, predicted: tuple[str, ...]) -> np.ndarray | None:

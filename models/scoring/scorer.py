@@ -6,9 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional
 
 from ...kernels.jit import cached_jit
+from ..catalogue.index import Index
 from ..embeddings.table import Table
+from ..events import NO_TIME
+from ..networks.history import Events
 from ..networks.network import Network
 from ..threads import side_by_side
 from .batch import NO_ROWS, JaggedBatch, Query, end_to_end, pack
@@ -16,10 +21,12 @@ from .counts import Counts
 from .forward import Forward
 from .fused.forward import FusedForward, is_fusable
 from .head import Head
-from .shortlist import shortlists
+from .shortlist import by_index, by_likeness, by_popularity, by_scan, cosines_with
 
-# Passing over this many items costs about as much as encoding one event.
-_ITEMS_PER_TOKEN = 128
+# A batch shares one pass over the table. Each query adds a score for every item, which this bounds.
+_ITEMS_PER_TOKEN = 2_048
+_HEAVY_ITEMS = 50_000
+_SAMPLE_USERS = 200
 
 
 class Scores(NamedTuple):
@@ -27,6 +34,7 @@ class Scores(NamedTuple):
     scores: np.ndarray
     actions: np.ndarray  # [C, predicted actions], the probability of each
     signals: np.ndarray | None = None  # what the head made the scores from
+    because: list[list[str]] | None = None  # once they are explained, for each item that the reply lists
 
 
 class Prepared(NamedTuple):
@@ -47,7 +55,8 @@ class Scorer:
         self.head = head or self._blend
         self.network, self.table, self.counts = network, table, counts
         self.token_budget = 16_384 if table.device.type == "cpu" else 131_072
-        self.prepares_ahead = not table.in_place
+        self.prepares_ahead = not table.in_place(NO_ROWS)
+        self.index: Index | None = None
         if table.device.type == "cpu" and is_fusable(network):
             self.forward: Forward = FusedForward(network, history_bytes)
         else:
@@ -61,6 +70,10 @@ class Scorer:
             )
         items = len(self.table)
         return len(query.history.items) + min(query.shortlist, items) + items // _ITEMS_PER_TOKEN
+
+    def is_heavy(self, query: Query) -> bool:
+        """Whether it may pass over so many items that others should not wait for it."""
+        return query.candidates is None and len(self.table) > _HEAVY_ITEMS
 
     def expect(self, query: Query) -> int:
         """Tell the cache of a queued query. Returns a ticket for `forget`."""
@@ -79,10 +92,11 @@ class Scorer:
 
     def compute(self, prepared: Prepared) -> list[Scores]:
         queries, packed, batch = prepared
-        if queries and queries[0].signals is not None:
-            return self._by_live_signals(prepared)
-        found = dict(zip(packed, self._by_blend(batch), strict=True)) if batch else {}
-        return [found.get(index) or self._by_popularity(query) for index, query in enumerate(queries)]
+        if live := [index for index, query in enumerate(queries) if query.signals is not None]:
+            found = dict(zip(live, self._by_live_signals(prepared), strict=True))
+        else:
+            found = dict(zip(packed, self._by_blend(batch), strict=True)) if batch else {}
+        return [found.get(index) or self._with_no_history(query) for index, query in enumerate(queries)]
 
     def release(self, prepared: Prepared) -> None:
         if prepared.batch and prepared.batch.lease:
@@ -103,6 +117,28 @@ class Scorer:
         if isinstance(self.forward, FusedForward):
             return chain.from_iterable(side_by_side(self.prepare, self._finish, self._batches(queries)))
         return chain.from_iterable(map(self.score, self._batches(queries)))
+
+    @torch.inference_mode()
+    def sample_users(self) -> np.ndarray:
+        """[n, W] as the scan multiplies them, for made-up histories: a popular item, and some neighbours."""
+        random, (offsets, neighbours, _) = np.random.default_rng(0), self.counts.neighbours
+        counts, queries = self.counts.popularity.counts + 1e-9, []
+        for item in random.choice(len(counts), _SAMPLE_USERS, p=counts / counts.sum()):
+            items = np.append(item, neighbours[offsets[item] : offsets[item + 1]][: random.integers(8)])
+            queries.append(Query(Events(items, 0 * items, np.full_like(items, NO_TIME)), None))
+        prepared = self.prepare(queries)
+        try:
+            assert prepared.batch
+            users, _ = self.forward.encode(self._rows_of(prepared.batch), prepared.batch)
+        finally:
+            self.release(prepared)
+        return self.counts.blend.dot * users.cpu().numpy()
+
+    def build_index(self) -> Index:
+        return Index.build(self.table.vectors.cpu().numpy(), self.counts.prior, self.sample_users())
+
+    def _rows_of(self, batch: JaggedBatch) -> Tensor:
+        return batch.lease.gather() if batch.lease else self.table.vectors
 
     def _batches(self, queries: Iterable[Query]) -> Iterator[list[Query]]:
         batch, tokens = [], 0
@@ -125,9 +161,11 @@ class Scorer:
 
     def _by_live_signals(self, prepared: Prepared) -> list[Scores]:
         queries, packed, batch = prepared
-        signals, offsets = end_to_end([query.signals for query in queries if query.signals is not None])
+        live = {index: query.signals for index, query in enumerate(queries) if query.signals is not None}
+        signals, offsets = end_to_end(list(live.values()))
         if batch:
-            networked = np.concatenate([offsets[index] + queries[index].networked for index in packed])
+            starts = dict(zip(live, offsets[:-1].tolist(), strict=True))
+            networked = np.concatenate([starts[index] + queries[index].networked for index in packed])
             signals[networked, :2] = self._parts(batch)[2]
         logits = self.head.logits(signals)
         chances = (0.5 + 0.5 * np.tanh(logits / 2)).astype(np.float32)
@@ -139,27 +177,37 @@ class Scorer:
     @torch.inference_mode()
     def _parts(self, batch: JaggedBatch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """All the queries' candidates, their offsets, and what the network says of each."""
-        rows = batch.lease.gather() if batch.lease else self.table.vectors
+        rows = self._rows_of(batch)
         candidates = [query.candidates for query in batch.queries if query.candidates is not None]
         if (named := len(candidates)) == len(batch.queries):
             listed, offsets = end_to_end(candidates)
             return listed, offsets, self.forward.rank(rows, batch, offsets)
         users, encoded = self.forward.encode(rows, batch)
-        candidates += shortlists(users[named:], batch.queries[named:], self.table, self.counts)
+        unnamed = users[named:], batch.queries[named:], self.table, self.counts
+        candidates += by_index(*unnamed, self.index) if self.index else by_scan(*unnamed)
         listed, offsets = end_to_end(candidates)
         indices = listed
         if batch.lease:
             shortlisted = self.table.read(listed[offsets[named] :])
             indices = np.concatenate([batch.candidates, len(rows) + np.arange(len(shortlisted))])
             rows = torch.cat([rows, shortlisted])
+        elif not self.table.in_place(listed):
+            rows, indices = self.table.read(listed), np.arange(len(listed))
         return listed, offsets, self.forward.score(encoded, batch.request_gaps, rows, indices, offsets)
 
-    def _by_popularity(self, query: Query) -> Scores:
+    def _with_no_history(self, query: Query) -> Scores:
+        if query.like is not None:
+            return self._by_likeness(query, query.like)
         popularity = self.counts.popularity
-        rows = (
-            popularity.top(query.shortlist, query.excluded) if query.candidates is None else query.candidates
-        )
+        rows = by_popularity(query, popularity) if query.candidates is None else query.candidates
         return Scores(rows, popularity.scores(rows), self._usual_actions(rows))
+
+    @torch.inference_mode()
+    def _by_likeness(self, query: Query, like: int) -> Scores:
+        unit, rows = functional.normalize(self.table.read(np.array([like])))[0], query.candidates
+        rows = by_likeness(unit, query, self.table, len(self.counts.prior)) if rows is None else rows
+        cosines = cosines_with(unit, self.table.read(rows)).cpu().numpy().astype(np.float64)
+        return Scores(rows, cosines, np.empty((len(rows), 0), np.float32))
 
     def _usual_actions(self, rows: np.ndarray) -> np.ndarray:
         return np.tile(self.counts.action_shares, (len(rows), 1))

@@ -1,45 +1,164 @@
 """Narrowing the whole catalogue to a shortlist."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..catalogue.index import Index
 from ..embeddings.table import Table
+from ..signals.popularity import Popularity
 from .batch import Query, end_to_end
 from .counts import Counts
 
+_GROUP = 32
+_DEEPER = 8  # with rules, so many times the shortlist are drawn before they apply
+_SURE_PER_PLACE, _FEWEST_SURE = 4, 50
 
-def shortlists(users: Tensor, queries: Sequence[Query], table: Table, counts: Counts) -> list[np.ndarray]:
-    """For each of users [B, W], the best rows by everything but the candidate-aware term, in rising order."""
-    owners, rows, shifts = (torch.from_numpy(x).to(users.device) for x in _adjustments(queries, counts))
-    size = max(query.shortlist for query in queries)
-    best, found = users.new_empty((len(users), 0)), users.new_empty((len(users), 0), dtype=torch.int64)
+
+def by_scan(users: Tensor, queries: Sequence[Query], table: Table, counts: Counts) -> list[np.ndarray]:
+    """For each of users [B, W], the best by everything but the candidate-aware term. All share one pass."""
+    users, scores = users * counts.blend.dot, users.new_empty((len(users), len(table)))
     for start, chunk in table.chunks():
-        prior = torch.tensor(counts.prior[start : start + len(chunk)], device=users.device)
-        scores = torch.addmm(prior, users * counts.blend.dot, chunk.T)
-        inside = (rows >= start) & (rows < start + len(chunk))
-        scores.view(-1).index_add_(0, (owners * len(chunk) + rows - start)[inside], shifts[inside])
-        top = scores.topk(min(size, len(chunk)), sorted=False)
-        best, found = torch.cat([best, top.values], 1), torch.cat([found, top.indices + start], 1)
-        best, order = best.topk(min(size, best.shape[1]))
-        found = found.gather(1, order)
-    lists = zip(found.cpu().numpy(), (best != -torch.inf).cpu().numpy(), queries, strict=True)
-    return [np.sort(listed[allowed][: query.shortlist]) for listed, allowed, query in lists]
+        own, prior = scores[:, start : start + len(chunk)], counts.prior[start : start + len(chunk)]
+        prior = torch.tensor(prior, device=users.device) if len(prior) else users.new_zeros(1)
+        torch.addmm(prior, users, chunk[: own.shape[1]].T, out=own)
+    return _narrow(scores, queries, len(counts.prior), _adjustments(queries, counts))
 
 
-def _adjustments(queries: Sequence[Query], counts: Counts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sparse additions to the scores, as (query, row, amount): counted evidence, then exclusions."""
-    listed = [query.excluded for query in queries]
-    shifts = np.full(sum(map(len, listed)), -np.inf, np.float32)
-    if any(counts.blend.weights):
-        histories = [query.history.items for query in queries]
-        reached = list(map(counts.neighbours.reach, histories))
-        evidence = counts.neighbours.evidence(*end_to_end(histories), *end_to_end(reached))
-        listed, shifts = (
-            reached + listed,
-            np.concatenate([counts.blend.boost(evidence), shifts], dtype=np.float32),
+def by_likeness(unit: Tensor, query: Query, table: Table, trained: int) -> np.ndarray:
+    """By the cosine with a unit vector [W]."""
+    cosines = torch.cat([cosines_with(unit, chunk) for _, chunk in table.chunks()])
+    return _narrow(cosines[None], [query], trained, _adjustments([query], None))[0]
+
+
+def cosines_with(unit: Tensor, vectors: Tensor) -> Tensor:
+    return vectors @ unit / vectors.norm(dim=1).clamp(min=1e-12)
+
+
+def by_index(
+    users: Tensor, queries: Sequence[Query], table: Table, counts: Counts, index: Index
+) -> list[np.ndarray]:
+    """As `by_scan`, from what the index finds. Rules that leave too few of those get the scan after all."""
+    scaled, found = users * counts.blend.dot, {}
+    for at, query in enumerate(queries):
+        selection = query.selection
+        ruled = selection and (selection.filter or selection.boosts or selection.caps)
+        depth = query.shortlist * (_DEEPER if ruled else 1)
+        (rough,), (drawn,) = index.best(scaled[at : at + 1].cpu().numpy(), depth)
+        _, adjusted, shifts = _adjustments([query], counts)
+        rows = np.unique(np.concatenate([drawn[drawn >= 0], adjusted, _new_rows(query, len(index))]))
+        scores = (table.read(rows) @ scaled[at]).cpu().numpy()
+        scores += counts.prior.take(rows, mode="clip") * (rows < len(index))
+        np.add.at(scores, rows.searchsorted(adjusted), shifts)
+        rows, sure = _best_first(rows, scores, query, rough[drawn >= 0].min(initial=np.inf))
+        needed, sure = query.top_k, rows[: sure // _SURE_PER_PLACE]
+        if (
+            len(sure) * _SURE_PER_PLACE >= _FEWEST_SURE
+            and (len(selection.capped(sure, needed)) if selection else len(sure)) >= needed
+        ):
+            found[at] = _within_caps(query, lambda count, rows=rows: rows[:count])
+    if left := [at for at in range(len(queries)) if at not in found]:
+        found.update(
+            zip(left, by_scan(users[left], [queries[at] for at in left], table, counts), strict=True)
         )
-    owners = np.repeat(np.arange(len(listed)) % len(queries), list(map(len, listed)))
-    return owners, np.concatenate(listed), shifts
+    return [found[at] for at in range(len(queries))]
+
+
+def by_popularity(query: Query, popularity: Popularity) -> np.ndarray:
+    """For a query with no history."""
+    if not query.selection:
+        return popularity.top(query.shortlist, query.excluded)
+    order, new = popularity.order, _new_rows(query, len(popularity.counts))
+
+    @cache
+    def drawn(depth: int) -> tuple[np.ndarray, int]:
+        rows = np.concatenate([order[:depth], new])
+        rows = rows[~np.isin(rows, query.excluded)]
+        scores = popularity.scores(rows) + (query.lifts.of(rows) if query.lifts else 0)
+        return _best_first(
+            rows, scores, query, popularity.scores(order[depth : depth + 1]).max(initial=-np.inf)
+        )
+
+    def best(count: int) -> np.ndarray:
+        depth = 2 * query.shortlist
+        while depth < len(order) and drawn(depth)[1] < count:
+            depth *= _DEEPER
+        return drawn(depth)[0][:count]
+
+    return _within_caps(query, best)
+
+
+def _new_rows(query: Query, trained: int) -> np.ndarray:
+    return np.arange(trained, len(query.selection.listing) if query.selection else trained)
+
+
+def _best_first(rows: np.ndarray, scores: np.ndarray, query: Query, others: float) -> tuple[np.ndarray, int]:
+    """Those that the rules allow, and how many of them surely beat any row that scores at most `others`."""
+    if query.selection:
+        scores, others = scores + query.selection.gains(rows), others + query.selection.most_gain
+    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores != -np.inf)]
+    return rows[order], np.count_nonzero(scores[order] >= others)
+
+
+def _within_caps(query: Query, best: Callable[[int], np.ndarray]) -> np.ndarray:
+    if not query.selection:
+        return np.sort(best(query.shortlist))
+    return query.selection.shortlist(best, query.shortlist, query.top_k)
+
+
+def _narrow(
+    scores: Tensor, queries: Sequence[Query], trained: int, adjustments: tuple[np.ndarray, ...]
+) -> list[np.ndarray]:
+    """scores: [B, rows], which this changes."""
+    owners, rows, shifts = (torch.from_numpy(x).to(scores.device) for x in adjustments)
+    scores.view(-1).index_add_(0, owners * scores.shape[1] + rows, shifts)
+    for own, selection in zip(scores, (query.selection for query in queries), strict=True):
+        if (size := len(selection.listing) if selection else trained) < len(own):
+            own[size:] = -torch.inf  # added since the request came
+        if selection and (selection.filter or selection.boosts):
+            own[:size] += torch.from_numpy(selection.all_gains()).to(scores.device)
+    first = _top(scores, size := max(query.shortlist for query in queries))
+
+    def best(at: int, count: int) -> np.ndarray:
+        return first[at][:count] if count <= size else _top(scores[at : at + 1], count)[0]
+
+    return [_within_caps(query, partial(best, at)) for at, query in enumerate(queries)]
+
+
+def _top(scores: Tensor, count: int) -> list[np.ndarray]:
+    """The best rows of each line, best first, without those at minus infinity."""
+    groups, rows = scores.shape[1] // _GROUP, None
+    if groups > 4 * count:  # the best rows lie in the groups with the best peaks, and peaks are cheap
+        peaks = scores[:, : groups * _GROUP].unflatten(1, (_GROUP, groups)).amax(1)
+        members = groups * torch.arange(_GROUP, device=scores.device)
+        rest = torch.arange(groups * _GROUP, scores.shape[1], device=scores.device).expand(len(scores), -1)
+        rows = torch.cat([(peaks.topk(count, sorted=False).indices[..., None] + members).flatten(1), rest], 1)
+        scores = scores.gather(1, rows)
+    best, found = scores.topk(min(count, scores.shape[1]))
+    found = (found if rows is None else rows.gather(1, found)).masked_fill(best == -torch.inf, -1)
+    return [own[own >= 0] for own in found.cpu().numpy()]
+
+
+def _adjustments(
+    queries: Sequence[Query], counts: Counts | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sparse additions to the scores, as (query, row, amount): exclusions, lifts and counted evidence."""
+    parts = []
+    for at, query in enumerate(queries):
+        for barred in query.excluded, *([query.selection.listing.barred] if query.selection else ()):
+            parts.append((at, barred, np.full(len(barred), -np.inf)))
+        parts += [(at, *query.lifts)] if query.lifts else []
+    if counts and any(counts.blend.weights):
+        histories = [query.history.items for query in queries]
+        reached, offsets = end_to_end(lists := list(map(counts.neighbours.reach, histories)))
+        boosts = counts.blend.boost(counts.neighbours.evidence(*end_to_end(histories), reached, offsets))
+        parts += zip(range(len(queries)), lists, np.split(boosts, offsets[1:-1]), strict=True)
+    owners, rows, amounts = zip(*parts, strict=True)
+    return (
+        np.repeat(owners, list(map(len, rows))),
+        np.concatenate(rows),
+        np.concatenate(amounts, dtype=np.float32),
+    )

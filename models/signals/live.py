@@ -20,6 +20,7 @@ from .counters.layout import Layout
 from .counters.recent import ENTRY, Entries
 from .counters.state import EVERYTHING, Slates, State, count_slates, erase_users
 from .counters.table import UPDATED, Table, find
+from .described import Described, Descriptions
 from .sources.reading import read_signals, signal_groups
 from .sources.visit import Visit
 
@@ -44,7 +45,8 @@ class LiveCounters:
         self._ends = np.cumsum(list(map(len, self.groups.values())))
         self._scratch = np.zeros((len(layout.fixed.tag_columns), 4))
         self._bits = {None: 1} | {label: 1 << bit for bit, label in enumerate(layout.labels)}
-        self._newcomers: dict[int, str] = {}  # the ids that the catalogue lacks, by key
+        self._newcomers: dict[int, str] = {}  # the ids that the version lacks, by key
+        self._descriptions, self._described = Descriptions(layout), Described(layout.fixed)
 
     @property
     def newest(self) -> float:
@@ -59,11 +61,21 @@ class LiveCounters:
         keys: np.ndarray,
         rows: np.ndarray,
         sent: Entries = NO_ENTRIES,
+        without: int = 0,
     ) -> Reading:
-        """For the candidates with these keys and rows. `sent` is the request's own history, newest first."""
+        """For the candidates with these keys and rows. `sent` is the request's own history, newest first.
+
+        The user's history is read as if the item with the key `without` were not in it.
+        """
         signals = np.zeros((len(keys), len(self.names)), np.float32)
         visit = Visit(moment + tally.EPOCH, user, codes, NO_ENTRIES, sent, keys, rows, self._scratch)
-        return Reading(signals, *read_signals(self.state, self.layout.fixed, self._ends, visit, signals))
+        return Reading(
+            signals, *read_signals(self.state, *self._described, self._ends, visit, without, signals)
+        )
+
+    def describe(self, vocabulary: Vocabulary, tags: Mapping[int, list[int]]) -> None:
+        """Give rows that the vocabulary has gained their attributes' tags."""
+        self._described = self._descriptions.update(vocabulary, tags)
 
     def count(self, slates: Slates, start: int, stop: int) -> None:
         count_slates(self.state, self.layout.fixed, slates, start, stop)

@@ -14,8 +14,14 @@ from ...kernels.jit.simd import LINE, prefetch
 CHANNELS = ("near", "far", "seen lately", "seen")
 _NEAR_DECAY, _FAR_DECAY, _SEEN_DECAY = 0.7, 0.95, 0.8
 _NEAR_EVENTS, _FAR_EVENTS = 10, 40
-_PAIR_DISTANCE = 10
+PAIR_DISTANCE = 10
 _jit = partial(cached_jit, nogil=True)
+
+
+def recency_weights(events: int) -> np.ndarray:
+    """[n, 2]: what each of a history's newest events counts for as near and as far evidence, newest first."""
+    ages = np.arange(min(events, _FAR_EVENTS))
+    return np.stack([_NEAR_DECAY**ages * (ages < _NEAR_EVENTS), _FAR_DECAY**ages], 1)
 
 
 class Neighbours(NamedTuple):
@@ -30,7 +36,7 @@ class Neighbours(NamedTuple):
         """From jagged histories, in a catalogue of `size`. Only `wanted` events become neighbours."""
         owners = np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
         by_item, counts = np.argsort(items, kind="stable"), np.bincount(items, minlength=size)
-        room = np.minimum(2 * _PAIR_DISTANCE * counts, keep).sum()
+        room = np.minimum(2 * PAIR_DISTANCE * counts, keep).sum()
         table = Neighbours(np.zeros(size + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
         _count_pairs(*table, items.astype(np.int32), owners, wanted, by_item, counts, keep)
         for array in table:  # as when mapped, so that the same compiled code serves
@@ -81,7 +87,7 @@ def _count_pairs(
     for item in range(len(counts)):
         found = 0
         for at in by_item[start : start + counts[item]]:
-            for other in range(max(0, at - _PAIR_DISTANCE), min(len(items), at + _PAIR_DISTANCE + 1)):
+            for other in range(max(0, at - PAIR_DISTANCE), min(len(items), at + PAIR_DISTANCE + 1)):
                 if owners[other] == owners[at] and wanted[other] and items[other] != item:
                     if totals[items[other]] == 0:
                         touched[found] = items[other]
@@ -96,11 +102,18 @@ def _count_pairs(
         offsets[item + 1], totals[touched[:found]] = end, 0
 
 
+@inlined
+def _span(offsets: Ints, item: int) -> tuple[Any, Any]:
+    """An item that came after training has no neighbours."""
+    last = len(offsets) - 1
+    return np.uint64(offsets[min(item, last)]), np.uint64(offsets[min(item + 1, last)])
+
+
 @_jit
 def _reach(offsets: Ints, rows: Ints, history: Ints) -> Ints:
     reached = list(history)
     for item in history[-_FAR_EVENTS:]:
-        for at in range(offsets[item], offsets[item + 1]):
+        for at in range(*_span(offsets, item)):
             reached.append(np.int64(rows[at]))
     return np.array(reached)
 
@@ -110,7 +123,8 @@ def _prefetch_lists(offsets: Ints, rows: Ints, items: Ints) -> None:
     for item in items:
         prefetch(offsets, (item,))
     for item in items:
-        for at in range(offsets[item], offsets[item + 1] + LINE - 1, LINE):
+        first, last = _span(offsets, item)
+        for at in range(np.int64(first), np.int64(last) + LINE - 1, LINE):
             prefetch(rows, (at,))
 
 
@@ -147,7 +161,7 @@ def _evidence(
                 evidence[index, 2] += lately
                 evidence[index, 3] += 1
             if age < _FAR_EVENTS:
-                for at in range(np.uint64(offsets[item]), np.uint64(offsets[item + 1])):
+                for at in range(*_span(offsets, item)):
                     index = slots[_slot(slots, mask, candidates, rows[at])]
                     if index >= 0:
                         evidence[index, 0] += near * strengths[at]

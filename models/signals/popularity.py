@@ -13,7 +13,8 @@ class Popularity:
         self._total = counts.sum(dtype=np.float64) + len(counts)
 
     def scores(self, rows: np.ndarray) -> np.ndarray:
-        return np.log((self.counts[rows] + 1) / self._total, dtype=np.float64)
+        counts = self.counts.take(rows, mode="clip") * (rows < len(self.counts))  # a new item has none
+        return np.log((counts + 1) / self._total, dtype=np.float64)
 
     def top(self, count: int, excluded: np.ndarray) -> np.ndarray:
         rows = self.order[: count + len(excluded)].astype(np.int64)

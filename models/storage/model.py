@@ -10,6 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..attributes import WORD
+from ..catalogue.describer import Describer
+from ..catalogue.listing import Attributes
 from ..catalogue.vocabulary import Vocabulary
 from ..errors import InputError
 from ..events import MAX_ACTIONS
@@ -21,6 +24,7 @@ from ..signals.neighbours import CHANNELS, Neighbours
 from ..signals.popularity import Popularity
 from ..strings import Strings
 from .arrays import require_kinds, write_arrays
+from .catalogue import read_catalogue, write_catalogue
 from .files import Files, seal
 from .live import read_live, write_live
 
@@ -55,6 +59,8 @@ class Model:
     names: Strings | None
     report: dict[str, Any]
     live: Live | None = None  # only from an impression log
+    attributes: Attributes | None = None
+    describer: Describer | None = None  # format 1 has none
 
 
 def write_model(path: Path, model: Model) -> None:
@@ -62,6 +68,9 @@ def write_model(path: Path, model: Model) -> None:
     settings = {"format": FORMAT, **asdict(model.settings), "blend": asdict(counts.blend)}
     settings["arch_advice"] = how_to_get(model.settings.arch)
     settings |= {"live": write_live(path, model.live)} if model.live else {}
+    settings |= (
+        {"catalogue": write_catalogue(path, model.attributes, model.describer)} if model.describer else {}
+    )
     (path / "settings.json").write_text(json.dumps(settings, indent=2))
     (path / "report.json").write_text(json.dumps(model.report, indent=2))
     weights = {name: tensor.cpu().numpy() for name, tensor in model.network.state_dict().items()}
@@ -85,6 +94,7 @@ def read_model(path: Path) -> Model:
     try:
         fields = (files := Files(path)).fields("settings")
         stored_format, live = fields.pop("format"), fields.pop("live", None)
+        catalogue = fields.pop("catalogue", None)
         settings, blend = _settings_of(fields, stored_format)
         weights, items, tallies, words = map(files.arrays, ("network", "items", "counts", "vocabulary"))
         require_kinds(items, {"vectors": (np.float32, 2)})
@@ -106,6 +116,7 @@ def read_model(path: Path) -> Model:
             _strings(words, "names") if "names" in words else None,
             files.fields("report"),
             None if live is None else read_live(files, live, vocabulary),
+            *((None, None) if catalogue is None else read_catalogue(files, catalogue, *vectors.shape)),
         )
         _check(model)
         files.verify(required=stored_format > 1)  # last, as the other checks say more
@@ -163,6 +174,13 @@ def _check(model: Model) -> None:
         raise ValueError("its blend is damaged")
     if not isinstance(model.report.get("trained_at", 0), int | float):
         raise ValueError("its report is damaged")
+    uncounted = (
+        model.describer.tags[len(model.live.layout.fixed.tag_columns) :]
+        if model.live and model.describer
+        else ()
+    )
+    if any(name is not WORD for name, _ in uncounted):
+        raise ValueError("its files disagree on the number of tags")
     counts.neighbours.check(items)
     # A sum is NaN or infinite whenever one of its terms is, and needs no memory.
     arrays = [weights.detach().numpy() for weights in (model.vectors, *model.network.parameters())]

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
 from ...kernels.jagged import offsets_of
+from ..attributes import WORD, Tag
+from ..catalogue.describer import Describer, words_of
+from ..catalogue.listing import Attributes
 from ..catalogue.vocabulary import UNKNOWN, Vocabulary
 from ..errors import InputError
 from ..logs.event_log import ItemFile
@@ -23,6 +27,13 @@ class Tags(NamedTuple):
     values: np.ndarray
     offsets: np.ndarray
 
+    @staticmethod
+    def of(lists: list[list[int]]) -> Tags:
+        return Tags(
+            np.array([tag for own in lists for tag in own], np.int64),
+            offsets_of(np.array([*map(len, lists)])),
+        )
+
     def take(self, rows: np.ndarray) -> Tags:
         lengths = self.offsets[rows + 1] - self.offsets[rows]
         return Tags(self.values[spans(self.offsets[rows], lengths)], offsets_of(lengths))
@@ -37,11 +48,17 @@ class Items(NamedTuple):
     vocabulary: Vocabulary  # the log's items first, in its order
     names: Strings | None
     listed: np.ndarray  # [items], whether the item file has it
-    tags: Tags
+    tags: Tags  # of the attributes
     file_tags: np.ndarray  # [tags], each one's number in the item file
+    words: Tags  # of the names, numbered on from the attributes'
+    tag_names: list[Tag]  # of both
+    attributes: Attributes | None
 
     @staticmethod
-    def of(log_ids: list[str], file: ItemFile | None, with_features: bool) -> Items:
+    def of(
+        log_ids: list[str], file: ItemFile | None, with_features: bool, describer: Describer | None = None
+    ) -> Items:
+        """With a describer, the tags are its own, and none is added."""
         file = file or NO_FILE
         extra = sorted(set(file.ids).difference(log_ids))
         if file.ids and len(extra) == len(file.ids):
@@ -53,10 +70,43 @@ class Items(NamedTuple):
         rows, entries = vocabulary.rows(file.ids), np.full(len(vocabulary), UNKNOWN)
         entries[rows] = np.arange(len(rows))
         names = Strings.of(file.names[at] if at >= 0 else "" for at in entries) if file.names else None
+        attributes = None
+        if any(file.attributes):
+            attributes = Attributes.of([file.attributes[at] if at >= 0 else {} for at in entries])
+
+        if describer and describer.tags:
+            said = [
+                (file.attributes[at], file.names[at] if file.names else "") if at >= 0 else ({}, "")
+                for at in entries
+            ]
+            tags = Tags.of([describer.tags_of(own) for own, _ in said])
+            words = Tags.of([describer.words_of(name) for _, name in said])
+            return Items(
+                vocabulary, names, entries != UNKNOWN, tags, rows[:0], words, [*describer.tags], attributes
+            )
+
         pairs = file.tags if with_features else file.tags[:0]
-        return Items(
-            vocabulary, names, entries != UNKNOWN, *_tags(rows[pairs[:, 0]], pairs[:, 1], len(vocabulary))
-        )
+        tags, file_tags = _tags(rows[pairs[:, 0]], pairs[:, 1], len(vocabulary))
+        pairs, spelled = _shared_words(file.names or [] if with_features else [])
+        words, kept = _tags(rows[pairs[:, 0]], pairs[:, 1], len(vocabulary))
+        words = words._replace(values=words.values + len(file_tags))
+        tag_names = [file.tag_names[tag] for tag in file_tags] + [(WORD, spelled[word]) for word in kept]
+        return Items(vocabulary, names, entries != UNKNOWN, tags, file_tags, words, tag_names, attributes)
+
+    @property
+    def described(self) -> np.ndarray:
+        """[items], whether it has any tag or word."""
+        return np.diff(self.tags.offsets + self.words.offsets) > 0
+
+
+def _shared_words(names: list[str]) -> tuple[np.ndarray, list[str]]:
+    """Pairs of a name's place and a word's number, for the words that two names have; and those words."""
+    counts = Counter(word for name in names for word in words_of(name))
+    numbers = {word: at for at, word in enumerate(sorted(word for word in counts if counts[word] > 1))}
+    pairs = (
+        (at, numbers[word]) for at, name in enumerate(names) for word in words_of(name) if word in numbers
+    )
+    return np.fromiter(pairs, np.dtype((np.int64, 2))), list(numbers)
 
 
 def _tags(rows: np.ndarray, tags: np.ndarray, items: int) -> tuple[Tags, np.ndarray]:

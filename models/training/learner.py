@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..catalogue.describer import Describer, mean_of, usual_newcomer
 from ..devices import choose_device
 from ..embeddings.pipeline import PipelinedTable
 from ..embeddings.placement import training_table
@@ -17,13 +18,12 @@ from ..embeddings.trainable import TrainableTable
 from ..networks.architectures import build_network
 from ..networks.network import Network
 from ..networks.settings import Settings
+from ..scoring.counts import Counts, Live
 from ..storage.model import Model
-from .items import Tags
+from .items import Items
 from .options import Recipe, TrainOptions
 
-_RAREST = 1_000
 _STEPS_AN_EVENT = 100  # in which an item is taken to have been met, as a negative too, for each of its events
-_FEATURE_ROWS, _FEATURE_ROUNDS, _FEATURE_PULL = 100_000, 10, 1.0
 
 
 class Steps(Protocol):
@@ -40,7 +40,7 @@ MakeEpoch = Callable[[list[int]], Steps]  # from a seed
 class Learner:
     def __init__(
         self,
-        tags: Tags,
+        items: Items,
         settings: Settings,
         recipe: Recipe,
         options: TrainOptions,
@@ -49,18 +49,14 @@ class Learner:
         vectors: Tensor,
     ) -> None:
         """vectors: [items, W], room for the exported table."""
-        self._tags, self._recipe, self._options, self._table, self._vectors = (
-            tags,
-            recipe,
-            options,
-            table,
-            vectors,
-        )
+        self._items, self._recipe, self._options = items, recipe, options
+        self._table, self._vectors, self._described = table, vectors, items.described
+        self._id_dropout = recipe.id_dropout * bool(items.tag_names)
         self.device = device
         torch.manual_seed(options.seed)
         self.network = build_network(settings, recipe.dropout)
-        zeros = torch.zeros(tags.values.max(initial=0) + 1, settings.width)
-        self._features = nn.EmbeddingBag.from_pretrained(zeros, freeze=False, include_last_offset=True)
+        zeros = torch.zeros(max(1, len(items.tag_names)), settings.width)
+        self._features = nn.Embedding.from_pretrained(zeros, freeze=False)
         self._dense = nn.ModuleList([self.network, self._features]).to(device)
         self._optimizer = torch.optim.Adam(self._dense.parameters(), betas=(0.9, 0.98), fused=True)
         for chunk in table.state.split(CHUNK_ROWS):
@@ -82,7 +78,7 @@ class Learner:
         losses = []
         for step, rows in self._table.steps(epoch):
             own = rows.vectors()
-            loss = loss_of(self.network, self._with_tags(own, step.rows), step)
+            loss = loss_of(self.network, self._with_tags(self._hide_some(own, step.rows), step.rows), step)
             self._optimizer.zero_grad()
             loss.backward()
             self._optimizer.step()
@@ -94,7 +90,7 @@ class Learner:
 
     @torch.no_grad()
     def export(self, frequencies: np.ndarray) -> Tensor:
-        """Vectors [items, W], features folded in. An item with no events starts as the rarest do."""
+        """Vectors [items, W], features folded in. An item with no events is as a new one would be."""
         state, newcomer = self._table.state, self._newcomer(frequencies)
         for start in range(0, len(state), CHUNK_ROWS):
             rows = np.arange(start, min(start + CHUNK_ROWS, len(state)))
@@ -103,12 +99,30 @@ class Learner:
             self._vectors[start : start + CHUNK_ROWS] = self._with_tags(own, rows)
         return self._vectors
 
+    def model(
+        self,
+        settings: Settings,
+        frequencies: np.ndarray,
+        counts: Counts,
+        report: dict[str, Any],
+        live: Live | None = None,
+    ) -> Model:
+        items, tags = self._items, self._features.weight.detach().cpu().numpy().copy()
+        describer = Describer(
+            items.tag_names, tags[: len(items.tag_names)], self._newcomer(frequencies).cpu().numpy()
+        )
+        learned = settings, self.network, self.export(frequencies), counts
+        return Model(*learned, items.vocabulary, items.names, report, live, items.attributes, describer)
+
     @torch.no_grad()
     def start_from(self, model: Model) -> None:
-        """Take over a version's weights. Its items must be the first; the others start as the rarest do."""
+        """Take over a version's weights. Its items must be the first."""
         self.network.load_state_dict(model.network.state_dict())
         counts, state = model.counts.popularity.counts, self._table.state
-        self._recover_features(model.vectors)
+        if model.describer and model.describer.tags:
+            self._features.weight[:] = torch.tensor(model.describer.vectors)
+        else:
+            self._id_dropout = 0  # a few events could not teach the tags from nothing
         # A version keeps no optimizer. An event's gradient is about 1 / step_events, which gives its state.
         experience = torch.from_numpy(_STEPS_AN_EVENT * (counts + 1) / self._recipe.step_events**2)
         for start in range(0, len(counts), CHUNK_ROWS):
@@ -119,26 +133,12 @@ class Learner:
         state[len(counts) :, :-1] = self._newcomer(counts + 1)
         state[len(counts) :, -1] = experience.min() / 10
 
-    def _recover_features(self, vectors: Tensor) -> None:
-        """A version has them folded into its vectors [items, W]. A ridge regression brings them back."""
-        rows = np.arange(0, len(vectors), len(vectors) // _FEATURE_ROWS + 1)
-        tags, table, sample = self._tags.take(rows), self._features.weight, vectors[rows].to(self.device)
-        values, owners = (
-            torch.from_numpy(x).to(self.device)
-            for x in (tags.values, np.arange(len(rows)).repeat(np.diff(tags.offsets)))
-        )
-        sample, sizes = (
-            sample - sample.mean(0),
-            values.bincount(minlength=len(table))[:, None] + _FEATURE_PULL,
-        )
-        for _ in range(_FEATURE_ROUNDS):
-            missed = sample - self._with_tags(0 * sample, rows)
-            table += (-_FEATURE_PULL * table).index_add_(0, values, missed[owners]) / sizes
-
     def _newcomer(self, frequencies: np.ndarray) -> Tensor:
-        seen = np.flatnonzero(frequencies)
-        rarest = seen[np.argsort(frequencies[seen], kind="stable")[: min(_RAREST, len(seen) // 10 + 1)]]
-        return self._table.state[torch.from_numpy(rarest), :-1].mean(0).to(self.device)
+        """What stands for the id of an item with no events."""
+        own = self._table.state[:, :-1]
+        return (torch.zeros(own.shape[1]) if self._id_dropout else usual_newcomer(own, frequencies)).to(
+            self.device
+        )
 
     def snapshot(self) -> dict[str, np.ndarray]:
         tensors = {f"dense/{name}": tensor for name, tensor in self._dense.state_dict().items()}
@@ -160,18 +160,25 @@ class Learner:
         for index, chunk in enumerate(self._table.state.split(CHUNK_ROWS)):
             chunk.copy_(torch.tensor(snapshot["table"][index * CHUNK_ROWS :][:CHUNK_ROWS]))
 
-    def _with_tags(self, own: Tensor, rows: np.ndarray) -> Tensor:
-        if not len((tags := self._tags.take(rows)).values):
+    def _hide_some(self, own: Tensor, rows: np.ndarray) -> Tensor:
+        """So that the tags learn to stand alone, as they must for a new item."""
+        if not self._id_dropout:
             return own
-        return own + self._features(*(torch.from_numpy(array).to(self.device) for array in tags))
+        hidden = (torch.rand(len(rows)) < self._id_dropout) & torch.from_numpy(self._described[rows])
+        return own * ~hidden[:, None].to(self.device)
+
+    def _with_tags(self, own: Tensor, rows: np.ndarray) -> Tensor:
+        for tags in self._items.tags, self._items.words:
+            own = own + mean_of(self._features.weight, *tags.take(rows)) if len(tags.values) else own
+        return own
 
 
 @contextmanager
 def learner_for(
-    tags: Tags, settings: Settings, recipe: Recipe, options: TrainOptions, step_rows: int, scratch: Path
+    items: Items, settings: Settings, recipe: Recipe, options: TrainOptions, step_rows: int, scratch: Path
 ) -> Iterator[Learner]:
     """No step may name more than `step_rows` rows."""
-    device, shape = choose_device(options.device), (len(tags.offsets) - 1, settings.width)
+    device, shape = choose_device(options.device), (len(items.vocabulary), settings.width)
     with (
         torch.random.fork_rng([device] if device.type == "cuda" else []),
         training_table(*shape, device, options.cache_rows, min(shape[0], step_rows), scratch) as table,
@@ -180,4 +187,4 @@ def learner_for(
             vectors = np.memmap(scratch / "vectors", np.float32, "w+", shape=shape)
         else:
             vectors = np.empty(shape, np.float32)
-        yield Learner(tags, settings, recipe, options, table, device, torch.from_numpy(vectors))
+        yield Learner(items, settings, recipe, options, table, device, torch.from_numpy(vectors))

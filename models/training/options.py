@@ -54,6 +54,7 @@ class Recipe:
     dense_rate: float = 2e-3
     table_rate: float = 0.2
     initial_scale: float = 0.05
+    id_dropout: float = 0.2  # the share of a step's items that only their attributes and names stand for
 
     @staticmethod
     def suited_to(events: int, users: int, items: int, on_gpu: bool) -> "Recipe":

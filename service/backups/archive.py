@@ -23,6 +23,7 @@ TABLES = {
     "impressions": ("arrival", "id", "user", "items", "context", "time", "model_version"),
     "labels": ("user", "impression", "label", "waiting_since"),
     "feed": ("position", "arrived", "user_key", "fact"),
+    "items": ("revision", "item", "record", "learned"),
     "erasures": ("position", "user_key", "time"),
 }
 # The counters' checkpoints, which come first; and the feed's last position, which comes before the feed.

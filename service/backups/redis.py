@@ -12,6 +12,7 @@ from typing import Any
 
 from ...models.feed import ANONYMOUS
 from ..errors import Conflict, Unavailable
+from ..stores import redis_items
 from ..stores import redis_scripts as keys
 from ..stores.records import as_json, label_text, read_all, read_events
 from ..stores.redis import SERVER_NAME, Connection, RedisStore
@@ -41,6 +42,7 @@ class RedisContents:
             first = last_erasure - len(erased) + 1  # only the last one's position is kept, or needed
             yield Batch("erasures", [(at, int(key), when) for at, (key, when) in enumerate(erased, first)])
             yield from _read_feed(client, position)
+            yield from _read_items(client)
             users = sorted({*_named(client, keys.EVENTS), *_named(client, keys.IMPRESSIONS)})
             for start in range(0, len(users), _USERS_PER_CALL):
                 yield from _read_users(client, users[start : start + _USERS_PER_CALL], arrival)
@@ -83,6 +85,16 @@ def _read_feed(client: Any, last: int) -> Iterator[Batch]:
         rows = [(int(position), float(arrived), int(key), fact) for position, arrived, key, fact in parts]
         yield Batch("feed", rows)
         after = rows[-1][0]
+
+
+def _read_items(client: Any) -> Iterator[Batch]:
+    """One that changes meanwhile comes twice, and the later counts."""
+    found, after = {}, 0
+    while rows := redis_items.read_rows(client, after, ROWS_PER_BATCH)[1]:
+        found |= {row[1]: row for row in rows}
+        after = rows[-1][0]
+    rows = sorted(found.values())
+    return (Batch("items", rows[at : at + ROWS_PER_BATCH]) for at in range(0, len(rows), ROWS_PER_BATCH))
 
 
 def _read_users(client: Any, users: list[str], last: int) -> Iterator[Batch]:
@@ -140,6 +152,12 @@ class _Writer:
         self.pipeline.zadd(keys.FEED, {f"{position} {arrived} {key} {fact}": position})
         if key != ANONYMOUS:
             self.pipeline.rpush(f"{keys.FED}{key}", position)
+
+    def items(self, revision: int, item: str, record: str | None, learned: str | None) -> None:
+        self.pipeline.hset(redis_items.ITEMS, item, as_json((record, learned)))
+        self.pipeline.zadd(redis_items.REVISIONS, {item: revision}).incrby(
+            redis_items.COUNT, int(record is not None)
+        )
 
     def erasures(self, position: int, key: int, moment: float) -> None:
         self.pipeline.zadd(keys.ERASED_USERS, {key: moment}).set(keys.LAST_ERASURE, position)

@@ -9,32 +9,51 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, echo
 
-from ...models.errors import InputError
+from ...models.errors import InputError, RequestError
 from ...models.logs.event_log import EventLog
-from ...models.logs.options import LogOptions
+from ...models.logs.options import LogOptions, TextOptions
+from ...models.requests.items import ITEM, edited, edits_of, require_few_attributes
 from ..options import ServeOptions, seconds_to_keep
 from ..stores import open_store
-from ..stores.store import MAX_EVENTS, Store
+from ..stores.store import MAX_EVENTS, Store, require_room
 from ..stores.transfer import export_impressions, export_log, import_impressions, import_log
-from .logs import LogPath, with_log_flags
+from .logs import with_log_flags
 from .serving import KeepImpressions, StoreLocation
 
+_ITEMS_PER_CALL = 2_000
 Folder = Annotated[Path | None, Argument(metavar="[DIR]", help="The model folder whose store.db is meant.")]
 
 
 @with_log_flags
 def import_(
-    log: LogPath,
+    log: Annotated[
+        str | None, Argument(metavar="[LOG]", help="A log. With --items, it may be left out.")
+    ] = None,
     folder: Folder = None,
+    items: Annotated[Path | None, Option(help="A file of item ids, with names and attributes.")] = None,
     store: StoreLocation = None,
     keep_impressions: KeepImpressions = ServeOptions.keep_impressions,
     **log_flags: Any,
 ) -> None:
-    """Load a log of events or of impressions into the store. Twice is the same as once."""
+    """Load a log of events or of impressions, or items, into the store. Twice is the same as once."""
     from ...models.logs.reader import read_log
 
     keep_seconds = seconds_to_keep(keep_impressions)
+    if (
+        items
+        and log
+        and not folder
+        and Path(log).is_dir()
+        and (not store or any(Path(log).glob("*/settings.json")))
+    ):
+        log, folder = None, Path(log)
+    if not (log or items):
+        raise InputError("name a log, or a file of items with --items")
     with closing(_store(store, folder)) as histories:
+        if items:
+            echo(f"Stored {_import_items(items, log_flags, histories):,} items.")
+        if not log:
+            return
         # A crawler's history harms nobody else's, and which ratings are good matters only to training.
         found = read_log(log, LogOptions.of(**log_flags | {"crawlers": "keep"}))
         warnings = (f"Warning: {text}" for kind, text in found.warnings.items() if kind != "ratings")
@@ -52,6 +71,30 @@ def import_(
                     f"Left out {too_old:,} impressions over {keep_impressions:g} days older than the newest "
                     "(--keep-impressions). Their labels are stored as events."
                 )
+
+
+def _import_items(path: Path, flags: dict[str, Any], store: Store) -> int:
+    """The whole file is checked before any of it is stored. An empty cell changes nothing."""
+    from ...models.logs.items import read_items
+
+    file = read_items(
+        path, TextOptions.of(flags, "items_"), flags.get("item_col") or "", (), flags.get("ids")
+    )
+    for warning in file.warnings.values():
+        echo(f"Warning: {warning}", err=True)
+    rows = zip(file.ids, file.names or [""] * len(file.ids), file.attributes, strict=True)
+    try:
+        changes = [
+            ITEM.check(repr(id), {"item": id, "name": name or None, "attributes": own})
+            for id, name, own in rows
+        ]
+        require_few_attributes((), changes)
+        require_room(len(edited({}, edits_of(changes))), 0)
+        for start in range(0, len(changes), _ITEMS_PER_CALL):
+            store.edit_items(edits_of(changes[start : start + _ITEMS_PER_CALL]))
+    except RequestError as error:
+        raise InputError(f"{path}: {error}") from error
+    return len(changes)
 
 
 def export(

@@ -21,7 +21,9 @@ _COUNTS = "users", "items", "events", "slates", "rows", "skipped_rows", "unmatch
 def with_log_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Shows Typer the shared flags in place of the command's `**log_flags`."""
     *own, _ = (parameters := signature(command).parameters).values()
-    flags = LOG_FLAGS | FILE_FLAGS if "items" in parameters else LOG_FLAGS
+    flags = LOG_FLAGS | {
+        name: text for name, text in FILE_FLAGS.items() if name.partition("_")[0] in parameters
+    }
     shared = [
         Parameter(
             name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, Option(help=text)]

@@ -40,6 +40,7 @@ def rank(
     plugin: Plugins = None,
 ) -> None:
     """Rank offline: one request a line in, one reply a line out. A bad line gets an error in its place."""
+    from ..engine.histories import history_for
     from ..releases.bulk import Asked, scored
     from ..wire.bodies import read_request
 
@@ -47,7 +48,8 @@ def rank(
         try:
             served, request = lineup.route(read_request(line))
             if request.user and not served.follower:
-                request = request._replace(history=request.history.after(histories.history(request.user)))
+                stored = history_for(served.ranker, histories, request.user)
+                request = request._replace(history=stored.then(request.history))
             return Asked(served.ranker, served.ranker.resolve(request))
         except (RequestError, NotFound) as error:
             return error
@@ -137,7 +139,11 @@ def _as_served(
         lineup = Lineup.first(ServeOptions(folder, version, device=device, history_cache_mb=0), pin, store)
         try:
             for served in lineup.members.values():
-                served.catch_up()
+                served.catch_up(items=False)
+                try:
+                    served.items.catch_up()
+                except Unavailable as error:
+                    echo(f"Warning: {error}; so any stored items are passed over.", err=True)
             yield lineup, store
         finally:
             for served in lineup.members.values():

@@ -94,11 +94,11 @@ def _run(
     files: dict[str, Path | None],
     flags: dict[str, Any],
 ) -> Outcome:
-    from ...models.releases.later import read_features, read_like
+    from ...models.releases.later import latest_items, read_features, read_like
     from ...models.releases.retraining import Outcome, Retraining
     from ...models.training.origin import Origin, path_of
     from ...models.training.progress import progress_display
-    from ..releases.stored_logs import unslated_facts
+    from ..releases.stored_logs import stored_items, unslated_facts
 
     before = Origin.in_report(report := live.model.report)
     given = {name: value for name, value in flags.items() if value is not None}
@@ -123,7 +123,9 @@ def _run(
             echo(f"Warning: {lack}; name a file with --{role}s.", err=True)
         return None
 
-    read = features("item", items, log.item_ids), features("user", users, log.user_ids)
+    listed = features("item", items, log.item_ids)
+    latest = latest_items(live.model, listed, dict(stored_items(store)), log.item_ids)
+    read = latest, features("user", users, log.user_ids)
     unslated = unslated_facts(store, report["trained_at"], path is None) if live.counters else ()
     with progress_display(True) as show:
         return Retraining(folder, live, read, origin, show).run(log, list(unslated))

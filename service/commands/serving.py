@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -45,6 +45,9 @@ def serve(
     history_cache_mb: Annotated[
         int, flag("history-cache-mb", "Room for encoded histories; 0 for none.", min=0, max=1 << 20)
     ] = ServeOptions.history_cache_mb,
+    retrieval: Annotated[
+        Literal["exact", "index"], flag("retrieval", "How a shortlist is drawn from the whole catalogue.")
+    ] = ServeOptions.retrieval,
     store: StoreLocation = None,
     channel: Channel = None,
     keep_impressions: KeepImpressions = ServeOptions.keep_impressions,
@@ -78,6 +81,7 @@ def serve(
         plugin or (),
         keep_impressions,
         channel,
+        retrieval,
     )
 
     if replicas:

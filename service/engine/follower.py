@@ -24,12 +24,12 @@ class Follower:
     Any thread may call the methods. They block, and raise Unavailable.
     """
 
-    def __init__(self, ranker: Ranker, store: Store) -> None:
+    def __init__(self, ranker: Ranker, store: Store, stopped: threading.Event | None = None) -> None:
         assert ranker.counters and ranker.model.live
         self.counters, self._live, self._store = ranker.counters, ranker.model.live, store
         self._log_start = ranker.model.report["log"]["first"]
         self._lock, self._started = threading.Lock(), False
-        self.stopped = threading.Event()  # set it to cut a long catch-up short
+        self._stopped = stopped or threading.Event()  # cuts a long catch-up short
         self.position = 0
         self.unsaved_rows = 0
         self.save_soon = False  # the store's checkpoint is unsound, or holds an erased user's counts
@@ -43,7 +43,7 @@ class Follower:
         """Count all that the store held when this was called."""
         with self._lock:
             goal = None
-            while (goal is None or self.position < goal) and not self.stopped.is_set():
+            while (goal is None or self.position < goal) and not self._stopped.is_set():
                 if not self._started:
                     self._start()
                 facts, reached, newest = self._store.feed(self.position, _FACTS_PER_READ)

@@ -63,6 +63,11 @@ class Lineup:
             request = request._replace(context=self.context_for(served, request.context))
         return served, request
 
+    def new_among(self, ids: list[str]) -> set[str]:
+        """The stored items that some next-item version was not trained on."""
+        catalogues = (served.ranker.catalogue for served in self.members.values() if not served.follower)
+        return {ids[at] for catalogue in catalogues for at in catalogue.new_among(ids)}
+
     def __str__(self) -> str:
         if not self.shares:
             return f"version {self.main.ranker.version}"

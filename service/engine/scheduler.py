@@ -42,6 +42,7 @@ class Engine(Protocol):
 
 @dataclass(eq=False, slots=True)
 class Entry:
+    scheduler: Scheduler
     engine: Engine
     query: Query
     tokens: int
@@ -85,6 +86,7 @@ class Scheduler:
         self._packer = ThreadPoolExecutor(1, "jagrank-prepare")
         self._worker = threading.Thread(target=self._work, name="jagrank-compute", daemon=True)
         self._worker.start()
+        self.thread_id = self._worker.native_id or 0
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -102,7 +104,7 @@ class Scheduler:
     def submit(self, engine: Engine, query: Query) -> Entry:
         """Call on the event loop; await the entry's `reply`, or `withdraw` it."""
         reply = asyncio.get_running_loop().create_future()
-        entry = Entry(engine, query, max(1, engine.tokens(query)), engine.expect(query), reply)
+        entry = Entry(self, engine, query, max(1, engine.tokens(query)), engine.expect(query), reply)
         with self._changed:
             self._queue[entry] = None
             self._queued_tokens += entry.tokens

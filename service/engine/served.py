@@ -1,9 +1,12 @@
-"""One version in service: its ranker, and what keeps its counters level with the store."""
+"""One version in service: its ranker, and what keeps its catalogue and counters level with the store."""
+
+import threading
 
 from ...models.ranker import Ranker
 from ..options import ServeOptions
 from ..stores.store import Store
 from .follower import Follower
+from .item_follower import ItemFollower
 from .upkeep import Upkeep
 
 
@@ -17,9 +20,12 @@ class Served:
             device=options.device,
             cache_rows=options.cache_rows,
             history_cache_mb=options.history_cache_mb,
+            retrieval=options.retrieval,
         )
         ranker.scorer.token_budget = options.max_batch_tokens or ranker.scorer.token_budget
-        self.follower = Follower(ranker, store) if ranker.counters else None
+        self._stopped = threading.Event()
+        self.follower = Follower(ranker, store, self._stopped) if ranker.counters else None
+        self.items = ItemFollower(ranker.catalogue, store, self._stopped)
         self.context_keys = (
             {x.name for x in ranker.counters.layout.context} if ranker.counters else set[str]()
         )
@@ -31,13 +37,16 @@ class Served:
             self.follower.warm_up()
         self.catch_up()
 
-    def catch_up(self) -> None:
+    def catch_up(self, items: bool = True) -> None:
+        if items:
+            self.items.catch_up()
         if self.follower:
             self.follower.catch_up()
 
     def keep_up(self) -> None:
-        if self.follower and not self._upkeep:
-            self._upkeep = Upkeep(self.follower, self._store, self._keep_seconds)
+        self._upkeep = self._upkeep or Upkeep(
+            self.items, self.follower, self._store, self._keep_seconds, self._stopped
+        )
 
     def size_bytes(self) -> int:
         """The model, and its caches and counters as full as they are now."""
@@ -52,8 +61,7 @@ class Served:
         return sum(array.nbytes for array in arrays) + caches + counters
 
     def close(self) -> None:
-        if self.follower:
-            self.follower.stopped.set()
+        self._stopped.set()
         if self._upkeep:
             self._upkeep.close()
         self.ranker.close()

@@ -1,14 +1,16 @@
-"""What a server does for its counters in the background: polling, checkpoints and expiry."""
+"""What a server does for a version in the background: polling, checkpoints and expiry."""
 
 import logging
 import math
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from ..errors import Unavailable
 from ..stores.store import Store, removals_per_call
 from .follower import Follower
+from .item_follower import ItemFollower
 
 _POLL_SECONDS, _TIDY_SECONDS = 0.2, 1.0
 _EXPIRY_SECONDS = 60
@@ -19,16 +21,33 @@ _log = logging.getLogger(__name__)
 
 
 class Upkeep:
-    """Two threads, so that a long save does not delay what other servers have stored."""
+    """A thread for each chore, so that a long save does not delay what other servers have stored."""
 
-    def __init__(self, follower: Follower, store: Store, keep_seconds: float) -> None:
-        self._follower, self._store, self._keep_seconds = follower, store, keep_seconds
-        self._tried_at, self._saved_at = -math.inf, time.monotonic()
-        self._expired_at, self._expired_position = -math.inf, follower.position
-        chores = (
-            (follower.catch_up, _POLL_SECONDS, "Rankings miss what is new until the feed can be read"),
-            (self._tidy, _TIDY_SECONDS, "Checkpoints and expiry must wait"),
+    def __init__(
+        self,
+        items: ItemFollower,
+        follower: Follower | None,
+        store: Store,
+        keep_seconds: float,
+        stopped: threading.Event,
+    ) -> None:
+        def follow_items() -> None:
+            with suppress(Unavailable):  # the server says once that the store fails
+                items.catch_up()
+
+        self._stopped, chores = (
+            stopped,
+            [(follow_items, _POLL_SECONDS, "Rankings miss what is new in the catalogue")],
         )
+        if follower:
+            chores += (
+                (follower.catch_up, _POLL_SECONDS, "Rankings miss what is new until the feed can be read"),
+                (
+                    _Tidying(follower, store, keep_seconds).run,
+                    _TIDY_SECONDS,
+                    "Checkpoints and expiry must wait",
+                ),
+            )
         self._threads = [
             threading.Thread(target=self._repeat, args=chore, name="jagrank-feed", daemon=True)
             for chore in chores
@@ -37,13 +56,13 @@ class Upkeep:
             thread.start()
 
     def close(self) -> None:
-        self._follower.stopped.set()
+        """Once it has been `stopped`."""
         for thread in self._threads:
             thread.join()
 
     def _repeat(self, chore: Callable[[], None], seconds: float, complaint: str) -> None:
         failing = False
-        while not self._follower.stopped.wait(seconds):
+        while not self._stopped.wait(seconds):
             try:
                 chore()
                 failing = False
@@ -52,7 +71,14 @@ class Upkeep:
                     _log.warning("%s: %s", complaint, error, exc_info=not isinstance(error, Unavailable))
                 failing = True
 
-    def _tidy(self) -> None:
+
+class _Tidying:
+    def __init__(self, follower: Follower, store: Store, keep_seconds: float) -> None:
+        self._follower, self._store, self._keep_seconds = follower, store, keep_seconds
+        self._tried_at, self._saved_at = -math.inf, time.monotonic()
+        self._expired_at, self._expired_position = -math.inf, follower.position
+
+    def run(self) -> None:
         now = time.monotonic()
         self._expire(now)
         if self._save_is_due(now):

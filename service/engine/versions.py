@@ -75,11 +75,11 @@ class Versions:
                 await _off_loop(served.warm_up)
             served.keep_up()
 
-    def catch_up(self) -> None:
+    def catch_up(self, items: bool) -> None:
         """Blocks until whichever version ranks next has counted all that is stored."""
         # In this order, since a change sets `lineup` before it clears `_incoming`.
         for served in *self._incoming, *self.lineup.members.values():
-            served.catch_up()
+            served.catch_up(items)
 
     def close(self) -> None:
         for served in *self._incoming, *self.lineup.members.values():

@@ -15,7 +15,8 @@ from prometheus_client.registry import Collector
 from ...models.scoring.resolve import Job
 from ..engine.admission import Admission
 from ..engine.follower import Follower
-from ..engine.scheduler import Entry, Scheduler
+from ..engine.lanes import Lanes
+from ..engine.scheduler import Entry
 from ..engine.versions import Versions
 from .advice import MissingImpressions, UnknownCandidates
 from .by_version import ByVersion
@@ -49,7 +50,7 @@ class Metrics(Collector):
         self._unknown, self._missing = UnknownCandidates(), MissingImpressions()
         self.by_version = ByVersion(_SECONDS)
 
-    def watch(self, versions: Versions, scheduler: Scheduler, admission: Admission) -> None:
+    def watch(self, versions: Versions, scheduler: Lanes, admission: Admission) -> None:
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
         self.registry.register(_Gauges(self, versions, scheduler, admission))
@@ -112,9 +113,7 @@ class Metrics(Collector):
 class _Gauges(Collector):
     """Figures that are read when scraped."""
 
-    def __init__(
-        self, metrics: Metrics, versions: Versions, scheduler: Scheduler, admission: Admission
-    ) -> None:
+    def __init__(self, metrics: Metrics, versions: Versions, scheduler: Lanes, admission: Admission) -> None:
         self._metrics, self._versions, self._scheduler, self._admission = (
             metrics,
             versions,

@@ -16,8 +16,9 @@ from ...models.releases.histories import Histories
 from ...models.releases.later import Log
 from ...models.requests.history import NO_HISTORY
 from ...models.requests.rank import Request
+from ...models.scoring.choice import choose
 from ...models.scoring.resolve import Job
-from ...models.scoring.scorer import Scores, best_first
+from ...models.scoring.scorer import Scores
 from ...models.storage.model import Model
 from ...models.training.progress import Progress
 from ..engine.lineup import Lineup
@@ -58,10 +59,10 @@ def recommendations(lineup: Lineup, log: Log, top_k: int, progress: Progress) ->
     answers, step = zip(log.user_ids, asked, scored(lineup, ahead), strict=True), CHUNK_ROWS // top_k + 1
     for start in range(0, len(log.user_ids), step):
         users, items, scores = [], [], []
-        for user, (ranker, job), found in islice(answers, step):
-            rounded, order = best_first(found.scores)
-            ids = job.listed[0] if job.listed else ranker.model.vocabulary.ids
-            scores.append(rounded[best := order[:top_k]])
+        for user, (_, job), found in islice(answers, step):
+            final, best, _ = choose(job, found)
+            ids = job.listed[0] if job.listed else job.listing.vocabulary.ids
+            scores.append(final[best])
             items += texts_at(ids, found.rows[best])
             users += [user] * len(best)
             progress("Recommending", (start + len(scores)) / len(log.user_ids))

@@ -13,6 +13,7 @@ from ...models.feed import Erased, Fact, Labelled, user_key
 from ...models.logs.event_log import EventLog
 from ...models.logs.impression_log import Column, ImpressionLog
 from ...models.networks.history import positions_in
+from ...models.requests.rules import MAX_LIST
 from ...models.scoring.actions import known_action
 from ...models.signals.counters.layout import Layout
 from ..stores.store import Store
@@ -85,3 +86,11 @@ def unslated_facts(store: Store, since: float, with_events: bool) -> Iterator[Fa
         for item, action, moment, _, impression in store.history(user):
             if impression is None and moment is not None:
                 yield Labelled(user_key(user), moment, item, action, {})
+
+
+def stored_items(store: Store) -> Iterator[tuple[str, str | None]]:
+    """Each id, with the JSON of its record."""
+    revision = 0
+    while (page := store.items(revision, MAX_LIST)).stored:
+        yield from ((id, stored.record) for id, stored in page.stored.items())
+        revision = page.revision

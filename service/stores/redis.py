@@ -1,5 +1,7 @@
 """The shared store, in Redis. Its keys are described beside the scripts that write them."""
 
+import json
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,6 +13,7 @@ from redis.retry import Retry
 
 from ...models.errors import InputError
 from ...models.feed import user_key
+from ...models.requests.items import Edits
 from ..errors import Unavailable
 from . import redis_scripts as scripts
 from .checkpoints import DRAFT_SECONDS, Checkpoints
@@ -25,19 +28,24 @@ from .records import (
     read_events,
     read_feed,
 )
+from .redis_items import RedisItems, read_rows
 from .store import (
     FORMAT,
     IMPRESSIONS_PER_PAGE,
+    MAX_EVENTS,
     PATIENCE_SECONDS,
     PIN,
     Event,
     Feed,
     Impression,
+    ItemPage,
     Label,
+    SplitHistory,
     removals_per_call,
     require_format,
 )
 
+_ITEM_OF_EVENT = re.compile(rf'\n.{{{scripts.ARRIVAL_DIGITS}}}\[("[^"\\]*(?:\\.[^"\\]*)*")')
 SERVER_NAME = "jagrank-server"  # of a server's connection
 
 
@@ -46,6 +54,7 @@ class RedisStore:
         self.url, self._pin = url, scripts.PREFIX + pin
         self._text, self._binary = Connection(url, decode=True), Connection(url, decode=False)
         self._checkpoints = _RedisCheckpoints(self._binary)
+        self._items = RedisItems()
 
     def append(self, events: Sequence[tuple[str, Event]], counted: bool = False) -> int:
         now, arguments = time.time(), []
@@ -58,10 +67,30 @@ class RedisStore:
             arguments += user, moment, as_json(event), event.id or "", more
         return self._text.run(scripts.APPEND, now, *arguments)
 
-    def history(self, user: str) -> list[Event]:
+    def history(self, user: str, newest: int = MAX_EVENTS) -> list[Event]:
         with self._text.client() as client:
-            members = client.zrange(scripts.EVENTS + user, 0, -1)
+            members = client.zrange(scripts.EVENTS + user, -newest, -1)
         return read_events(read_all([member[scripts.ARRIVAL_DIGITS :] for member in members]))
+
+    def split_history(self, user: str, newest: int) -> SplitHistory:
+        older, members = self._text.run(scripts.SPLIT_HISTORY, user, newest)
+        events = read_events(
+            read_all(member[scripts.ARRIVAL_DIGITS :] for member in members.split("\n") if member)
+        )
+        if not older:
+            return SplitHistory(b"", None, events)
+        oldest = Event(*json.loads(older.partition("\n")[0][scripts.ARRIVAL_DIGITS :]))
+        items = read_all(_ITEM_OF_EVENT.findall(f"\n{older}"))
+        return SplitHistory(b"\xff".join([*map(str.encode, items), b""]), oldest.timestamp, events)
+
+    def edit_items(self, edits: Edits) -> int:
+        with self._text.client() as client:
+            return self._items.edit(client, edits)
+
+    def items(self, after: int, limit: int) -> ItemPage:
+        with self._text.client() as client:
+            newest, rows = read_rows(client, after, limit)
+        return ItemPage.of(rows, after, newest)
 
     def add_impressions(self, impressions: Sequence[Impression], keep_seconds: float) -> int:
         arguments: list[object] = [time.time(), keep_seconds, removals_per_call(len(impressions))]

@@ -196,6 +196,13 @@ end
 return found
 """
 
+# The user, and how many events are the newest. Gives the older ones, and those, each as lines of one text.
+SPLIT_HISTORY = rf"""
+local key = '{EVENTS}' .. ARGV[1]
+local older, newest = redis.call('ZRANGE', key, 0, -ARGV[2] - 1), redis.call('ZRANGE', key, -ARGV[2], -1)
+return {{table.concat(older, '\n'), table.concat(newest, '\n')}}
+"""
+
 # The time, the user, their key, and the fact of their erasure.
 ERASE = f"""{_SHARED}
 local now, user, key, erasure = unpack(ARGV)

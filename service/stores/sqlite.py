@@ -10,7 +10,9 @@ from pathlib import Path
 
 from ...models.disk import Lock
 from ...models.feed import ANONYMOUS, user_key
+from ...models.requests.items import Edits
 from ..errors import Unavailable
+from . import sqlite_items
 from .records import (
     ERASED,
     LABELLED,
@@ -26,7 +28,18 @@ from .records import (
 from .sqlite_checkpoints import SqliteCheckpoints
 from .sqlite_file import NEWEST_POSITION, Connection
 from .sqlite_rewrite import rewrite_if_due
-from .store import IMPRESSIONS_PER_PAGE, MAX_EVENTS, PIN, Event, Feed, Impression, Label, removals_per_call
+from .store import (
+    IMPRESSIONS_PER_PAGE,
+    MAX_EVENTS,
+    PIN,
+    Event,
+    Feed,
+    Impression,
+    ItemPage,
+    Label,
+    SplitHistory,
+    removals_per_call,
+)
 
 _ADD_EVENT = (
     "INSERT OR IGNORE INTO events (user, item, action, time, id, impression) VALUES (?, ?, ?, ?, ?, ?)"
@@ -37,6 +50,11 @@ _TRIM = """
 DELETE FROM events WHERE arrival IN (
     SELECT arrival FROM events WHERE user = ? ORDER BY time DESC, arrival DESC LIMIT -1 OFFSET ?
 )"""
+_NEWEST_FIRST = "FROM events WHERE user = ?1 ORDER BY time DESC, arrival DESC"
+_NEWEST_EVENTS = f"SELECT item, action, time, id, impression {_NEWEST_FIRST} LIMIT ?2"
+_OLDER_ITEMS = f"""
+SELECT CAST(group_concat(item, CAST(x'ff' AS TEXT)) AS BLOB), (SELECT time FROM events WHERE user = ?1 ORDER BY time LIMIT 1)
+FROM (SELECT item {_NEWEST_FIRST} LIMIT -1 OFFSET ?2)"""
 _NEWEST_IMPRESSION = "SELECT max(time) FROM impressions"
 # Two searches, since (time, arrival) > (?, ?) would pass over all the earlier ties for each page.
 _PAGE = """
@@ -68,12 +86,30 @@ class SqliteStore:
             database.executemany(_TRIM, ((user, MAX_EVENTS) for user in {user for user, _ in events}))
         return added
 
-    def history(self, user: str) -> list[Event]:
+    def history(self, user: str, newest: int = MAX_EVENTS) -> list[Event]:
         with self._reader.transaction() as database:
-            select = (
-                "SELECT item, action, time, id, impression FROM events WHERE user = ? ORDER BY time, arrival"
+            return read_events(database.execute(_NEWEST_EVENTS, (user, newest)))[::-1]
+
+    def split_history(self, user: str, newest: int) -> SplitHistory:
+        with self._reader.transaction() as database:
+            database.execute("BEGIN")  # so that both reads see the same events
+            events = read_events(database.execute(_NEWEST_EVENTS, (user, newest)))[::-1]
+            older = (
+                database.execute(_OLDER_ITEMS, (user, newest)).fetchone()
+                if len(events) == newest
+                else (None, None)
             )
-            return read_events(database.execute(select, (user,)))
+        return SplitHistory(older[0] + b"\xff" if older[0] else b"", older[1], events)
+
+    def edit_items(self, edits: Edits) -> int:
+        return sqlite_items.edit_items(self._writer, edits)
+
+    def items(self, after: int, limit: int) -> ItemPage:
+        return (
+            ItemPage({}, after, 0)
+            if self._unmade()
+            else sqlite_items.read_items(self._bulk_reader, after, limit)
+        )
 
     def add_impressions(self, impressions: Sequence[Impression], keep_seconds: float) -> int:
         if not impressions and self._unmade():

@@ -46,6 +46,8 @@ _STEPS = (
     );
     CREATE INDEX erasure_times ON erasures (time);
 
+    CREATE TABLE items (revision INTEGER PRIMARY KEY, item TEXT NOT NULL UNIQUE, record TEXT, learned TEXT);
+
     CREATE TABLE checkpoints (
         serial INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, token TEXT NOT NULL, position INTEGER NOT NULL,
         chunks INTEGER NOT NULL, feed_position INTEGER NOT NULL

@@ -1,13 +1,16 @@
 """What every store promises. Its methods block, may be called from any thread, and raise Unavailable."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
+from ...models.errors import RequestError
 from ...models.feed import Fact
+from ...models.requests.items import Edits, StoredItem
 from ..errors import Unavailable
 
 FORMAT = 2
 MAX_EVENTS = 10_000  # for each user; beyond it the oldest go
+MAX_ITEMS = 1_000_000
 PATIENCE_SECONDS = 2.0
 IMPRESSIONS_PER_PAGE = 500
 PIN = "pin"  # how every pin's name starts
@@ -40,6 +43,23 @@ class Feed(NamedTuple):
     newest: int  # the last position ever given out: below `after` only if the store was replaced
 
 
+class SplitHistory(NamedTuple):
+    older: bytes  # the items of the events before the newest, in any order, each followed by the byte 0xFF
+    oldest_time: float | None  # if there are any
+    newest: list[Event]
+
+
+class ItemPage(NamedTuple):
+    stored: dict[str, StoredItem]
+    revision: int  # of the last of these, or the `after` that was asked for
+    newest: int  # below `after` only if the store was replaced
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[Any]], after: int, newest: int) -> Self:
+        """A row is a revision, an id, and the fields of a StoredItem."""
+        return cls({item: StoredItem(*now) for _, item, *now in rows}, rows[-1][0] if rows else after, newest)
+
+
 class Store(Protocol):
     def append(self, events: Sequence[tuple[str, Event]], counted: bool = False) -> int:
         """Store all these (user, event) durably, or none. Returns how many repeated neither id nor label.
@@ -49,8 +69,20 @@ class Store(Protocol):
         """
         ...
 
-    def history(self, user: str) -> list[Event]:
+    def history(self, user: str, newest: int = MAX_EVENTS) -> list[Event]:
         """Oldest first; ties in the order of arrival."""
+        ...
+
+    def split_history(self, user: str, newest: int) -> SplitHistory:
+        """Far quicker than all of a long one."""
+        ...
+
+    def edit_items(self, edits: Edits) -> int:
+        """Apply all these durably, or none. Returns how many items changed. Raises RequestError past a limit."""
+        ...
+
+    def items(self, after: int, limit: int) -> ItemPage:
+        """Those that have changed since a revision, forgotten ones too. Revisions count from 1."""
         ...
 
     def add_impressions(self, impressions: Sequence[Impression], keep_seconds: float) -> int:
@@ -112,6 +144,19 @@ class Store(Protocol):
 def removals_per_call(added: int) -> int:
     """How much expired data of each kind a call removes: more than it adds, yet never a long pause."""
     return 1_000 + 2 * added
+
+
+def added_by(before: Mapping[str, StoredItem], changed: Mapping[str, StoredItem]) -> int:
+    """How many more items have a record."""
+    had = sum(before[item].record is not None for item in changed if item in before)
+    return sum(now.record is not None for now in changed.values()) - had
+
+
+def require_room(added: int, stored: int) -> None:
+    if stored + added > MAX_ITEMS:
+        raise RequestError(
+            f"items: a store holds at most {MAX_ITEMS:,} items, and has {stored:,}; delete some"
+        )
 
 
 def require_format(stored: int) -> None:

@@ -1,6 +1,8 @@
 PRAGMA journal_mode = WAL;
 PRAGMA user_version = 2;
 BEGIN TRANSACTION;
+CREATE TABLE items (revision INTEGER PRIMARY KEY, item TEXT NOT NULL UNIQUE, record TEXT, learned TEXT);
+INSERT INTO "items" VALUES(2,'é','{"name":"Tent","attributes":{"price":9.5,"old":null}}','[1,{"007":1.0}]');
 CREATE TABLE checkpoints (
         serial INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, token TEXT NOT NULL, position INTEGER NOT NULL,
         chunks INTEGER NOT NULL, feed_position INTEGER NOT NULL

@@ -62,6 +62,8 @@ def test_a_store_of_format_2_opens_whole_and_takes_more(location):
             Erased(user_key("gone")),
         ]
         assert (store.erased(T + 100), json.loads(store.pin())["version"]) == ([user_key("gone")], 1)
+        tent = '{"name":"Tent","attributes":{"price":9.5,"old":null}}', '[1,{"007":1.0}]'
+        assert store.items(0, 9) == ({"é": tent}, 2, 2)
         store.save_counts("version-4", 5, b"")
         assert store.saved_counts("version-3") == (5, b"counts")
 

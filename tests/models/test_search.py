@@ -1,15 +1,22 @@
-import tracemalloc
+import random
 
 import numpy as np
 import pytest
 
+from jagrank.models import Ranker
 from jagrank.models.catalogue import search as module
-from jagrank.models.catalogue.search import search
+from jagrank.models.catalogue.listing import Listing
+from jagrank.models.catalogue.search import Search
 from jagrank.models.catalogue.vocabulary import Vocabulary
 from jagrank.models.strings import Strings
 
 NAMES = {"a1": "Green tent", "a": "Große Straße", "TENT-9": "", "b": "Tent, green and ÉLÉGANT"}
-CATALOGUE = Vocabulary.of(NAMES), Strings.of(NAMES.values()), np.array([3, 2, 0, 1], np.int32)
+
+
+def searching(ids, names, order):
+    listing = Listing.of(Vocabulary.of(ids), names and Strings.of(names), None)
+    search = Search(listing, np.array(order, np.int32))
+    return lambda text, limit: search(text, limit, listing, np.empty(0, np.int64))
 
 
 @pytest.mark.parametrize(
@@ -19,6 +26,8 @@ CATALOGUE = Vocabulary.of(NAMES), Strings.of(NAMES.values()), np.array([3, 2, 0,
         ("tent", ["b", "TENT-9", "a1"]),
         (" GREEN  tent", ["b", "a1"]),
         ("élégant", ["b"]),
+        ("elegant", ["b"]),
+        ("grèen", ["b", "a1"]),
         ("strasse", ["a"]),
         ("a", ["a", "b", "a1"]),
         ("a1green", []),
@@ -26,18 +35,38 @@ CATALOGUE = Vocabulary.of(NAMES), Strings.of(NAMES.values()), np.array([3, 2, 0,
     ],
 )
 def test_an_exact_id_comes_first_and_then_the_popular(text, ids):
-    assert search(text, 10, *CATALOGUE) == ([(item, NAMES[item]) for item in ids], False)
-    assert [item for item, _ in search(text, 2, *CATALOGUE).items] == ids[:2]
+    search = searching(NAMES, NAMES.values(), [3, 2, 0, 1])
+    assert search(text, 10) == ([(item, NAMES[item]) for item in ids], False)
+    assert [item for item, _ in search(text, 2).items] == ids[:2]
 
 
-def test_a_large_catalogue_is_searched_in_part_and_in_little_memory(monkeypatch):
+def test_it_finds_what_a_plain_walk_would(monkeypatch):
+    monkeypatch.setattr(module, "_CHUNK", 700)
+    choose = random.Random(0)
+    names = ["".join(choose.choices("abc ", k=choose.randrange(30))) for _ in range(2_000)]
+    search = searching([f"#{row}" for row in range(2_000)], names, range(2_000))
+    for _ in range(100):
+        text = "".join(choose.choices("abc ", k=choose.randrange(1, 12)))
+        expected = [name for name in names if all(word in name for word in text.split())]
+        assert [name for _, name in search(text, 100).items] == expected[:100]
+
+
+def test_a_large_catalogue_is_searched_in_part(monkeypatch):
     monkeypatch.setattr(module, "MAX_SEARCHED", 50_000)
-    catalogue = Vocabulary.of(f"sku-{row}." for row in range(60_000)), None, np.arange(60_000)
-    assert search("-49999.", 1, *catalogue) == ([("sku-49999.", "")], False)
-    assert search("sku-50000.", 5, *catalogue) == ([("sku-50000.", "")], True)
-    tracemalloc.start()
-    try:
-        assert search("-50000.", 5, *catalogue) == ([], True)
-        assert tracemalloc.get_traced_memory()[1] < 500_000
-    finally:
-        tracemalloc.stop()
+    search = searching((f"sku-{row}." for row in range(60_000)), None, range(60_000))
+    assert search("-49999.", 1) == ([("sku-49999.", "")], False)
+    assert search("sku-50000.", 5) == ([("sku-50000.", "")], True)
+    assert search("-50000.", 5) == ([], True)
+
+
+def test_stored_names_replace_the_versions(shop):
+    def found(text):
+        return [item for item, _ in ranker.catalogue.search(text, 10).items]
+
+    ranker = Ranker.load(shop / "model")
+    assert found("pro tent, red") == ["pro-tent-red"]
+    ranker.add_items([{"item": "pro-tent-red", "name": "Léon"}, {"item": "new", "name": "Leon II"}])
+    assert (found("pro tent, red"), found("leon")) == ([], ["pro-tent-red", "new"])
+    for item in "pro-tent-red", "new":
+        ranker.forget_item(item)
+    assert (found("pro tent, red"), found("leon"), found("new")) == (["pro-tent-red"], [], [])

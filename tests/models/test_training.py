@@ -6,6 +6,7 @@ import pytest
 from jagrank.models import InputError, Ranker
 from jagrank.models.logs.event_log import ItemFile
 from jagrank.models.logs.reader import read_log
+from jagrank.models.logs.values.features import item_file
 from jagrank.models.networks.architectures import BUILT_IN
 from jagrank.models.training.checkpoints import checkpoints_in
 from jagrank.models.training.measures import auc
@@ -118,10 +119,9 @@ def test_actions_are_predicted(tmp_path):
 def test_features_give_an_item_with_no_events_a_real_score(log, tmp_path):
     departments = sorted({item[2] for item in ITEMS})
     listed = [(item[0], item[2]) for item in ITEMS] + [(f"new-{name}", name) for name in departments]
-    tags = np.array([(row, departments.index(name)) for row, (_, name) in enumerate(listed)])
     train(
         log,
-        ItemFile([item for item, _ in listed], None, tags),
+        item_file([item for item, _ in listed], None, [{"department": name} for _, name in listed]),
         tmp_path,
         replace(QUICK, split="none", arch="hstu"),
     )

@@ -189,7 +189,9 @@ def test_a_bad_search_is_refused_by_field(server, query, field):
 
 def test_slow_searches_queue_up_to_a_limit_while_rankings_go_on(server, monkeypatch):
     finish = threading.Event()
-    monkeypatch.setattr(items, "search", lambda *_: finish.wait() and Found([], False))
+    monkeypatch.setattr(
+        server.service.versions.live.catalogue, "search", lambda *_: finish.wait() and Found([], False)
+    )
     with ThreadPoolExecutor(items.MAX_SEARCHES + 1) as pool:
         try:
             replies = [pool.submit(server.get, "/v1/items") for _ in range(items.MAX_SEARCHES + 1)]

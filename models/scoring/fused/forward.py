@@ -86,7 +86,7 @@ class FusedForward(Forward):
     ) -> Histories:
         users = np.empty((len(batch.queries), rows.shape[1]), np.float32)
         histories = Histories(batch.columns, batch.offsets, batch.request_gaps, users)
-        with self._cache.pages_for(batch.events.items, batch.columns[1:3], batch.offsets) as pages:
+        with self._cache.pages_for(batch.identities, batch.columns[1:3], batch.offsets) as pages:
             order = (PAGE * pages.found - batch.lengths).argsort()  # the longest first
             self._launch(
                 (order, offsets[order], offsets[order + 1], True), rows, histories, candidates, memory, pages

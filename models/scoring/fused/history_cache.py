@@ -50,7 +50,7 @@ class HistoryCache:
 
     @contextmanager
     def pages_for(self, items: np.ndarray, features: np.ndarray, offsets: np.ndarray) -> Iterator[Pages]:
-        """items: [L] table rows. features: [2, L]. The block fills the new pages; several may run at once."""
+        """items: [L] identities. features: [2, L]. The block fills the new pages; several may run at once."""
         found = np.zeros(len(offsets), np.int64)
         if not len(self._store):
             yield Pages(self._store, found, found, found[1:])

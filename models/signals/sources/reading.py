@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from ....kernels.jit import cached_jit, subroutine
+from ...catalogue.vocabulary import UNKNOWN
 from ..counters import recent, tally
 from ..counters.layout import Fixed, Layout
 from ..counters.recent import ENTRY, Entries
 from ..counters.state import MAX_HISTORY, MAX_SHOWS, State
 from ..counters.table import find
 from . import attributes, coclicks, context, features, item, repeats, user
-from .visit import Visit
+from .visit import Visit, place_of
 
 NETWORK = ["dot product", "candidate-aware term"]  # the first two signals, which the scorer fills in
 _SOURCES = item, user, repeats, context, attributes, coclicks, features
@@ -24,7 +25,7 @@ def signal_groups(layout: Layout) -> dict[str, list[str]]:
 
 @cached_jit
 def read_signals(
-    state: State, fixed: Fixed, ends: np.ndarray, visit: Visit, out: np.ndarray
+    state: State, fixed: Fixed, new_keys: Any, new_rows: Any, ends: Any, visit: Visit, without: int, out: Any
 ) -> tuple[Entries, int]:
     """Fills `out` [C, signals], which is zero. `ends` are those of the groups.
 
@@ -41,6 +42,9 @@ def read_signals(
         shows[: recent.gather(state.shows, int(own[tally.NEWEST_SHOW]), shows)],
     )
     shows = shows[: _label(shows, history[sent:])]
+    history = history[: _without(history, without)]
+    for entries in shows, history:
+        _find_new_rows(entries, new_keys, new_rows)
     visit = Visit(visit.now, visit.user, visit.codes, shows, history[:MAX_HISTORY], *visit[5:])
     if len(out):
         item.read(out[:, ends[0] :], state, fixed, visit)
@@ -51,6 +55,23 @@ def read_signals(
         coclicks.read(out[:, ends[5] :], state, fixed, visit)
         features.read(out[:, ends[6] :], state, fixed, visit)
     return history, int(own[tally.HISTORY_LENGTH]) - kept
+
+
+@subroutine
+def _without(history: Entries, key: int) -> int:
+    kept = 0
+    for index in range(len(history)):
+        history[kept] = history[index]
+        kept += history[index].key != key
+    return kept
+
+
+@subroutine
+def _find_new_rows(entries: Entries, keys: Any, rows: Any) -> None:
+    for index in range(len(entries) if len(keys) else 0):
+        at = place_of(keys, entries[index].key) if entries[index].row == UNKNOWN else len(keys)
+        if at < len(keys):
+            entries[index].row = rows[at]
 
 
 @subroutine

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....kernels.jit import inlined
+from ....kernels.jit import inlined, subroutine
 from ..counters.recent import Entries
 
 
@@ -32,3 +32,13 @@ def share(out: Any, count: int) -> None:
     for candidate in range(1, len(out)):
         for at in range(count):
             out[candidate, at] = out[0, at]
+
+
+@subroutine
+def place_of(keys: Any, key: int) -> int:
+    """Among rising keys, or else their number."""
+    low, high = 0, len(keys)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if keys[middle] < key else (low, middle)
+    return low if low < len(keys) and keys[low] == key else len(keys)

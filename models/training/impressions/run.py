@@ -36,6 +36,7 @@ from ..progress import Progress
 from ..trainer import Trainer, Validation, best_epoch
 from .evaluation import evaluate, leaks
 from .fitting import Parts
+from .likeness import with_plain_vectors
 from .mixing import LAYERS, NETWORK, PARTS, TREES, Mix, calibrate, fit_mix
 from .objective import Rows
 from .planning import buckets, plan_counters
@@ -73,9 +74,7 @@ def train(
     with (
         writing_to(folder),
         checkpoints_in(folder, options, contents, resume) as checkpoints,
-        learner_for(
-            run.items.tags, run.settings, run.recipe, options, step_rows, checkpoints.path
-        ) as learner,
+        learner_for(run.items, run.settings, run.recipe, options, step_rows, checkpoints.path) as learner,
     ):
         model = run.model(learner, checkpoints)
         model.report["origin"] = asdict(origin or Origin.of(log, {}, None, None))
@@ -137,8 +136,8 @@ class _Run:
         live = Live(
             self.counters.layout, self.counters.contents(), boundary, head, networked, uuid.uuid4().hex
         )
-        vectors, (vocabulary, names, *_) = learner.export(self._shows(cuts.end)), self.items
-        return Model(self.settings, learner.network, vectors, self._counts(), vocabulary, names, report, live)
+        model = learner.model(self.settings, self._shows(cuts.end), self._counts(), report, live)
+        return model if networked.any() else with_plain_vectors(model, self.items, log)
 
     def _replay(self) -> Iterator[tuple[Reading, int]]:
         """Each slate's reading and number. Its signals are kept in `_rows`."""

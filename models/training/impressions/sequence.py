@@ -20,7 +20,7 @@ from .objective import loss_of
 
 def recipe_for(rows: int) -> Recipe:
     step = int(np.clip(rows // 100, 256, 4_096))
-    return Recipe(step, dropout=0.2, dense_rate=1e-3, table_rate=0.01, initial_scale=0.01)
+    return Recipe(step, dropout=0.2, dense_rate=1e-3, table_rate=0.01, initial_scale=0.01, id_dropout=0)
 
 
 def rows_per_step(recipe: Recipe, log: ImpressionLog) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...catalogue.describer import Describer
 from ...errors import InputError
 from ...events import MAX_ACTIONS, NO_ACTION, NO_TIME, action_name
 from ...logs.event_log import EventLog, ItemFile
@@ -28,7 +29,9 @@ class Dataset:
     outcomes: np.ndarray  # [events], its action's index in `predicted`, or -1
 
     @staticmethod
-    def of(log: EventLog, items: ItemFile | None, options: TrainOptions) -> Dataset:
+    def of(
+        log: EventLog, items: ItemFile | None, options: TrainOptions, describer: Describer | None = None
+    ) -> Dataset:
         actions = tuple(log.action_names[:MAX_ACTIONS])
         predicted = _predicted(actions, options.target_actions)
         numbers = np.where(log.actions <= MAX_ACTIONS, log.actions, NO_ACTION).astype(np.int64)
@@ -36,7 +39,7 @@ class Dataset:
         use_times = log.timed and "time" not in options.without
         times = np.floor(log.moments).astype(np.int64) if use_times else np.full(len(numbers), NO_TIME)
         return Dataset(
-            Items.of(log.item_ids, items, "features" not in options.without),
+            Items.of(log.item_ids, items, "features" not in options.without, describer),
             actions=actions,
             predicted=predicted,
             offsets=log.offsets,
@@ -66,7 +69,14 @@ class Dataset:
         )
 
     def contents(self) -> list[np.ndarray]:
-        return [self.items.vocabulary.ids.data, *self.items.tags, self.offsets, *self.events, self.moments]
+        return [
+            self.items.vocabulary.ids.data,
+            *self.items.tags,
+            *self.items.words,
+            self.offsets,
+            *self.events,
+            self.moments,
+        ]
 
 
 def _predicted(actions: tuple[str, ...], asked: tuple[str, ...]) -> tuple[str, ...]:

@@ -12,7 +12,6 @@ from ...devices import choose_device
 from ...logs.event_log import EventLog, ItemFile
 from ...scoring.counts import Blend
 from ...storage.folder import add_version, writing_to
-from ...storage.model import Model
 from ..checkpoints import checkpoints_in
 from ..learner import MakeEpoch, learner_for
 from ..options import Recipe, TrainOptions
@@ -57,7 +56,7 @@ def train(
     with (
         writing_to(folder),
         checkpoints_in(folder, options, data.contents(), resume) as checkpoints,
-        learner_for(data.items.tags, settings, recipe, options, step_rows, checkpoints.path) as learner,
+        learner_for(data.items, settings, recipe, options, step_rows, checkpoints.path) as learner,
     ):
         trainer = Trainer(
             learner, partial(step_loss, with_term="term" not in options.without), options, progress
@@ -83,8 +82,7 @@ def train(
         now = past(Holdout(data.offsets[1:], test.targets[:0]))
         if (now.ends != test.ends).any():
             trainer.catch_up(events_before(now.ends), _CATCH_UP_RATES)
-        vectors, (vocabulary, names, *_) = learner.export(now.frequencies), data.items
-        model = Model(settings, learner.network, vectors, now.counts(blend), vocabulary, names, report)
+        model = learner.model(settings, now.frequencies, now.counts(blend), report)
         return add_version(folder, model), report
 
 

@@ -10,8 +10,9 @@ from ....models.requests.rules import parse_id
 from ....models.requests.stored import ADD_EVENTS
 from ....models.scoring.actions import known_action
 from ...core import Service
+from ...engine.histories import lessons_of
 from ...exchange import Exchange
-from ...stores.store import Event
+from ...stores.store import Event, Store
 from ...wire.bodies import parse_json
 from ..gate import exchange_of, json_response
 from . import schemas
@@ -43,7 +44,16 @@ def add_to(app: App, service: Service) -> None:
             action = (known if counted else None) or new.action or (first_label if new.impression else None)
             moment = now if new.timestamp is None else new.timestamp
             events.append((new.user, Event(new.item, action, moment, new.id, new.impression)))
-        stored = await service.write(exchange, lambda store: store.append(events, counted))
+        untrained = service.versions.lineup.new_among([event.item for _, event in events])
+
+        def append(store: Store) -> int:
+            lessons = lessons_of(events, untrained, store) if untrained else ()
+            added = store.append(events, counted)
+            if lessons:
+                store.edit_items(lessons)
+            return added
+
+        stored = await service.write(exchange, append, items=bool(untrained))
         if strange:
             service.mishaps.unknown_actions.met(strange, actions)
         service.metrics.totals["stored_events"] += stored

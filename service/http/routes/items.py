@@ -1,42 +1,74 @@
-"""Searching the catalogue."""
+"""The catalogue: searching it, and storing items."""
 
 import asyncio
 import re
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Path, Request, Response
 
-from ....models.catalogue.search import search
 from ....models.errors import RequestError
 from ....models.events import MAX_ID_BYTES
 from ....models.requests.forms import require_object
+from ....models.requests.items import CHANGE_ITEMS, edits_of, forgotten, require_few_attributes
+from ....models.requests.rules import parse_id
 from ...core import Service
-from ...errors import ClientLeft, Overloaded
-from ..gate import exchange_of
+from ...errors import ClientLeft, NotFound, Overloaded
+from ...stores.store import Store
+from ...wire.bodies import parse_json
+from ..gate import exchange_of, json_response
 from . import schemas
 
 MAX_SEARCHES = 8
+Item = Annotated[str, Path(openapi_examples={"an item": {"value": "sku-9"}})]
 
 
 def router(service: Service) -> APIRouter:
-    routes = APIRouter(tags=["ranking"])
+    routes = APIRouter(tags=["catalogue"])
     # One search runs at a time, so that searches cannot crowd out rankings.
     places, turn = asyncio.Semaphore(MAX_SEARCHES), asyncio.Lock()
 
     @routes.get("/v1/items", **schemas.ITEMS)
     async def search_items(request: Request) -> dict[str, Any]:
-        """Items whose name or id holds every word of `q`, in any case, the most popular first."""
+        """Items whose name or id holds every word of `q`, whatever its case and accents, the most popular first."""
         text, limit = _parse_query(dict(request.query_params))
         if places.locked():
             raise Overloaded("too many searches are waiting")
         async with places, turn:
             if await exchange_of(request).client_left():
                 raise ClientLeft("the client left")
-            model = service.versions.live.model
-            catalogue = model.vocabulary, model.names, model.counts.popularity.order
-            found = await asyncio.to_thread(search, text, limit, *catalogue)
+            found = await asyncio.to_thread(service.versions.live.catalogue.search, text, limit)
         items = [{"item": item, "name": name} if name else {"item": item} for item, name in found.items]
         return {"items": items, "partial": found.partial}
+
+    @routes.post("/v1/items", **schemas.CHANGE_ITEMS)
+    async def change_items(request: Request) -> dict[str, int]:
+        """Add or change all the items durably, or none. What is not sent stays as it is."""
+        exchange = exchange_of(request)
+
+        def change(store: Store) -> int:
+            changes = CHANGE_ITEMS.parse(
+                parse_json(exchange.body)
+            ).items  # off the loop, since it may be long
+            require_few_attributes(service.versions.live.catalogue.listing.columns, changes)
+            store.edit_items(edits_of(changes))
+            return len(changes)
+
+        return {"stored": await service.write(exchange, change, items=True)}
+
+    @routes.get("/v1/items/{item:text}", **schemas.ITEM)
+    async def item(item: Item, request: Request) -> Response:
+        """What the live version says of an item, with what is stored for it on top."""
+        service.store_for(exchange_of(request))
+        if not (record := service.versions.live.item(parse_id("item", item))):
+            raise NotFound(f"item: {item[:60]!r} is not in the catalogue")
+        return json_response(record)
+
+    @routes.delete("/v1/items/{item:text}", **schemas.FORGET_ITEM)
+    async def forget_item(item: Item, request: Request) -> dict[str, bool]:
+        """Forget what is stored for an item. One that the version was trained on is as it was then."""
+        edits = [(parse_id("item", item), forgotten)]
+        changed = await service.write(exchange_of(request), lambda store: store.edit_items(edits), items=True)
+        return {"forgotten": bool(changed)}
 
     return routes
 

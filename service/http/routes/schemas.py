@@ -4,6 +4,7 @@ from typing import Any
 
 from ....models.events import MAX_ID_BYTES
 from ....models.requests.forms import Schema, object_of
+from ....models.requests.items import CHANGE_ITEMS as CHANGE_ITEMS_FORM
 from ....models.requests.rank import RANK as RANK_FORM
 from ....models.requests.rules import ID, MAX_LIST, array_of
 from ....models.requests.stored import ADD_EVENTS, ADD_IMPRESSIONS, LOAD_MODEL
@@ -44,6 +45,7 @@ _RANKED = object_of(
     score={"type": ["number", "null"]},
     name=TEXT,
     actions={"type": "object", "additionalProperties": NUMBER},
+    because=array_of(TEXT),
 )
 RANK = described(
     object_of(
@@ -72,6 +74,13 @@ ITEMS = taking(
     ],
     described(object_of(items=array_of(object_of("item", item=TEXT, name=TEXT)), partial=_BOOLEAN)),
 )
+CHANGE_ITEMS = described(
+    object_of(stored=INTEGER),
+    CHANGE_ITEMS_FORM.schema,
+    {"items": [{"item": "sku-9", "name": "Trail tent", "attributes": {"brand": "acme", "price": 99.5}}]},
+)
+ITEM = described(object_of(item=TEXT, name=TEXT, attributes={"type": "object"}, hidden=_BOOLEAN))
+FORGET_ITEM = described(object_of(forgotten=_BOOLEAN))
 _VERSIONS = object_of(versions=array_of(INTEGER), model_version=INTEGER, pinned={"type": ["integer", "null"]})
 MODELS = described(_VERSIONS)
 LOAD = described(_VERSIONS, LOAD_MODEL.schema, {"version": "latest"})

@@ -1,0 +1,168 @@
+"""A version that was trained on beauty without a tenth of its items, which then come as new ones."""
+
+import json
+import random
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from jagrank.models import Ranker, train
+from jagrank.service import Client
+
+from .. import Row, datasets
+from ..serving import over_http
+from ..serving.in_process import ours
+from ..timing import measure
+
+_KEPT = Path(__file__).parents[2] / "build" / "benchmark-models" / "beauty-without-a-tenth"
+_USERS, _BUYERS = 1_000, 200
+_RULES = {
+    "filter": {"price": {"lte": 80}, "in_stock": True, "brand": {"not_in": ["brand-1", "brand-2"]}},
+    "boosts": [{"filter": {"categories": "Makeup"}, "by": 0.5}],
+    "max_per": {"brand": 2},
+}
+
+
+class Shop(NamedTuple):
+    folder: Path
+    histories: list[list[str]]  # without the new items
+    new: list[dict[str, Any]]  # as they are posted
+    questions: list[tuple[list[str], str]]  # a history, and the new item that came next
+
+
+@cache
+def shop(quick: bool) -> Shop:
+    """Each user's last event is kept out of training too."""
+    users = datasets.histories("beauty")[: 300 if quick else None]
+    items = pd.read_csv(datasets.find("beauty/items.csv.gz"), dtype=str, keep_default_na=False)
+    items = items[items.item_id.isin({item for own in users for item in own})]
+    removed = set((held := items.sample(frac=0.1, random_state=0)).item_id)
+    histories = [[item for item in own[:-1] if item not in removed] for own in users]
+    if not ((folder := Path(tempfile.mkdtemp()) if quick else _KEPT) / "1").exists():
+        log = pd.DataFrame([(n, x) for n, own in enumerate(histories) for x in own], columns=["user", "item"])
+        train(log, folder, items.drop(held.index), split="none", device="cpu", epochs=1 if quick else None)
+    new = [
+        {"item": item, "name": title, "attributes": {"categories": categories.split("|")}}
+        for item, title, categories in held.itertuples(index=False)
+    ]
+    questions = [
+        (kept, own[-1]) for kept, own in zip(histories, users, strict=True) if kept and own[-1] in removed
+    ]
+    return Shop(folder, [own for own in histories if own], new, questions)
+
+
+def _with_new_items(work: Shop) -> Ranker:
+    (ranker := Ranker.load(work.folder, device="cpu")).add_items(work.new)
+    return ranker
+
+
+def new_items(quick: bool) -> Iterator[Row]:
+    """Each rank is among the whole catalogue, in two halves, as a request may name 10,000 items."""
+    ranker, ranks = _with_new_items(work := shop(quick)), []
+    ids = ranker.model.vocabulary.ids.tolist() + [item["item"] for item in work.new]
+    for history, answer in work.questions[:_USERS]:
+        halves = (ranker.rank(history, ids[half::2], exclude_seen=True).items for half in (0, 1))
+        scores = {found.item: found.score for half in halves for found in half}
+        ranks.append(sum(score >= scores[answer] for score in scores.values()))
+    yield {
+        "users": len(ranks),
+        "items": len(ids),
+        "median_rank": float(np.median(ranks)),
+        "share_of_catalogue": float(np.median(ranks) / len(ids)),
+        "recall@10": float(np.mean(np.array(ranks) <= 10)),
+    }
+
+
+def own_events(quick: bool) -> Iterator[Row]:
+    """Over HTTP, for an X at each of several ranks in popularity, and a new item that is drawn at random."""
+    work = shop(quick)
+    by_count = [item for item, _ in Counter(item for own in work.histories for item in own).most_common()]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = shutil.copytree(work.folder, Path(scratch, "model"))
+        with over_http.jagrank(folder, [b"{}"]) as server, server.running(), Client(server.url) as client:
+            client.add_items(work.new)
+            for place, new in zip((0, 10, 100, 1_000, len(by_count) - 1), work.new, strict=False):
+
+                def rank(x: str = by_count[place], item: str = new["item"]) -> int | None:
+                    listed = [found.item for found in client.rank([x], top_k=10_000).items]
+                    return 1 + listed.index(item) if item in listed else None
+
+                before, buyers = rank(), [f"{place}-{n}" for n in range(_BUYERS)]
+                for item in by_count[place], new["item"]:
+                    client.add_events([{"user": user, "item": item} for user in buyers])
+                yield {"popularity_of_x": 1 + place, "rank_before": before, "rank_after": rank()}
+
+
+def explanations(quick: bool) -> Iterator[Row]:
+    """How far the top item's score falls without the first item that is named, and without a random one."""
+    work, choose, drops = shop(quick), random.Random(0), []
+    ranker = Ranker.load(work.folder, device="cpu")
+    for history in [own for own in work.histories if len(own) > 3][:_USERS]:
+        (top,) = ranker.rank(history, top_k=1, explain=True).items
+        removed = (top.because or history)[0], choose.choice(history)
+        without = (ranker.rank([x for x in history if x != gone], [top.item]).items[0] for gone in removed)
+        drops.append([top.score - found.score for found in without])
+    named, other = np.transpose(drops)
+    yield {
+        "named_drop": named.mean(),
+        "random_drop": other.mean(),
+        "at_least_as_far": np.mean(named >= other),
+    }
+
+
+def attributes_for(ids: list[str]) -> list[dict[str, Any]]:
+    """Beauty has no brands, prices or stock, so these are drawn."""
+    draw = np.random.default_rng(0)
+    columns = (
+        draw.zipf(1.3, len(ids)) % 500,
+        draw.lognormal(3, 1, len(ids)).round(2),
+        draw.random(len(ids)) < 0.9,
+    )
+    return [
+        {"item": id, "attributes": {"brand": f"brand-{brand}", "price": price, "in_stock": stocked}}
+        for id, brand, price, stocked in zip(ids, *(column.tolist() for column in columns), strict=True)
+    ]
+
+
+def rules(quick: bool) -> Iterator[Row]:
+    """One request at a time, from JSON to JSON. The plain one goes to a ranker with nothing stored."""
+    work, choose = shop(quick), random.Random(0)
+    plain, ruled = (Ranker.load(work.folder, device="cpu") for _ in range(2))
+    changes = attributes_for(ids := plain.model.vocabulary.ids.tolist())
+    for start in range(0, len(changes), 10_000):
+        ruled.add_items(changes[start : start + 10_000])
+
+    def answer(ranker: Ranker, bodies: list[bytes]) -> None:
+        for body in bodies:
+            next(ours(ranker, [body]))
+
+    for kind in "100 candidates", "whole catalogue":
+        asked = [{"history": own, "top_k": 10} for own in work.histories[:100]]
+        asked = [one | {"candidates": choose.sample(ids, 100)} for one in asked] if "100" in kind else asked
+        differing = [_RULES | {"filter": _RULES["filter"] | {"price": {"lte": 80 + n}}} for n in range(100)]
+        sides = {
+            "plain": (plain, [{}] * 100),
+            "same": (ruled, [_RULES] * 100),
+            "differing": (ruled, differing),
+        }
+        calls = {
+            name: partial(
+                answer, ranker, [json.dumps(a | b).encode() for a, b in zip(asked, more, strict=True)]
+            )
+            for name, (ranker, more) in sides.items()
+        }
+        base, same, differ = (x.median for x in measure(calls, torch.device("cpu"), quick).values())
+        yield {
+            "of": kind,
+            "plain_us": 1e4 * base,
+            "same_rules": same / base,
+            "rules_that_differ": differ / base,
+        }

@@ -1,0 +1,119 @@
+"""A request's rules, applied to the catalogue: what each row gains, and which may be listed together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import RequestError
+from ..requests.filters import MAX_CAPS, Boost, Condition, Filter, conditions_in
+from ..requests.rank import Request
+from .columns import few_matches, many_matches, within_caps
+from .listing import SHOWN, Listing
+
+_FEW, _REMEMBERED = 20_000, 8
+_WIDER, _SPARE_PER_VALUE = 8, 32
+
+
+class Selection(NamedTuple):
+    listing: Listing
+    filter: Filter = ()
+    boosts: tuple[Boost, ...] = ()
+    caps: tuple[tuple[str, int], ...] = ()
+
+    @staticmethod
+    def of(listing: Listing, request: Request) -> Selection | None:
+        """None if there is nothing to apply."""
+        filter, boosts, caps = request.filter, request.boosts, request.max_per
+        if not (filter or boosts or caps):
+            return None if listing.states is None else Selection(listing)
+        _require_attributes(listing, "filter", [x.attribute for x in conditions_in(filter)])
+        _require_attributes(listing, "boosts", [x.attribute for b in boosts for x in conditions_in(b.filter)])
+        _require_attributes(listing, "max_per", [name for name, _ in caps])
+        return Selection(listing, filter, boosts, caps)
+
+    @property
+    def most_gain(self) -> float:
+        return sum(max(boost.by, 0) for boost in self.boosts)
+
+    def gains(self, rows: np.ndarray) -> np.ndarray:
+        """What the boosts add to these rows. Minus infinity for one that may not be listed."""
+        records = self.listing.records_of(rows)
+        allowed = self._holds(self.filter, records)
+        if self.listing.states is not None:
+            allowed &= self.listing.states[rows] == SHOWN
+        gains = _BARRED_OR_NOT.take(allowed.view(np.uint8))
+        for boost in self.boosts:
+            gains += boost.by * self._holds(boost.filter, records)
+        return gains
+
+    def all_gains(self) -> np.ndarray:
+        """The same for every row, in float32. Do not change it."""
+        recent, rules = self.listing.recent_gains, (self.filter, self.boosts)
+        if (gains := recent.get(rules)) is None:
+            if len(recent) >= _REMEMBERED:
+                recent.clear()
+            gains = recent[rules] = self.gains(np.arange(len(self.listing))).astype(np.float32)
+        return gains
+
+    def capped(self, rows: np.ndarray, most: int, spare: int = 0) -> np.ndarray:
+        """The places of the first `most` of these rows that the caps let through."""
+        if not self.caps:
+            return np.arange(min(most, len(rows)))
+        # Always as many columns, so that it is compiled once.
+        columns = tuple(self.listing.columns[name] for name, _ in (self.caps * MAX_CAPS)[:MAX_CAPS])
+        caps = np.array([cap + spare for _, cap in self.caps])
+        return within_caps(columns, caps, self.listing.records_of(rows), most)
+
+    def shortlist(
+        self, best: Callable[[int], np.ndarray], size: int, top_k: int, rows: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Enough to fill `top_k` places under the caps, in rising order.
+
+        `best(n)` gives the best n rows in order, or else their places in `rows`.
+        """
+
+        def capped(found: np.ndarray, most: int, spare: int = 0) -> np.ndarray:
+            return found[self.capped(found if rows is None else rows[found], most, spare)]
+
+        first = found = best(depth := size)
+        while self.caps and len(found) == depth and len(capped(found[: depth // 2], top_k)) < top_k:
+            found = best(depth := _WIDER * depth)
+        if depth == size:
+            return np.sort(first)
+        # The full score may put a value's items in another order, so each value gets some to spare.
+        deeper = (capped(found, size + top_k, spare) for spare in (0, _SPARE_PER_VALUE))
+        return np.unique(np.concatenate([first, *deeper]))
+
+    def _holds(self, filter: Filter, records: np.ndarray) -> np.ndarray:
+        holds = None
+        for part in filter:
+            if isinstance(part, Condition):
+                matches = few_matches if len(records) < _FEW else many_matches
+                column, keys = self.listing.columns[part.attribute], np.array(part.keys, np.int64)
+                found = matches(*column, records, keys, part.least, part.most)
+                found = ~found if part.negated else found
+            else:
+                found = np.zeros(len(records), bool)
+                for option in part.options:
+                    found |= self._holds(option, records)
+            holds = found if holds is None else holds & found
+        return np.ones(len(records), bool) if holds is None else holds
+
+
+_BARRED_OR_NOT = np.array([-np.inf, 0])
+
+
+def _require_attributes(listing: Listing, place: str, names: list[str]) -> None:
+    for name in names:
+        if name not in listing.columns:
+            known = f"the attributes are {', '.join(listing.columns)}"
+            none = (
+                "this version has no attributes, since it was trained with no item file or by an earlier "
+                "jagrank. Train with --items, or store some with POST /v1/items or `jagrank import --items`"
+            )
+            raise RequestError(
+                f"{place}: no item has the attribute {name[:60]!r}; {known if listing.columns else none}"
+            )

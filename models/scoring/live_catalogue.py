@@ -1,0 +1,125 @@
+"""A version's catalogue while it serves: stored items on top of the trained ones, and vectors for the new."""
+
+import json
+import threading
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ..catalogue.describer import Describer
+from ..catalogue.editor import Edit, Editor
+from ..catalogue.listing import Listing
+from ..catalogue.search import Found, Search
+from ..catalogue.vocabulary import UNKNOWN
+from ..embeddings.grown import GrownTable
+from ..requests.items import Edits, Record, StoredItem, edited
+from ..signals.live import LiveCounters
+from ..signals.newcomers import Learned, Newcomers
+from ..strings import Strings
+from .scorer import Scorer
+
+_EVENTS_TO_HALVE = 10  # after so many, a new item's vector is half what its description gives
+
+
+class LiveCatalogue:
+    """`listing` is always whole, and a request keeps the one that it began with."""
+
+    def __init__(
+        self, editor: Editor, describer: Describer, scorer: Scorer, counters: LiveCounters | None
+    ) -> None:
+        self.listing, self.trained = editor.first, len(editor.first)
+        self.newcomers = Newcomers(scorer.counts.popularity.counts, scorer.counts.blend.boost)
+        self._editor, self._describer, self._scorer, self._counters = editor, describer, scorer, counters
+        self._descriptions: dict[int, tuple[list[int], list[int]]] = {}  # of each new row: its tags and words
+        self._search = Search(editor.first, scorer.counts.popularity.order)
+        self._searched = self.listing, np.empty(0, np.int64)  # with the rows that are new or renamed
+        self.stored: dict[str, StoredItem] = {}
+        self._changing = threading.RLock()
+
+    def edit(self, edits: Edits) -> int:
+        """As a store would. Returns how many items changed."""
+        with self._changing:
+            self.take(changed := edited(self.stored, edits))
+        return len(changed)
+
+    def take(self, stored: Mapping[str, StoredItem]) -> None:
+        """By id, all that is now stored for it."""
+        with self._changing:
+            edit = self._editor.apply({id: now.record for id, now in stored.items()})
+            described, learned = self._describe(edit), self._learned(stored, edit.listing)
+            if learned:
+                self.newcomers.update(learned)
+            # Before the listing changes, since a request may name a row as soon as the listing has it.
+            if rows := [*{*described, *learned}]:
+                self._write_vectors(rows)
+            if described and self._counters:
+                self._counters.describe(edit.listing.vocabulary, described)
+            self.listing = edit.listing
+            self._note_names(edit)
+            self.stored |= stored
+
+    def new_among(self, ids: Sequence[str]) -> np.ndarray:
+        """The places of those that were stored, and are not the version's."""
+        listing = self.listing
+        return np.flatnonzero(
+            listing.find(Strings.of(ids)) >= self.trained if len(listing) > self.trained else ()
+        )
+
+    def record(self, item: str) -> Record | None:
+        rows, stored = self.listing.find(Strings.of([item])), self.stored.get(item, StoredItem()).record
+        if rows[0] == UNKNOWN:
+            return None
+        (record,) = self._editor.records(rows, [stored])
+        named = {"name": record["name"]} if record.get("name") else {}
+        return (
+            {"item": item}
+            | named
+            | {"attributes": record["attributes"], "hidden": record.get("hidden", False)}
+        )
+
+    def search(self, text: str, limit: int) -> Found:
+        """One thread at a time may call it."""
+        return self._search(text, limit, *self._searched)
+
+    def _describe(self, edit: Edit) -> dict[int, list[int]]:
+        """Returns the tags of the new rows whose tags or words have changed."""
+        describer, changed = self._describer, {}
+        for row, record in zip(edit.rows.tolist(), edit.records, strict=True):
+            if row >= self.trained:
+                own = describer.tags_of(record["attributes"]), describer.words_of(record.get("name", ""))
+                if self._descriptions.get(row) != own:
+                    self._descriptions[row], changed[row] = own, own[0]
+        return changed
+
+    def _learned(self, stored: Mapping[str, StoredItem], listing: Listing) -> dict[int, Learned]:
+        """For the new rows of which the store has learned more. Live counters do that for themselves."""
+        found = {}
+        for id, now in () if self._counters else stored.items():
+            if now.learned != self.stored.get(id, StoredItem()).learned:
+                events, sources = json.loads(now.learned or "[0,{}]")
+                row, *rows = listing.vocabulary.rows([id, *sources]).tolist()
+                known = {
+                    at: x for at, x in zip(rows, sources.values(), strict=True) if 0 <= at < self.trained
+                }
+                found |= {row: Learned(events, known)} if row >= self.trained else {}
+        return found
+
+    def _write_vectors(self, rows: list[int]) -> None:
+        """With each event, a vector moves from its description towards the items that came before it."""
+        scorer = self._scorer
+        vectors = self._describer.describe(*zip(*map(self._descriptions.__getitem__, rows), strict=True))
+        for vector, learned in zip(vectors, map(self.newcomers.learned.get, rows), strict=True):
+            if learned and learned.sources:
+                before = scorer.table.read(np.array([*learned.sources])).cpu().numpy()
+                usual = np.average(before, 0, [*learned.sources.values()])
+                vector += learned.events / (learned.events + _EVENTS_TO_HALVE) * (usual - vector)
+        table = scorer.table if isinstance(scorer.table, GrownTable) else GrownTable(scorer.table)
+        table.write(np.array(rows), vectors)
+        scorer.table = table
+
+    def _note_names(self, edit: Edit) -> None:
+        before, renamed = self._searched
+        names = [record.get("name") or None for record in edit.records]
+        known = before.names_of(np.where(edit.rows < len(before), edit.rows, UNKNOWN))
+        changed = (edit.rows >= len(before)) | (np.array(names, object) != np.array(known, object))
+        self._searched = edit.listing, np.union1d(renamed, edit.rows[changed]) if changed.any() else renamed
