@@ -8,15 +8,15 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
 # The tests of Numba code run again with bounds checks. An error inside a kernel only shows as a warning.
 COMPILED := tests/kernels/test_attention.py tests/kernels/test_interaction.py tests/embeddings/test_planner.py \
 	tests/models/test_fused.py tests/models/test_networks.py tests/models/test_ranker.py tests/service/test_bodies.py \
-	tests/models/test_counters.py tests/models/test_head.py
+	tests/models/test_counters.py tests/models/test_head.py tests/models/test_catalogue.py tests/models/test_search.py
 
 .PHONY: demo test lint gpu-check
 
 demo: .venv/product
 	$(BIN)/jagrank demo
 
-test: lint
-	$(PYTEST)
+test: lint .venv/kserve/ready
+	KSERVE_PYTHON=$(CURDIR)/.venv/kserve/bin/python $(PYTEST)
 	NUMBA_BOUNDSCHECK=1 $(PYTEST) -k 'not triton' -W error::pytest.PytestUnraisableExceptionWarning $(COMPILED)
 
 lint: .venv/tools
@@ -37,4 +37,10 @@ gpu-check:
 
 .venv/tools: .venv/product
 	$(BIN)/pip install --quiet --no-compile $(PINS) -e ".[dev]"
+	touch $@
+
+# KServe's client needs older libraries than the other tests get.
+.venv/kserve/ready:
+	$(PYTHON) -m venv .venv/kserve
+	.venv/kserve/bin/pip install --quiet --no-compile "kserve~=0.21.0"
 	touch $@

@@ -1,4 +1,4 @@
-"""Holds a server at twice its capacity, with writes, swaps, bad clients and a kill -9, and judges it.
+"""Holds a server at twice its capacity, with writes, chores, bad clients and a kill -9, and judges it.
 
     python loadtests/soak.py MODEL [--log FILE] [--seconds 600] [-- FLAGS OF jagrank serve]
 
@@ -28,7 +28,8 @@ from traffic import Body, rank_requests
 from verdict import OVERLOAD, Check, Crash, Record, judge
 
 from jagrank.models import InputError
-from jagrank.service.stores.sqlite import SqliteStore
+from jagrank.service.releases.stored_logs import stored_items
+from jagrank.service.stores.sqlite.store import SqliteStore
 
 _CONCURRENCIES = (16, 64, 192)  # tried for the peak
 _START_SECONDS = 600
@@ -80,7 +81,8 @@ def stored_ids(path: Path) -> set[str]:
         return set()
     with closing(SqliteStore(path)) as store:
         events = {event.id or "" for user in store.users() for event in store.history(user)}
-        return events | {impression.id for impression, _ in store.impressions()}
+        impressions = {impression.id for impression, _ in store.impressions()}
+        return events | impressions | {item for item, _ in stored_items(store)}
 
 
 async def soak(model: Path, bodies: list[Body], seconds: float, flags: list[str]) -> list[Check]:

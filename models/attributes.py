@@ -1,4 +1,4 @@
-"""What an item file, a stored item and a filter must agree on: when attribute values are equal, or ordered."""
+"""When attribute values are equal, or ordered. Item files, stored items and filters must agree on it."""
 
 import math
 import re
@@ -27,7 +27,7 @@ def spelling(value: Scalar) -> str:
 
 @lru_cache(1 << 14, typed=True)
 def key_and_number(value: Scalar) -> tuple[int, float]:
-    """A hash of its spelling; and its place in an order, which is NaN unless it is a number or an ISO date."""
+    """A hash of its spelling; and its place in an order: NaN unless it is a number or an ISO date."""
     text, number = spelling(value), math.nan
     with suppress(ValueError):
         if _DATE.match(text):

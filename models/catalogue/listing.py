@@ -67,7 +67,7 @@ class Listing:
     @staticmethod
     def of(vocabulary: Vocabulary, names: Strings | None, attributes: Attributes | None) -> Listing:
         columns = attributes.columns if attributes else {}
-        holders = {name: np.count_nonzero(np.diff(column.offsets)) for name, column in columns.items()}
+        holders = {name: int(np.count_nonzero(np.diff(x.offsets))) for name, x in columns.items()}
         return Listing(vocabulary, names or Strings.of([]), columns, holders)
 
     def __len__(self) -> int:

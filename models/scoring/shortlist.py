@@ -100,7 +100,7 @@ def _best_first(rows: np.ndarray, scores: np.ndarray, query: Query, others: floa
     if query.selection:
         scores, others = scores + query.selection.gains(rows), others + query.selection.most_gain
     order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores != -np.inf)]
-    return rows[order], np.count_nonzero(scores[order] >= others)
+    return rows[order], int(np.count_nonzero(scores[order] >= others))
 
 
 def _within_caps(query: Query, best: Callable[[int], np.ndarray]) -> np.ndarray:

@@ -56,7 +56,7 @@ def read_catalogue(
 
 
 def kept_index(path: Path, vectors: np.ndarray, build: Callable[[], Index]) -> Index:
-    """The version's at `path`. One that is missing, damaged or of other vectors is built, and kept if it can be."""
+    """The version's at `path`. One that is missing, damaged or of other vectors is built and kept."""
     file, fingerprint = path / "index.safetensors", zlib.crc32(vectors.data)
 
     def checksum(contents: np.ndarray) -> np.ndarray:

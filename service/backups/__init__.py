@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...models.errors import InputError
 from ..errors import Unavailable
-from ..stores.sqlite import SqliteStore
+from ..stores.sqlite.store import SqliteStore
 from ..stores.store import Store
 from .archive import COUNTS, Archive, Contents, put_counts_back
 from .sqlite import SqliteContents

@@ -1,4 +1,4 @@
-"""Copying the Redis store out, and back in. `stores.redis_scripts` describes its keys.
+"""Copying the Redis store out, and back in. `stores.redis.scripts` describes its keys.
 
 Redis has no snapshot to read from. But all that it stores is numbered, so a dump notes the last numbers as it
 begins, reads a few users at a time, and leaves out whatever has a later one.
@@ -12,11 +12,11 @@ from typing import Any
 
 from ...models.feed import ANONYMOUS
 from ..errors import Conflict, Unavailable
-from ..stores import redis_items
-from ..stores import redis_scripts as keys
 from ..stores.records import as_json, label_text, read_all, read_events
-from ..stores.redis import SERVER_NAME, Connection, RedisStore
-from ..stores.redis_scripts import ARRIVAL_DIGITS, PREFIX
+from ..stores.redis import items as redis_items
+from ..stores.redis import scripts as keys
+from ..stores.redis.scripts import ARRIVAL_DIGITS, PREFIX
+from ..stores.redis.store import SERVER_NAME, Connection, RedisStore
 from ..stores.store import FORMAT, PIN, RESTORING, Event, require_format
 from .archive import POSITION, ROWS_PER_BATCH, Batch, counts_of
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ...models.disk import written_whole
 from ..errors import Conflict, Unavailable
-from ..stores.sqlite import SqliteStore
-from ..stores.sqlite_file import NEWEST_POSITION, Connection
+from ..stores.sqlite.file import NEWEST_POSITION, Connection
+from ..stores.sqlite.store import SqliteStore
 from ..stores.store import PATIENCE_SECONDS, PIN
 from .archive import POSITION, ROWS_PER_BATCH, TABLES, Batch, counts_of
 

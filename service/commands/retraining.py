@@ -17,7 +17,7 @@ from ...models.logs.options import LOG_FLAGS
 from ..engine.pin import Pin
 from ..errors import Conflict
 from ..stores import open_store
-from ..stores.sqlite import SqliteStore
+from ..stores.sqlite.store import SqliteStore
 from ..stores.store import Store
 from .logs import AsJson, with_log_flags
 from .reports.text import report_as_text

@@ -32,7 +32,7 @@ def history_for(ranker: Ranker, store: Store, user: str) -> History:
 
 
 def lessons_of(events: Sequence[tuple[str, Event]], new: set[str], store: Store) -> Edits:
-    """What these events teach about the `new` items. Ask before they are stored, so that a retry teaches nothing."""
+    """What events teach about the `new` items. Ask before storing them, so that a retry teaches nothing."""
     by_user, edits = defaultdict(list), []
     for user, event in events:
         by_user[user].append(event)

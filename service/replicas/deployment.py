@@ -19,7 +19,7 @@ from ..http.app import create_app
 from ..http.server import calm_garbage_collector, configure_logging
 from ..options import ServeOptions
 from ..stores import open_store
-from ..stores.sqlite import SqliteStore
+from ..stores.sqlite.store import SqliteStore
 from .cluster import keep_replica_on_loopback, share_of, start_ray
 
 _NAME = "jagrank"

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from ...models.errors import InputError
-from .sqlite import SqliteStore
+from .sqlite.store import SqliteStore
 from .store import PIN, Store
 
 
@@ -20,7 +20,7 @@ def open_store(location: str | None, folder: Path, channel: str | None = None) -
         return SqliteStore(folder / "store.db", pin)
     if location.startswith(("redis://", "rediss://", "unix://")):
         try:
-            from .redis import RedisStore
+            from .redis.store import RedisStore
         except ImportError as error:
             raise InputError("a Redis store needs the extra `redis`: pip install redis") from error
         return RedisStore(location, pin)

@@ -78,7 +78,7 @@ class Store(Protocol):
         ...
 
     def edit_items(self, edits: Edits) -> int:
-        """Apply all these durably, or none. Returns how many items changed. Raises RequestError past a limit."""
+        """Apply all durably, or none, and count the items that changed. Raises RequestError past a limit."""
         ...
 
     def items(self, after: int, limit: int) -> ItemPage:

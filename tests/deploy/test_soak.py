@@ -20,7 +20,7 @@ TIMED = {
 GOOD = Record(
     seconds=10,
     statuses=Counter({200: 800, 429: 1190, 504: 10}),
-    chores={"swaps": Counter({200: 4})},
+    chores={name: Counter({200: 4}) for name in ("swaps", "splits", "item updates", "backups")},
     probes=[0.01, 0.9],
     memory=[50, 80, 100, 101, 100, 102, 103, 102],
 )
@@ -88,4 +88,4 @@ def test_a_short_soak_meets_the_conditions_that_need_no_clock(shop):
 
 def test_a_soak_exits_with_1_when_its_server_refuses_a_swap(shop, model):
     (model / "1" / "network.safetensors").write_bytes(b"")  # the first swap is to this version
-    assert short_soak(model, shop / "events.csv") == (1, {"swaps succeed"})
+    assert short_soak(model, shop / "events.csv") == (1, {"swaps succeed", "splits succeed"})

@@ -12,7 +12,8 @@ import redis
 
 from jagrank.models.feed import ANONYMOUS, Erased, Labelled, Shown, user_key
 from jagrank.service.errors import Unavailable
-from jagrank.service.stores import open_store, sqlite_file
+from jagrank.service.stores import open_store
+from jagrank.service.stores.sqlite import file as sqlite_file
 from jagrank.service.stores.store import FORMAT, Event, Impression
 from tests.formats.test_stored_data import EVENTS
 from tests.stores import contents

@@ -117,7 +117,7 @@ def test_rules_give_what_ranking_everything_and_then_applying_them_would(kind, s
             merged = records[change["item"]] | change["attributes"]
             records[change["item"]] = {name: value for name, value in merged.items() if value is not None}
     ranker.add_items([{"item": item, "hidden": True} for item in known[::7]])
-    # A shortlist well under the catalogue's size, which the rules must get past. Liveliness is too rough for that.
+    # A small shortlist, which the rules must get past. An impression version's is too rough for that.
     for module in (resolve, resolve_live) if kind != "impressions" else ():
         monkeypatch.setattr(module, "SHORTLIST", 100)
     monkeypatch.setattr(shortlist, "_GROUP", 2)

@@ -7,8 +7,10 @@ from contextlib import closing
 import pytest
 
 from jagrank.service.errors import Unavailable
-from jagrank.service.stores import sqlite_file, sqlite_rewrite, threaded
-from jagrank.service.stores.sqlite import SqliteStore
+from jagrank.service.stores import threaded
+from jagrank.service.stores.sqlite import file as sqlite_file
+from jagrank.service.stores.sqlite import rewrite as sqlite_rewrite
+from jagrank.service.stores.sqlite.store import SqliteStore
 from jagrank.service.stores.store import Event, Impression
 from tests.servers import eventually, serving
 

@@ -27,7 +27,7 @@ def clock(monkeypatch):
     """The stores' wall clock."""
     clock = SimpleNamespace(now=T + 100, monotonic=time.monotonic, sleep=time.sleep)
     clock.time = lambda: clock.now
-    for module in "sqlite", "sqlite_checkpoints", "redis":
+    for module in "sqlite.store", "sqlite.checkpoints", "redis.store":
         monkeypatch.setattr(f"jagrank.service.stores.{module}.time", clock)
     return clock
 
@@ -54,7 +54,7 @@ def test_a_user_key_never_changes():
 
 def test_the_stores_load_no_numerical_code():
     check = (
-        "import sys, jagrank.service.stores.redis, jagrank.service.stores.transfer;"
+        "import sys, jagrank.service.stores.redis.store, jagrank.service.stores.transfer;"
         "assert not {'torch', 'numba', 'duckdb'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", check], check=True)

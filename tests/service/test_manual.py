@@ -28,3 +28,14 @@ def test_the_loop_of_impressions(jagrank, news, tmp_path, monkeypatch):  # noqa:
                 assert not jagrank(*words)[0]
         assert reply.json()["model_version"] == 2
         assert server.rank(user="ada").json()["history"]["used"] == 1
+
+
+def test_the_calls_of_the_catalogue(model):
+    calls = re.findall(r"curl localhost:8000(\S+) -d '(.*)'", (DOCS / "catalogue.md").read_text())
+    with serving(model) as server:
+        stored, ruled, similar = (
+            server.post(path, content=body).raise_for_status().json() for path, body in calls
+        )
+    assert stored == {"stored": 2}
+    assert [(found["item"], found["because"]) for found in ruled["items"]] == [("sku-9", ["pro-tent-green"])]
+    assert sum(found["item"].startswith("pro-") for found in similar["items"]) == 2

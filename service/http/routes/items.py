@@ -29,7 +29,7 @@ def router(service: Service) -> APIRouter:
 
     @routes.get("/v1/items", **schemas.ITEMS)
     async def search_items(request: Request) -> dict[str, Any]:
-        """Items whose name or id holds every word of `q`, whatever its case and accents, the most popular first."""
+        """Items whose name or id holds every word of `q`, in any case or accents, the most popular first."""
         text, limit = _parse_query(dict(request.query_params))
         if places.locked():
             raise Overloaded("too many searches are waiting")

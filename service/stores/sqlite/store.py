@@ -1,4 +1,4 @@
-"""The embedded store: one SQLite file."""
+"""The calls of a store, as SQL."""
 
 import json
 import math
@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...models.disk import Lock
-from ...models.feed import ANONYMOUS, user_key
-from ...models.requests.items import Edits
-from ..errors import Unavailable
-from . import sqlite_items
-from .records import (
+from ....models.disk import Lock
+from ....models.feed import ANONYMOUS, user_key
+from ....models.requests.items import Edits
+from ...errors import Unavailable
+from ..records import (
     ERASED,
     LABELLED,
     SHOWN,
@@ -25,10 +24,7 @@ from .records import (
     read_events,
     read_feed,
 )
-from .sqlite_checkpoints import SqliteCheckpoints
-from .sqlite_file import NEWEST_POSITION, Connection
-from .sqlite_rewrite import rewrite_if_due
-from .store import (
+from ..store import (
     IMPRESSIONS_PER_PAGE,
     MAX_EVENTS,
     PIN,
@@ -40,6 +36,10 @@ from .store import (
     SplitHistory,
     removals_per_call,
 )
+from . import items
+from .checkpoints import SqliteCheckpoints
+from .file import NEWEST_POSITION, Connection
+from .rewrite import rewrite_if_due
 
 _ADD_EVENT = (
     "INSERT OR IGNORE INTO events (user, item, action, time, id, impression) VALUES (?, ?, ?, ?, ?, ?)"
@@ -53,7 +53,8 @@ DELETE FROM events WHERE arrival IN (
 _NEWEST_FIRST = "FROM events WHERE user = ?1 ORDER BY time DESC, arrival DESC"
 _NEWEST_EVENTS = f"SELECT item, action, time, id, impression {_NEWEST_FIRST} LIMIT ?2"
 _OLDER_ITEMS = f"""
-SELECT CAST(group_concat(item, CAST(x'ff' AS TEXT)) AS BLOB), (SELECT time FROM events WHERE user = ?1 ORDER BY time LIMIT 1)
+SELECT CAST(group_concat(item, CAST(x'ff' AS TEXT)) AS BLOB),
+    (SELECT time FROM events WHERE user = ?1 ORDER BY time LIMIT 1)
 FROM (SELECT item {_NEWEST_FIRST} LIMIT -1 OFFSET ?2)"""
 _NEWEST_IMPRESSION = "SELECT max(time) FROM impressions"
 # Two searches, since (time, arrival) > (?, ?) would pass over all the earlier ties for each page.
@@ -94,22 +95,16 @@ class SqliteStore:
         with self._reader.transaction() as database:
             database.execute("BEGIN")  # so that both reads see the same events
             events = read_events(database.execute(_NEWEST_EVENTS, (user, newest)))[::-1]
-            older = (
-                database.execute(_OLDER_ITEMS, (user, newest)).fetchone()
-                if len(events) == newest
-                else (None, None)
-            )
-        return SplitHistory(older[0] + b"\xff" if older[0] else b"", older[1], events)
+            if len(events) < newest:
+                return SplitHistory(b"", None, events)
+            older, first_time = database.execute(_OLDER_ITEMS, (user, newest)).fetchone()
+        return SplitHistory(older + b"\xff" if older else b"", first_time, events)
 
     def edit_items(self, edits: Edits) -> int:
-        return sqlite_items.edit_items(self._writer, edits)
+        return items.edit_items(self._writer, edits)
 
     def items(self, after: int, limit: int) -> ItemPage:
-        return (
-            ItemPage({}, after, 0)
-            if self._unmade()
-            else sqlite_items.read_items(self._bulk_reader, after, limit)
-        )
+        return ItemPage({}, after, 0) if self._unmade() else items.read_items(self._bulk_reader, after, limit)
 
     def add_impressions(self, impressions: Sequence[Impression], keep_seconds: float) -> int:
         if not impressions and self._unmade():

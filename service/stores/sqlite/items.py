@@ -1,8 +1,8 @@
 """Stored items in SQLite. Each change takes the next revision, by which servers find what is new."""
 
-from ...models.requests.items import Edits, StoredItem, edited
-from .sqlite_file import Connection
-from .store import ItemPage, added_by, require_room
+from ....models.requests.items import Edits, StoredItem, edited
+from ..store import ItemPage, added_by, require_room
+from .file import Connection
 
 _NEWEST = "SELECT coalesce(max(revision), 0) FROM items"
 

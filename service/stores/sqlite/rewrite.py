@@ -8,8 +8,8 @@ import logging
 import sqlite3
 import time
 
-from ..errors import Unavailable
-from .sqlite_file import Connection
+from ...errors import Unavailable
+from .file import Connection
 
 _BYTES_PER_SECOND = 100_000  # of waiting; VACUUM is some hundred times as fast
 _LONGEST_WAIT_SECONDS = 23 * 3_600

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .checkpoints import DRAFT_SECONDS, KEPT_NAMES, Checkpoints
-from .sqlite_file import NEWEST_POSITION, Connection
+from ..checkpoints import DRAFT_SECONDS, KEPT_NAMES, Checkpoints
+from .file import NEWEST_POSITION, Connection
 
 _PUBLISH = f"""
 INSERT OR REPLACE INTO checkpoints (name, token, position, chunks, feed_position)

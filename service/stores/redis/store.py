@@ -1,4 +1,4 @@
-"""The shared store, in Redis. Its keys are described beside the scripts that write them."""
+"""The calls of a store, as Redis commands. The keys are described beside the scripts that write them."""
 
 import json
 import re
@@ -11,13 +11,12 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from ...models.errors import InputError
-from ...models.feed import user_key
-from ...models.requests.items import Edits
-from ..errors import Unavailable
-from . import redis_scripts as scripts
-from .checkpoints import DRAFT_SECONDS, Checkpoints
-from .records import (
+from ....models.errors import InputError
+from ....models.feed import user_key
+from ....models.requests.items import Edits
+from ...errors import Unavailable
+from ..checkpoints import DRAFT_SECONDS, Checkpoints
+from ..records import (
     ERASED,
     as_json,
     counted_text,
@@ -28,8 +27,7 @@ from .records import (
     read_events,
     read_feed,
 )
-from .redis_items import RedisItems, read_rows
-from .store import (
+from ..store import (
     FORMAT,
     IMPRESSIONS_PER_PAGE,
     MAX_EVENTS,
@@ -44,6 +42,8 @@ from .store import (
     removals_per_call,
     require_format,
 )
+from . import scripts
+from .items import RedisItems, read_rows
 
 _ITEM_OF_EVENT = re.compile(rf'\n.{{{scripts.ARRIVAL_DIGITS}}}\[("[^"\\]*(?:\\.[^"\\]*)*")')
 SERVER_NAME = "jagrank-server"  # of a server's connection

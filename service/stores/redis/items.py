@@ -11,11 +11,11 @@ import threading
 import time
 from typing import Any
 
-from ...models.requests.items import Edits, StoredItem, edited
-from ..errors import Unavailable
-from .records import as_json
-from .redis_scripts import STORED_FORMAT
-from .store import FORMAT, added_by, require_room
+from ....models.requests.items import Edits, StoredItem, edited
+from ...errors import Unavailable
+from ..records import as_json
+from ..store import FORMAT, added_by, require_room
+from .scripts import STORED_FORMAT
 
 ITEMS, REVISIONS, COUNT = "jagrank:items", "jagrank:item-revisions", "jagrank:item-count"
 _TRIES, _PAUSE_SECONDS = 20, 0.002
@@ -37,7 +37,8 @@ return 1
 """
 # The revision after which the page starts, and its size. One text is far quicker to read than many.
 _PAGE = f"""
-local found = redis.call('ZRANGEBYSCORE', '{REVISIONS}', '(' .. ARGV[1], '+inf', 'WITHSCORES', 'LIMIT', 0, ARGV[2])
+local found = redis.call(
+    'ZRANGEBYSCORE', '{REVISIONS}', '(' .. ARGV[1], '+inf', 'WITHSCORES', 'LIMIT', 0, ARGV[2])
 local rows = {{}}
 for n = 1, #found, 2 do
     local stored = redis.call('HGET', '{ITEMS}', found[n])

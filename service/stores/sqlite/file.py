@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import Unavailable
-from .store import FORMAT, PATIENCE_SECONDS, require_format
+from ...errors import Unavailable
+from ..store import FORMAT, PATIENCE_SECONDS, require_format
 
 # Each step makes the next format, and a new file takes them all.
 _STEPS = (

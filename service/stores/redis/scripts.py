@@ -19,10 +19,10 @@ Under `jagrank:`, with SLATE for a user and an impression id together:
 Lua's numbers are doubles, and print with 14 digits, so keys and moments pass through as text.
 """
 
-from ...models.feed import ANONYMOUS
-from .checkpoints import KEPT_NAMES
-from .records import LABELLED, SHOWN
-from .store import FORMAT, MAX_EVENTS
+from ....models.feed import ANONYMOUS
+from ..checkpoints import KEPT_NAMES
+from ..records import LABELLED, SHOWN
+from ..store import FORMAT, MAX_EVENTS
 
 EVENTS, SHOWN_SLATES, ERASED_USERS = "jagrank:events:", "jagrank:shown", "jagrank:erased"
 FEED, POSITION = "jagrank:feed", "jagrank:position"
