@@ -22,7 +22,7 @@ from .embeddings.table import Table
 from .errors import InputError, RequestError
 from .requests.items import CHANGE_ITEMS, edits_of, forgotten, require_few_attributes
 from .requests.rank import RANK, Request
-from .requests.ranking import RankedItem, Ranking
+from .requests.ranking import RankedItem, Ranking, explained
 from .requests.rules import parse_id
 from .scoring.choice import choose
 from .scoring.explanation import Explanation
@@ -142,7 +142,8 @@ class Ranker:
         foretold = predicted and job.query.like is None
         actions = [dict(zip(predicted, row, strict=True)) for row in chances] if foretold else nothing
         columns = texts_at(ids, found.rows[order]), scores[order].tolist(), job.listing.names_of(rows[order])
-        items = list(map(RankedItem, *columns, actions, because or nothing))
+        items = list(map(RankedItem, *columns, actions))
+        items = list(map(explained, items, because)) if because else items
         return Ranking(self.version, items + [RankedItem(item, None) for item in unknown], job.history)
 
     def answer_as_json(self, job: Job, found: Scores) -> bytes:

@@ -139,7 +139,7 @@ def test_rules_give_what_ranking_everything_and_then_applying_them_would(kind, s
         for candidates in None, some:
             expected = ruled({x: everything[x] for x in candidates or everything}, records, **rules)
             found = scores(ranker.rank(candidates=candidates, **asked, **rules))
-            if kind == "no history":  # popularity has ties, which may go either way
+            if kind in ("no history", "impressions"):  # these have ties, which may go either way
                 assert all(passes(records[item], rules["filter"]) for item in found)
                 if rules["max_per"]:
                     continue

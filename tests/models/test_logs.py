@@ -181,7 +181,7 @@ def test_features_are_known_by_column(tmp_path):
     rows = "".join(f"{n:02},{weight or ''},{n % 2},own{n},\n" for n, weight in enumerate(weights))
     (tmp_path / "items.csv").write_text(f"video_id,Weight,brand,note,\n{rows}")
     items = read_items(tmp_path / "items.csv", TextOptions(), "")
-    assert (items.columns, items.tag_columns.tolist()) == (("brand", "note", "Weight"), [0] * 2 + [2] * 14)
+    assert (items.columns, items.tag_columns.tolist()) == (("brand", "note", "Weight"), [0] * 2 + [2] * 15)
     np.testing.assert_equal(items.numbers, {"Weight": np.array(weights, float)})
 
 

@@ -123,7 +123,7 @@ def test_features_give_an_item_with_no_events_a_real_score(log, tmp_path):
         log,
         item_file([item for item, _ in listed], None, [{"department": name} for _, name in listed]),
         tmp_path,
-        replace(QUICK, split="none", arch="hstu"),
+        replace(QUICK, split="none", arch="hstu", epochs=8),
     )
     ranker, new = Ranker.load(tmp_path), [f"new-{name}" for name in departments]
     for name in departments:

@@ -110,14 +110,15 @@ def test_a_request_that_times_out_or_whose_client_leaves_gives_up_its_place(serv
         (b'{"history": ["\xff"]}', 422, "body: not valid JSON"),
         (b'{"history": ["\\ud800"]}', 422, "body: not valid JSON"),
         (b'{"top_k": NaN}', 422, "body: not valid JSON"),
-        (b"[" * 100_000, 422, "body: not valid JSON"),
+        (b"[" * 40_000, 422, "body: not valid JSON"),
+        (b"[" * 100_000, 422, "body: a list may hold at most"),
         (b'{"history": [%s]}' % (b"9" * 5_000), 422, ""),
         (b'{"history": [{"item": 1, "action": %s}], "top_k": 1e999}' % (b"9" * 400), 422, "top_k"),
         (json.dumps({"candidates": [1] * 10_001}).encode(), 422, "candidates: may hold at most"),
         (b" " * (4 * 2**20 + 1), 413, "body: it may have at most"),
         (iter([b" " * 2**20] * 5), 413, "body: it may have at most"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_input_gets_its_status_and_a_message(server, content, status, words):
     reply = server.post("/v1/rank", content=content)

@@ -36,9 +36,9 @@ from ..store import (
     SplitHistory,
     removals_per_call,
 )
-from . import items
 from .checkpoints import SqliteCheckpoints
 from .file import NEWEST_POSITION, Connection
+from .items import edit_items, read_items
 from .rewrite import rewrite_if_due
 
 _ADD_EVENT = (
@@ -101,10 +101,10 @@ class SqliteStore:
         return SplitHistory(older + b"\xff" if older else b"", first_time, events)
 
     def edit_items(self, edits: Edits) -> int:
-        return items.edit_items(self._writer, edits)
+        return edit_items(self._writer, edits)
 
     def items(self, after: int, limit: int) -> ItemPage:
-        return ItemPage({}, after, 0) if self._unmade() else items.read_items(self._bulk_reader, after, limit)
+        return ItemPage({}, after, 0) if self._unmade() else read_items(self._bulk_reader, after, limit)
 
     def add_impressions(self, impressions: Sequence[Impression], keep_seconds: float) -> int:
         if not impressions and self._unmade():
