@@ -4,20 +4,29 @@ BIN := .venv/bin
 # Torch's CUDA build demands exactly this Triton; a CPU build would hide a conflict.
 PINS := torch==2.13.0 "triton==3.7.1; sys_platform == 'linux'"
 
-PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
+# Bytecode is written as it is needed, which is quicker than compiling every package when it is installed.
+INSTALL := pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+export OMP_WAIT_POLICY := passive
+
 # The tests of Numba code run again with bounds checks. An error inside a kernel only shows as a warning.
 COMPILED := tests/kernels/test_attention.py tests/kernels/test_interaction.py tests/embeddings/test_planner.py \
 	tests/models/test_fused.py tests/models/test_networks.py tests/models/test_ranker.py tests/service/test_bodies.py \
 	tests/models/test_counters.py tests/models/test_head.py tests/models/test_catalogue.py tests/models/test_search.py
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test suite bounds lint gpu-check
 
 demo: .venv/product
 	$(BIN)/jagrank demo
 
-test: lint .venv/kserve/ready
-	KSERVE_PYTHON=$(CURDIR)/.venv/kserve/bin/python $(PYTEST)
-	NUMBA_BOUNDSCHECK=1 $(PYTEST) -k 'not triton' -W error::pytest.PytestUnraisableExceptionWarning $(COMPILED)
+test: .venv/tools .venv/kserve/ready
+	$(MAKE) -j2 --output-sync suite lint bounds
+
+suite: .venv/tools .venv/kserve/ready
+	KSERVE_PYTHON=$(CURDIR)/.venv/kserve/bin/python $(BIN)/pytest -n 2 --dist loadfile
+
+bounds: .venv/tools
+	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=0 $(BIN)/pytest -k 'not triton' -W error::pytest.PytestUnraisableExceptionWarning $(COMPILED)
 
 lint: .venv/tools
 	$(BIN)/ruff check .
@@ -32,15 +41,15 @@ gpu-check:
 
 .venv/product: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(PINS) -e .
+	$(BIN)/$(INSTALL) $(PINS) -e .
 	touch $@
 
 .venv/tools: .venv/product
-	$(BIN)/pip install --quiet --no-compile $(PINS) -e ".[dev]"
+	$(BIN)/$(INSTALL) $(PINS) -e ".[dev]"
 	touch $@
 
 # KServe's client needs older libraries than the other tests get.
 .venv/kserve/ready:
 	$(PYTHON) -m venv .venv/kserve
-	.venv/kserve/bin/pip install --quiet --no-compile "kserve~=0.21.0"
+	.venv/kserve/bin/$(INSTALL) "kserve~=0.21.0"
 	touch $@

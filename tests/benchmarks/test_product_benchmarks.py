@@ -1,9 +1,9 @@
-"""The serving and quality benchmarks at toy sizes: every peer must agree with ours."""
+"""The product's benchmarks at toy sizes: every peer must agree with ours."""
 
 import pytest
 import torch
 
-from benchmarks import quality, serving
+from benchmarks import catalogue, quality, serving
 
 CPU = torch.device("cpu")
 
@@ -22,3 +22,9 @@ def test_quality_gives_the_published_popularity_figure(public_data):
     (lastfm,) = quality.run(CPU, quick=True, only="default/lastfm")
     assert lastfm["popularity_hr@10"] == 0.044
     assert lastfm["lead_on_popularity"][0] > 0
+
+
+def test_rules_and_explanations_on_a_small_catalogue(public_data):
+    explained, *ruled = catalogue.run(CPU, quick=True, only="explanations|rules")
+    assert explained["named_drop"] > explained["random_drop"]
+    assert [row["of"] for row in ruled] == ["100 candidates", "whole catalogue"]

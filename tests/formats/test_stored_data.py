@@ -19,9 +19,11 @@ EVENTS = [
 ]
 
 
-def test_a_model_of_format_1_ranks_as_it_did():
-    ranker = Ranker.load(HERE / "model-1")
-    for case in json.loads((HERE / "model-1.json").read_bytes()):
+@pytest.mark.parametrize("sample", ["model-1", "model-2", "model-2-impressions"])
+def test_a_model_ranks_as_it_did(sample):
+    ranker = Ranker.load(HERE / sample)
+    for case in json.loads((HERE / f"{sample}.json").read_bytes()):
+        ranker.add_items(case.get("stored", []))
         found, expected = ranker.rank(**case["request"]).to_dict()["items"], case["items"]
         assert found == [
             {key: pytest.approx(value, abs=1e-4) for key, value in item.items()} for item in expected
