@@ -25,6 +25,7 @@ class Blend:
     floors: tuple[float, ...] = (0.05, 0.05, 0.5, 1.0)
     popularity: float = 0.0  # the prior's weights on the logs of an item's counts: of all events,
     trend: float = 0.0  # and of the newest ones
+    newcomer: float = 0.0  # the prior of an item that comes after training, for which nothing was counted
 
     def head(self) -> Head:
         """Over the columns of `signals`."""
@@ -35,7 +36,8 @@ class Blend:
     ) -> np.ndarray:
         """[C, 7] for `rows`, from the network's parts [C, 2 + actions] and the evidence [C, CHANNELS]."""
         signals = np.empty((len(rows), 3 + len(CHANNELS)), np.float32)
-        if not _gather(signals, parts, evidence, np.array(self.floors, np.float64), prior, rows):
+        floors = np.array(self.floors, np.float64)
+        if not _gather(signals, parts, evidence, floors, prior, float(self.newcomer), rows):
             raise FloatingPointError("the model gave a probability that is not a number")
         return signals
 
@@ -59,12 +61,12 @@ def _boost(evidence: np.ndarray, curves: np.ndarray) -> np.ndarray:
 
 
 @cached_jit
-def _gather(signals: Any, parts: Any, evidence: Any, floors: Any, prior: Any, rows: Any) -> bool:
+def _gather(signals: Any, parts: Any, evidence: Any, floors: Any, prior: Any, new: float, rows: Any) -> bool:
     """Whether the actions' probabilities are sane. The reply's writer trusts that."""
     sane = True
     for index in range(len(rows)):
         signals[index, 0], signals[index, 1] = parts[index, 0], parts[index, 1]
-        signals[index, -1] = prior[rows[index]] if rows[index] < len(prior) else 0  # as for no events
+        signals[index, -1] = prior[rows[index]] if rows[index] < len(prior) else new
         for channel in range(len(floors)):
             signals[index, 2 + channel] = _curved(evidence[index, channel], floors[channel])
         for action in range(2, parts.shape[1]):

@@ -23,7 +23,7 @@ def by_scan(users: Tensor, queries: Sequence[Query], table: Table, counts: Count
     users, scores = users * counts.blend.dot, users.new_empty((len(users), len(table)))
     for start, chunk in table.chunks():
         own, prior = scores[:, start : start + len(chunk)], counts.prior[start : start + len(chunk)]
-        prior = torch.tensor(prior, device=users.device) if len(prior) else users.new_zeros(1)
+        prior = users.new_tensor(prior if len(prior) else counts.blend.newcomer)
         torch.addmm(prior, users, chunk[: own.shape[1]].T, out=own)
     return _narrow(scores, queries, len(counts.prior), _adjustments(queries, counts))
 
@@ -51,7 +51,7 @@ def by_index(
         _, adjusted, shifts = _adjustments([query], counts)
         rows = np.unique(np.concatenate([drawn[drawn >= 0], adjusted, _new_rows(query, len(index))]))
         scores = (table.read(rows) @ scaled[at]).cpu().numpy()
-        scores += counts.prior.take(rows, mode="clip") * (rows < len(index))
+        scores += np.where(rows < len(index), counts.prior.take(rows, mode="clip"), counts.blend.newcomer)
         np.add.at(scores, rows.searchsorted(adjusted), shifts)
         rows, sure = _best_first(rows, scores, query, rough[drawn >= 0].min(initial=np.inf))
         needed, sure = query.top_k, rows[: sure // _SURE_PER_PLACE]

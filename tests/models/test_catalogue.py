@@ -108,11 +108,12 @@ def test_rules_give_what_ranking_everything_and_then_applying_them_would(kind, s
     monkeypatch.setattr(editor, "_SPARE_RECORDS", 0)
     known = ranker.model.vocabulary.ids.tolist() + [f"new-{n}" for n in range(30)]
     records = {item: {} for item in known}
+    named = [{"item": item, "name": ITEMS[23 * n][1]} for n, item in enumerate(known[-30:])]  # or they tie
     for _ in range(4):  # often enough for old records to be cleared away
         changes = [
             {"item": item, "attributes": drawn_attributes(choose)} for item in known if choose.random() < 0.9
         ]
-        ranker.add_items(changes + [{"item": item} for item in known[-30:]])
+        ranker.add_items(changes + named)
         for change in changes:
             merged = records[change["item"]] | change["attributes"]
             records[change["item"]] = {name: value for name, value in merged.items() if value is not None}
@@ -176,7 +177,7 @@ def test_a_new_item_ranks_by_what_it_resembles_counts_in_histories_and_can_be_fo
     before = scores(ranker.rank(campers, IDS))
     ranker.add_items([TENT, guitar])
     found = scores(ranker.rank(campers, [*IDS, "sku-9", "sku-8"]))
-    assert found["sku-9"] > np.quantile(list(before.values()), 0.8) > found["sku-8"]
+    assert found["sku-9"] > np.quantile(list(before.values()), 0.9) > found["sku-8"]
     assert {item: found[item] for item in IDS} == pytest.approx(before, abs=1e-4)
     assert ranker.rank(["sku-9"]).history.used == 1
     assert (
@@ -190,6 +191,16 @@ def test_a_new_item_ranks_by_what_it_resembles_counts_in_histories_and_can_be_fo
     assert ranker.item("sku-9") is None
     assert ranker.rank(["sku-9"], ["sku-9"]).items == [("sku-9", None, None, None)]
     assert "sku-9" not in ids(ranker.rank(campers, top_k=10_000))
+
+
+def test_a_new_item_gets_a_prior_since_its_counts_are_only_missing(ranker):
+    counts = ranker.scorer.counts
+    assert 0 < counts.blend.newcomer <= counts.prior.max()
+    ranker.add_items([TENT])
+    (found,) = ranker.scorer.score(
+        [ranker.resolve(RANK.parse({"history": IDS[:3], "candidates": ["sku-9"]})).query]
+    )
+    assert found.signals[0, -1] == pytest.approx(counts.blend.newcomer)
 
 
 def test_the_history_cache_never_keeps_a_new_items_old_vector(ranker, shop):

@@ -1,10 +1,13 @@
 """Fitting the blend, on validation events that neither the network nor the counts have seen."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...scoring.counts import Blend
+from ...scoring.batch import end_to_end
+from ...scoring.counts import Blend, Counts
 from ...scoring.scorer import Scorer
 from .past import Past
 
@@ -49,4 +52,16 @@ def fit_blend(scorer: Scorer, past: Past) -> Blend:
 
     optimizer.step(objective)
     dot, term, *weights, popularity, trend = fitted[:-channels].tolist()
-    return Blend(dot, term, tuple(weights), tuple(fitted[-channels:].exp().tolist()), popularity, trend)
+    blend = Blend(dot, term, tuple(weights), tuple(fitted[-channels:].exp().tolist()), popularity, trend)
+    return replace(blend, newcomer=_usual_gain(past.counts(blend), past))
+
+
+def _usual_gain(counts: Counts, past: Past) -> float:
+    """A new item's counts are missing, not zero. So it gets what they add to a chosen item, on average.
+
+    That suits no history in particular, so it is at most what the most popular item gets for any history.
+    """
+    histories, answers = end_to_end([query.history.items for query in past.queries()]), past.answers
+    evidence = counts.neighbours.evidence(*histories, answers, np.arange(len(answers) + 1))
+    gains = counts.blend.boost(evidence) + counts.prior[answers]
+    return float(min(gains[past.known[answers]].mean(), counts.prior.max()))
