@@ -5,8 +5,10 @@ import random
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from functools import cache, partial
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +31,7 @@ _RULES = {
     "boosts": [{"filter": {"categories": "Makeup"}, "by": 0.5}],
     "max_per": {"brand": 2},
 }
+Answer = Callable[[bytes], None]
 
 
 class Shop(NamedTuple):
@@ -134,15 +137,50 @@ def attributes_for(ids: list[str]) -> list[dict[str, Any]]:
 
 def rules(quick: bool) -> Iterator[Row]:
     """One request at a time, from JSON to JSON. The plain one goes to a ranker with nothing stored."""
-    work, choose = shop(quick), random.Random(0)
-    plain, ruled = (Ranker.load(work.folder, device="cpu") for _ in range(2))
-    changes = attributes_for(ids := plain.model.vocabulary.ids.tolist())
-    for start in range(0, len(changes), 10_000):
-        ruled.add_items(changes[start : start + 10_000])
+    plain, ruled = (Ranker.load(shop(quick).folder, device="cpu") for _ in range(2))
+    _stock(ruled, ids := plain.model.vocabulary.ids.tolist())
 
-    def answer(ranker: Ranker, bodies: list[bytes]) -> None:
+    def answer(ranker: Ranker, body: bytes) -> None:
+        next(ours(ranker, [body]))
+
+    yield from _with_and_without_rules(partial(answer, plain), partial(answer, ruled), ids, quick)
+
+
+def rules_over_http(quick: bool) -> Iterator[Row]:
+    """The same on two servers, with no history cache and the leanest of clients."""
+    ids = Ranker.load(shop(quick).folder, device="cpu").model.vocabulary.ids.tolist()
+
+    def answer(connection: HTTPConnection, body: bytes) -> None:
+        connection.request("POST", "/v1/rank", body)
+        with connection.getresponse() as reply:
+            if (text := reply.read()) and reply.status != 200:
+                raise RuntimeError(text)
+
+    with ExitStack() as stack:
+        addresses, scratch = [], stack.enter_context(tempfile.TemporaryDirectory())
+        for name in "plain", "ruled":
+            folder = shutil.copytree(shop(quick).folder, Path(scratch, name))
+            server = stack.enter_context(over_http.jagrank(folder, [b"{}"]))
+            stack.enter_context(server.running())
+            if name == "ruled":
+                _stock(stack.enter_context(Client(server.url)), ids)
+            addresses.append(server.url.removeprefix("http://"))
+        plain, ruled = (partial(answer, stack.enter_context(closing(HTTPConnection(x)))) for x in addresses)
+        yield from _with_and_without_rules(plain, ruled, ids, quick)
+
+
+def _stock(ranker: Ranker | Client, ids: list[str]) -> None:
+    changes = attributes_for(ids)
+    for start in range(0, len(changes), 10_000):
+        ranker.add_items(changes[start : start + 10_000])
+
+
+def _with_and_without_rules(plain: Answer, ruled: Answer, ids: list[str], quick: bool) -> Iterator[Row]:
+    work, choose = shop(quick), random.Random(0)
+
+    def send(answer: Answer, bodies: list[bytes]) -> None:
         for body in bodies:
-            next(ours(ranker, [body]))
+            answer(body)
 
     for kind in "100 candidates", "whole catalogue":
         asked = [{"history": own, "top_k": 10} for own in work.histories[:100]]
@@ -155,9 +193,9 @@ def rules(quick: bool) -> Iterator[Row]:
         }
         calls = {
             name: partial(
-                answer, ranker, [json.dumps(a | b).encode() for a, b in zip(asked, more, strict=True)]
+                send, answer, [json.dumps(a | b).encode() for a, b in zip(asked, more, strict=True)]
             )
-            for name, (ranker, more) in sides.items()
+            for name, (answer, more) in sides.items()
         }
         base, same, differ = (x.median for x in measure(calls, torch.device("cpu"), quick).values())
         yield {

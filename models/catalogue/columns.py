@@ -71,23 +71,22 @@ def _is_among(keys: Any, key: int) -> bool:
     return keys[np.uint64(low)] == key
 
 
-def _matches(
-    offsets: Any, keys: Any, numbers: Any, records: Any, wanted: Any, least: float, most: float
-) -> Any:
-    """[records]: whether one of its values has one of the rising keys, or else is a number in the range."""
-    column, found = Column(offsets, keys, numbers), np.empty(len(records), np.bool_)
+def _narrow(
+    holds: Any, records: Any, arrays: Any, wanted: Any, least: float, most: float, negated: bool
+) -> None:
+    """Clears `holds` where no value of the record has one of the rising keys, or else is in the range."""
+    column, keys, numbers = Column(*arrays), arrays[1], arrays[2]
     for index in range(len(records)):
         (first, last), match = _span(column, records[index]), False
         for at in range(first, last):
             match |= (
                 _is_among(wanted, keys[at]) if len(wanted) else (least <= numbers[at]) & (numbers[at] <= most)
             )
-        found[index] = match
-    return found
+        holds[index] &= match != negated
 
 
 # For a few records, handing Python's lock to another thread would cost more than the work.
-few_matches, many_matches = cached_jit(_matches), cached_jit(_matches, variant="_nogil", nogil=True)
+narrow_few, narrow_many = cached_jit(_narrow), cached_jit(_narrow, variant="_nogil", nogil=True)
 
 
 @cached_jit
@@ -119,8 +118,8 @@ def within_caps(columns: tuple[Column, ...], caps: Any, records: Any, most: int)
 def compile_rules() -> None:
     """So that the first request with rules need not wait for the compiler."""
     column, none = Column.empty(0), np.empty(0, np.int64)
-    for matches in few_matches, many_matches:
-        matches(*column, none, none, 0.0, 0.0)
+    for narrow in narrow_few, narrow_many:
+        narrow(np.empty(0, bool), none, tuple(column), none, 0.0, 0.0, False)
     within_caps((column,) * MAX_CAPS, none, none, 0)
 
 

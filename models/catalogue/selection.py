@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import RequestError
 from ..requests.filters import MAX_CAPS, Boost, Condition, Filter, conditions_in
 from ..requests.rank import Request
-from .columns import few_matches, many_matches, within_caps
+from .columns import narrow_few, narrow_many, within_caps
 from .listing import SHOWN, Listing
 
 _FEW, _REMEMBERED = 20_000, 8
@@ -40,13 +40,12 @@ class Selection(NamedTuple):
 
     def gains(self, rows: np.ndarray) -> np.ndarray:
         """What the boosts add to these rows. Minus infinity for one that may not be listed."""
-        records = self.listing.records_of(rows)
-        allowed = self._holds(self.filter, records)
-        if self.listing.states is not None:
-            allowed &= self.listing.states[rows] == SHOWN
+        records, states = self.listing.records_of(rows), self.listing.states
+        shown = np.ones(len(rows), bool) if states is None else states.take(rows) == SHOWN
+        allowed = self._narrowed(shown, self.filter, records)
         gains = _BARRED_OR_NOT.take(allowed.view(np.uint8))
         for boost in self.boosts:
-            gains += boost.by * self._holds(boost.filter, records)
+            gains += boost.by * self._narrowed(allowed.copy(), boost.filter, records)
         return gains
 
     def all_gains(self) -> np.ndarray:
@@ -87,20 +86,16 @@ class Selection(NamedTuple):
         deeper = (capped(found, size + top_k, spare) for spare in (0, _SPARE_PER_VALUE))
         return np.unique(np.concatenate([first, *deeper]))
 
-    def _holds(self, filter: Filter, records: np.ndarray) -> np.ndarray:
-        holds = None
+    def _narrowed(self, holds: np.ndarray, filter: Filter, records: np.ndarray) -> np.ndarray:
+        """`holds`, cleared in place for the records that fail."""
+        narrow = narrow_few if len(records) < _FEW else narrow_many
         for part in filter:
             if isinstance(part, Condition):
-                matches = few_matches if len(records) < _FEW else many_matches
-                column, keys = self.listing.columns[part.attribute], np.array(part.keys, np.int64)
-                found = matches(*column, records, keys, part.least, part.most)
-                found = ~found if part.negated else found
+                name, keys, *test = part
+                narrow(holds, records, tuple(self.listing.columns[name]), np.array(keys, np.int64), *test)
             else:
-                found = np.zeros(len(records), bool)
-                for option in part.options:
-                    found |= self._holds(option, records)
-            holds = found if holds is None else holds & found
-        return np.ones(len(records), bool) if holds is None else holds
+                holds &= np.any([self._narrowed(holds.copy(), one, records) for one in part.options], 0)
+        return holds
 
 
 _BARRED_OR_NOT = np.array([-np.inf, 0])

@@ -19,6 +19,7 @@ MAX_VALUES = 256  # in one attribute's list
 ANY = "any"  # a filter's word for "or"
 Record = dict[str, Any]  # some of name, hidden and attributes. An attribute that is None has been removed.
 
+_LISTS, _NUMBERS = (list, tuple, np.ndarray), (int, float)  # a union would be built anew for each value
 _as_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
@@ -26,7 +27,7 @@ def parse_scalar(place: str, value: Any) -> Scalar:
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, str):
         return _text(place, value)
-    if not (isinstance(value, int | float) and abs(value) < 1e300 and not math.isnan(value)):
+    if not (isinstance(value, _NUMBERS) and abs(value) < 1e300 and not math.isnan(value)):
         raise mistake(place, "must be a string, a number or a boolean", value)
     return value
 
@@ -47,7 +48,7 @@ def _text(place: str, value: Any) -> str:
 
 
 def _value(place: str, value: Any) -> Value | None:
-    if not isinstance(value, list | tuple | np.ndarray):
+    if not isinstance(value, _LISTS):
         return None if value is None else parse_scalar(place, value)
     if len(value) > MAX_VALUES:
         raise RequestError(f"{place}: may hold at most {MAX_VALUES} values, not {len(value):,}")

@@ -61,6 +61,8 @@ def parse_list(place: str, value: Any) -> list[Any]:
 
 
 def parse_id(place: str, value: Any) -> str:
+    if type(value) is str and value.isascii() and 0 < len(value) <= MAX_ID_BYTES:
+        return value
     if not isinstance(value, str):
         if not is_whole(value):
             raise mistake(place, "an id must be a string or an integer", value)

@@ -46,7 +46,7 @@ class Feed(NamedTuple):
 class SplitHistory(NamedTuple):
     older: bytes  # the items of the events before the newest, in any order, each followed by the byte 0xFF
     oldest_time: float | None  # if there are any
-    newest: list[Event]
+    newest: Sequence[tuple[Any, ...]]  # oldest first; each begins with its item, action and time
 
 
 class ItemPage(NamedTuple):
@@ -152,8 +152,12 @@ def added_by(before: Mapping[str, StoredItem], changed: Mapping[str, StoredItem]
     return sum(now.record is not None for now in changed.values()) - had
 
 
+def has_room(added: int, stored: int) -> bool:
+    return stored + added <= MAX_ITEMS
+
+
 def require_room(added: int, stored: int) -> None:
-    if stored + added > MAX_ITEMS:
+    if not has_room(added, stored):
         raise RequestError(
             f"items: a store holds at most {MAX_ITEMS:,} items, and has {stored:,}; delete some"
         )

@@ -25,6 +25,6 @@ def test_quality_gives_the_published_popularity_figure(public_data):
 
 
 def test_rules_and_explanations_on_a_small_catalogue(public_data):
-    explained, *ruled = catalogue.run(CPU, quick=True, only="explanations|rules")
+    explained, *ruled = catalogue.run(CPU, quick=True, only="explanations|rules/in-process")
     assert explained["named_drop"] > explained["random_drop"]
     assert [row["of"] for row in ruled] == ["100 candidates", "whole catalogue"]

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import random
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -14,7 +15,7 @@ import redis
 from jagrank.models.logs.reader import read_log
 from jagrank.service.errors import Unavailable
 from jagrank.service.stores import open_store
-from jagrank.service.stores.store import MAX_EVENTS
+from jagrank.service.stores.store import MAX_EVENTS, Event
 from jagrank.service.stores.transfer import export_log, import_log
 from tests.models.test_logs import histories
 from tests.models.test_ranker import IDS
@@ -182,3 +183,16 @@ def test_a_newer_format_is_left_alone(location, tmp_path):
             database.execute("PRAGMA user_version = 3")
     with closing(open_store(location, tmp_path)) as store, pytest.raises(Unavailable, match="format 3"):
         store.set_pin("x")
+
+
+def test_a_split_history_holds_each_event_once_whatever_the_ties_and_missing_times(location, tmp_path):
+    choose = random.Random(0)
+    with closing(open_store(location, tmp_path)) as store:
+        for user in map(str, range(30)):
+            times = choose.choices([None, 1.0, 2.0, 3.5], k=choose.randrange(12))
+            store.append([(user, Event(f"é{n}", "cart", moment)) for n, moment in enumerate(times)])
+            whole, cut = store.history(user), choose.randrange(1, 8)
+            older, oldest_time, newest = store.split_history(user, cut)
+            assert [event[:3] for event in newest] == [event[:3] for event in whole[-cut:]]
+            assert sorted(older.split(b"\xff")[:-1]) == sorted(x.item.encode() for x in whole[:-cut])
+            assert not older or oldest_time == whole[0].timestamp

@@ -52,10 +52,13 @@ DELETE FROM events WHERE arrival IN (
 )"""
 _NEWEST_FIRST = "FROM events WHERE user = ?1 ORDER BY time DESC, arrival DESC"
 _NEWEST_EVENTS = f"SELECT item, action, time, id, impression {_NEWEST_FIRST} LIMIT ?2"
-_OLDER_ITEMS = f"""
-SELECT CAST(group_concat(item, CAST(x'ff' AS TEXT)) AS BLOB),
-    (SELECT time FROM events WHERE user = ?1 ORDER BY time LIMIT 1)
-FROM (SELECT item {_NEWEST_FIRST} LIMIT -1 OFFSET ?2)"""
+_NEWEST_BRIEFLY = f"SELECT item, action, time, arrival {_NEWEST_FIRST} LIMIT ?2"
+# Three ranges of the index. With OR or OFFSET, SQLite takes twice as long over each row.
+_OLDER_ITEMS = " UNION ALL ".join(
+    f"SELECT CAST(group_concat(item, x'ff') AS BLOB) FROM events WHERE user = ?1 AND {earlier}"
+    for earlier in ("time < ?2", "time IS ?2 AND arrival < ?3", "time IS NULL AND ?2 NOTNULL")
+)
+_OLDEST_TIME = "SELECT time FROM events WHERE user = ? ORDER BY time LIMIT 1"
 _NEWEST_IMPRESSION = "SELECT max(time) FROM impressions"
 # Two searches, since (time, arrival) > (?, ?) would pass over all the earlier ties for each page.
 _PAGE = """
@@ -93,12 +96,13 @@ class SqliteStore:
 
     def split_history(self, user: str, newest: int) -> SplitHistory:
         with self._reader.transaction() as database:
-            database.execute("BEGIN")  # so that both reads see the same events
-            events = read_events(database.execute(_NEWEST_EVENTS, (user, newest)))[::-1]
+            database.execute("BEGIN")  # so that all reads see the same events
+            events = database.execute(_NEWEST_BRIEFLY, (user, newest)).fetchall()[::-1]
             if len(events) < newest:
                 return SplitHistory(b"", None, events)
-            older, first_time = database.execute(_OLDER_ITEMS, (user, newest)).fetchone()
-        return SplitHistory(older + b"\xff" if older else b"", first_time, events)
+            parts = database.execute(_OLDER_ITEMS, (user, *events[0][2:])).fetchall()
+            (oldest_time,) = database.execute(_OLDEST_TIME, (user,)).fetchone()
+        return SplitHistory(b"".join(part + b"\xff" for (part,) in parts if part), oldest_time, events)
 
     def edit_items(self, edits: Edits) -> int:
         return edit_items(self._writer, edits)
