@@ -13,7 +13,7 @@ from jagrank.service import Client
 from jagrank.service.cli import app
 from jagrank.service.commands.shop import write_shop
 
-from ..serving.over_http import _started
+from ..serving.over_http import started
 
 
 class Done(NamedTuple):
@@ -46,5 +46,5 @@ def small_model(folder: Path, versions: int = 1) -> Path:
 def served(model: Path, *flags: object) -> Iterator[Client]:
     """A server in a process of its own. The client does not retry."""
     command = ["jagrank.service", "serve", model, "--port", "PORT", "--device", "cpu", *flags]
-    with _started(command, [b"{}"]) as server, server.running(), Client(server.url, retries=0) as client:
+    with started(command, [b"{}"]) as server, server.running(), Client(server.url, retries=0) as client:
         yield client

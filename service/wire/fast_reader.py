@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +38,7 @@ _HISTORY, _CANDIDATES, _ITEM, _ACTION, _TIMESTAMP = (
     (word_of(key[:WORD]), word_of(key[WORD:]), len(key))
     for key in (b'"history"', b'"candidates"', b'"item"', b'"action"', b'"timestamp"')
 )
+_SHORT_BYTES = 2_048
 _EXACT_BELOW = 2**53  # such digits, divided by a power of ten, round as any reader of decimals does
 
 
@@ -50,10 +51,18 @@ class Split(NamedTuple):
 def read_request_quickly(body: bytes, parse_json: Callable[[bytes], Any]) -> Request:
     if split := split_off_lists(body):
         with suppress(RequestError):  # a message about the shortened body would name the wrong place
-            request = RANK.parse(parse_json(split.rest))
+            parse = _parse_short if len(split.rest) <= _SHORT_BYTES else _parse
+            request = parse(split.rest, parse_json)
             candidates = None if request.candidates is None else split.candidates
             return Request(split.history, candidates, *request[2:])
+    return _parse(body, parse_json)
+
+
+def _parse(body: bytes, parse_json: Callable[[bytes], Any]) -> Request:
     return RANK.parse(parse_json(body))
+
+
+_parse_short = lru_cache(256)(_parse)  # beside their lists, a caller's requests are mostly the same
 
 
 def split_off_lists(body: bytes) -> Split | None:
