@@ -86,10 +86,10 @@ class Listing:
     def find(self, ids: Strings) -> np.ndarray:
         """Each id's row, or UNKNOWN."""
         rows = self.vocabulary.find(ids)
-        return rows if self.states is None else np.where(self.states.take(rows) == GONE, UNKNOWN, rows)
+        return rows if self.states is None else np.where(self.states[rows] == GONE, UNKNOWN, rows)
 
     def records_of(self, rows: np.ndarray) -> np.ndarray:
-        return rows if self.records is None else self.records.take(rows)
+        return rows if self.records is None else self.records[rows]
 
     def names_of(self, rows: np.ndarray) -> list[str | None]:
         records = self.records_of(rows)

@@ -41,9 +41,9 @@ class Selection(NamedTuple):
     def gains(self, rows: np.ndarray) -> np.ndarray:
         """What the boosts add to these rows. Minus infinity for one that may not be listed."""
         records, states = self.listing.records_of(rows), self.listing.states
-        shown = np.ones(len(rows), bool) if states is None else states.take(rows) == SHOWN
+        shown = np.ones(len(rows), bool) if states is None else states[rows] == SHOWN
         allowed = self._narrowed(shown, self.filter, records)
-        gains = _BARRED_OR_NOT.take(allowed.view(np.uint8))
+        gains = np.where(allowed, 0, -np.inf)
         for boost in self.boosts:
             gains += boost.by * self._narrowed(allowed.copy(), boost.filter, records)
         return gains
@@ -96,9 +96,6 @@ class Selection(NamedTuple):
             else:
                 holds &= np.any([self._narrowed(holds.copy(), one, records) for one in part.options], 0)
         return holds
-
-
-_BARRED_OR_NOT = np.array([-np.inf, 0])
 
 
 def _require_attributes(listing: Listing, place: str, names: list[str]) -> None:
