@@ -12,6 +12,7 @@ from typing import TypeVar
 from ...kernels.dispatch import backend_for
 from ...models.devices import choose_device, describe_device
 from ...models.embeddings.table import CacheStats
+from ...models.memory import release_freed_memory
 from ...models.networks.architectures import import_plugins
 from ...models.ranker import Ranker
 from ...models.scoring.forward import HistoryStats
@@ -198,6 +199,7 @@ def _retire(members: list[Served]) -> None:
     while members:
         members.pop().close()
     gc.collect()  # a server seldom collects, and compiling leaves cycles that hold the kernels' arguments
+    release_freed_memory()
 
 
 def _off_loop(work: Callable[[], Result]) -> Awaitable[Result]:

@@ -2,6 +2,7 @@
 import gc
 import json
 import logging
+import re
 import shutil
 import threading
 import time
@@ -15,7 +16,7 @@ from jagrank.service.engine import versions
 from jagrank.service.engine.pin import Pin
 from tests.models.damage import DAMAGE
 from tests.models.test_ranker import IDS
-from tests.servers import eventually, serving
+from tests.servers import eventually, server_process, serving
 from tests.service.test_cli import jagrank  # noqa: F401
 
 BODY = {"history": IDS[:5], "candidates": IDS[7:8]}
@@ -57,6 +58,16 @@ def test_under_load_no_request_fails_or_mixes_versions_and_old_ones_are_freed(mo
         eventually(lambda: gc.collect() >= 0 and not any(table() for table in tables), seconds=20)
     for reply in (reply.raise_for_status().json() for reply in replies):
         assert reply["items"][0]["score"] == pytest.approx(expected[reply["model_version"]], abs=1e-4)
+
+
+def test_swaps_of_live_counters_give_their_memory_back(news, tmp_path):
+    def private_after_a_swap():
+        load(server, 1).raise_for_status()
+        return float(re.search(r'kind="private"} (\S+)', server.get("/metrics").text)[1])
+
+    with server_process("serve", news / "model", "--store", tmp_path / "store.db") as server:
+        first = private_after_a_swap()
+        assert min([private_after_a_swap() for _ in range(10)][-3:]) < first + (50 << 20)
 
 
 def test_a_bad_version_is_refused_while_the_old_one_serves(model):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....kernels.jit import inlined, subroutine
+from ...memory import lazy_zeros
 
 ENTRY = np.dtype(
     [
@@ -29,7 +30,7 @@ class Ring(NamedTuple):
 
     @staticmethod
     def empty(capacity: int) -> Ring:
-        return Ring(np.zeros(capacity, ENTRY), np.zeros(1, np.int64))
+        return Ring(lazy_zeros(capacity, dtype=ENTRY), np.zeros(1, np.int64))
 
     def contents(self) -> dict[str, np.ndarray]:
         return {"entries": self.entries[: self.issued[0]].view(np.uint8), "issued": self.issued}

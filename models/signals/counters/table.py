@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....kernels.jit import cached_jit, inlined, subroutine
+from ...memory import lazy_zeros
 
 ABSENT = 0  # the slot of every key that has none. Its row stays zero, so reading needs no branch.
 UPDATED = 0  # the column that says when a row last changed
@@ -25,8 +26,8 @@ class Table(NamedTuple):
 
     @staticmethod
     def empty(capacity: int, columns: int) -> Table:
-        keys, rows = np.zeros(capacity, np.int64), np.zeros((capacity, columns))
-        buckets, chain = np.zeros(1 << capacity.bit_length(), np.int32), np.zeros(capacity, np.int32)
+        keys, rows = lazy_zeros(capacity, dtype=np.int64), lazy_zeros(capacity, columns, dtype=np.float64)
+        buckets, chain = (lazy_zeros(size, dtype=np.int32) for size in (1 << capacity.bit_length(), capacity))
         return Table(keys, rows, buckets, chain, np.array([1, 0]))
 
     def contents(self) -> dict[str, np.ndarray]:
