@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from benchmarks import catalogue, quality, serving
+from benchmarks import catalogue, quality, releases, serving
 
 CPU = torch.device("cpu")
 
@@ -28,3 +28,7 @@ def test_rules_and_explanations_on_a_small_catalogue(public_data):
     explained, *ruled = catalogue.run(CPU, quick=True, only="explanations|rules/in-process")
     assert explained["named_drop"] > explained["random_drop"]
     assert [row["of"] for row in ruled] == ["100 candidates", "whole catalogue"]
+
+
+def test_the_releases_benchmark_runs_its_experiments():
+    assert [row["share"] for row in releases.run(CPU, quick=True, only="experiment")] == [0.5, 0.1]
