@@ -177,7 +177,8 @@ def test_a_new_item_ranks_by_what_it_resembles_counts_in_histories_and_can_be_fo
     before = scores(ranker.rank(campers, IDS))
     ranker.add_items([TENT, guitar])
     found = scores(ranker.rank(campers, [*IDS, "sku-9", "sku-8"]))
-    assert found["sku-9"] > np.quantile(list(before.values()), 0.9) > found["sku-8"]
+    bar = np.quantile(list(before.values()), 0.8) + ranker.scorer.counts.blend.newcomer  # which both get
+    assert found["sku-9"] > bar > found["sku-8"]
     assert {item: found[item] for item in IDS} == pytest.approx(before, abs=1e-4)
     assert ranker.rank(["sku-9"]).history.used == 1
     assert (
