@@ -26,6 +26,7 @@ from ..timing import measure
 
 _KEPT = Path(__file__).parents[2] / "build" / "benchmark-models" / "beauty-without-a-tenth"
 _USERS, _BUYERS = 1_000, 200
+_REQUESTS = 300  # more than the reader remembers, so that rules that differ are parsed each time
 _RULES = {
     "filter": {"price": {"lte": 80}, "in_stock": True, "brand": {"not_in": ["brand-1", "brand-2"]}},
     "boosts": [{"filter": {"categories": "Makeup"}, "by": 0.5}],
@@ -183,12 +184,14 @@ def _with_and_without_rules(plain: Answer, ruled: Answer, ids: list[str], quick:
             answer(body)
 
     for kind in "100 candidates", "whole catalogue":
-        asked = [{"history": own, "top_k": 10} for own in work.histories[:100]]
+        asked = [{"history": own, "top_k": 10} for own in work.histories[:_REQUESTS]]
         asked = [one | {"candidates": choose.sample(ids, 100)} for one in asked] if "100" in kind else asked
-        differing = [_RULES | {"filter": _RULES["filter"] | {"price": {"lte": 80 + n}}} for n in range(100)]
+        differing = [
+            _RULES | {"filter": _RULES["filter"] | {"price": {"lte": 80 + n}}} for n in range(len(asked))
+        ]
         sides = {
-            "plain": (plain, [{}] * 100),
-            "same": (ruled, [_RULES] * 100),
+            "plain": (plain, [{}] * len(asked)),
+            "same": (ruled, [_RULES] * len(asked)),
             "differing": (ruled, differing),
         }
         calls = {
@@ -200,7 +203,7 @@ def _with_and_without_rules(plain: Answer, ruled: Answer, ids: list[str], quick:
         base, same, differ = (x.median for x in measure(calls, torch.device("cpu"), quick).values())
         yield {
             "of": kind,
-            "plain_us": 1e4 * base,
+            "plain_us": 1e6 * base / len(asked),
             "same_rules": same / base,
             "rules_that_differ": differ / base,
         }
