@@ -28,8 +28,8 @@ from traffic import Body, rank_requests
 from verdict import OVERLOAD, Check, Crash, Record, judge
 
 from jagrank.models import InputError
+from jagrank.models.stores.sqlite.store import SqliteStore
 from jagrank.service.releases.stored_logs import stored_items
-from jagrank.service.stores.sqlite.store import SqliteStore
 
 _CONCURRENCIES = (16, 64, 192)  # tried for the peak
 _START_SECONDS = 600

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import InputError, RequestError
+from .errors import InputError, RequestError, StoreError
 from .networks.settings import Settings
 from .requests.ranking import HistoryUse, RankedItem, Ranking
 
@@ -37,6 +37,7 @@ __all__ = [
     "Ranking",
     "RequestError",
     "Settings",
+    "StoreError",
     "Transformer",
     "register_architecture",
     "train",

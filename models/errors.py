@@ -1,4 +1,4 @@
-"""Mistakes that a user can mend. Their text is shown as it is, with no traceback."""
+"""Failures that a user can mend. Their text is shown as it is, with no traceback."""
 
 
 class InputError(ValueError):
@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class RequestError(InputError):
     """A rank request that breaks the contract. The text starts with the field."""
+
+
+class StoreError(Exception):
+    """The store cannot be reached, read or written."""

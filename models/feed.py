@@ -1,5 +1,6 @@
 """What live counters are fed: the same facts, from a log in training and from the store in serving."""
 
+from collections.abc import Mapping
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -27,7 +28,17 @@ class Labelled(NamedTuple):
 
 
 class Erased(NamedTuple):
+    """All of the user's data that is dated up to this moment is gone."""
+
     user: int
+    moment: float
 
 
 Fact = Shown | Labelled | Erased
+Erasures = Mapping[int, float]  # by a user's key, the moment of their last erasure
+
+
+def is_erased(erasures: Erasures, user: str, moment: float | None) -> bool:
+    """Data with no time cannot show that it came after an erasure."""
+    erased_at = erasures.get(user_key(user)) if erasures else None
+    return erased_at is not None and (moment is None or moment <= erased_at)

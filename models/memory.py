@@ -1,12 +1,24 @@
-"""Giving memory back to the system. The C library would keep what each thread has freed for that thread."""
+"""How much memory there is, and giving it back to the system."""
 
 import ctypes
 import math
 import mmap
+import os
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
+
+
+def memory_size(container_limit: Path = Path("/sys/fs/cgroup/memory.max")) -> int:
+    size = sys.maxsize
+    with suppress(AttributeError):  # Windows has no sysconf
+        size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):  # it reads "max" where there is none
+        size = min(size, int(container_limit.read_text()))
+    return size
 
 
 def lazy_zeros(*shape: int, dtype: DTypeLike) -> np.ndarray:
@@ -19,5 +31,6 @@ def lazy_zeros(*shape: int, dtype: DTypeLike) -> np.ndarray:
 
 
 def release_freed_memory() -> None:
+    """The C library would keep what each thread has freed for that thread."""
     with suppress(AttributeError, TypeError):  # only glibc has it
         ctypes.CDLL(None).malloc_trim(0)

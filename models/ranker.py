@@ -24,7 +24,7 @@ from .errors import InputError, RequestError
 from .networks.settings import Precision
 from .requests.items import CHANGE_ITEMS, edits_of, forgotten, require_few_attributes
 from .requests.rank import RANK, Request
-from .requests.ranking import RankedItem, Ranking, explained
+from .requests.ranking import RankedItem, Ranking
 from .requests.rules import parse_id
 from .scoring.actions import is_wanted
 from .scoring.choice import choose
@@ -37,8 +37,11 @@ from .scoring.scorer import Scorer, Scores
 from .signals.live import LiveCounters
 from .signals.trends import TrendCounters
 from .storage.catalogue import kept_index
-from .storage.folder import load_version, mark_in_use
+from .storage.folder import load_version
 from .storage.model import Model
+from .storage.versions import mark_loaded
+from .stores.erasure_watch import ErasureWatch
+from .stores.finding import pinned_version
 
 Retrieval = Literal["exact", "index"]
 _HEAD = b'{"model_version":%d,"items":['
@@ -59,6 +62,7 @@ class Ranker:
         self.version, self.model = version, model
         self.settings = model.settings
         self._in_use: Lock | None = None
+        self._erasures: ErasureWatch | None = None
         live, network = model.live, model.network.to(table.device).eval()
         self.scorer = Scorer(
             network, table, model.counts, history_bytes, live.head if live else None, precision
@@ -91,16 +95,28 @@ class Ranker:
         history_cache_mb: int = 0,
         retrieval: Retrieval = "exact",
         precision: Precision = "float32",
+        store: str | os.PathLike[str] | None = None,
+        channel: str | None = None,
     ) -> Ranker:
-        """Open `version`, or else the newest accepted one that loads. Others are flags of `jagrank serve`."""
+        """Open `version`, or else the pinned one, or else the newest accepted one that loads.
+
+        The other keywords are flags of `jagrank serve`. The pin and erasures come from the folder's store,
+        and StoreError is raised where they are needed and cannot be read.
+        """
+        location = os.fspath(store) if store else os.environ.get("JAGRANK_STORE") or None
+        channel = channel or os.environ.get("JAGRANK_CHANNEL") or None
+        if version is None:
+            version = pinned_version(location, Path(folder), channel)
         if retrieval not in get_args(Retrieval):
             raise InputError(f"retrieval must be exact or index, not {retrieval!r}")
         device = choose_device(device)
         version, model = load_version(Path(folder), version)
-        in_use, popularity = mark_in_use(Path(folder), version), model.counts.popularity
+        in_use, popularity = mark_loaded(Path(folder), version), model.counts.popularity
         table = serving_table(model.vectors, popularity.order, popularity.counts, device, cache_rows)
         ranker = Ranker(model, version, table, history_cache_mb << 20, precision)
         ranker._in_use = in_use
+        if ranker.counters:
+            ranker._erasures = ErasureWatch(location, Path(folder), ranker.counters.erase)
         if retrieval == "index" and not model.live:
             path, scorer = Path(folder, str(version)), ranker.scorer
             scorer.index = kept_index(path, model.vectors.numpy(), scorer.build_index)
@@ -127,8 +143,14 @@ class Ranker:
         return next(self.rank_all([request]))
 
     def rank_all(self, requests: Iterable[Request]) -> Iterator[Ranking]:
-        jobs, ahead = tee(map(self.resolve, requests))
+        jobs, ahead = tee(map(self._resolve_unerased, requests))
         return map(self.answer, jobs, self.scorer.score_all(job.query for job in ahead))
+
+    def _resolve_unerased(self, request: Request) -> Job:
+        """A server calls `resolve` itself, since its counters follow the store."""
+        if request.user is not None and self._erasures:
+            self._erasures.catch_up()
+        return self.resolve(request)
 
     def add_items(self, items: Sequence[Mapping[str, Any]]) -> int:
         """As `POST /v1/items`, but only in this Ranker's memory."""
@@ -159,8 +181,7 @@ class Ranker:
         foretold = predicted and job.query.like is None
         actions = [dict(zip(predicted, row, strict=True)) for row in chances] if foretold else nothing
         columns = texts_at(ids, found.rows[order]), scores[order].tolist(), job.listing.names_of(rows[order])
-        items = list(map(RankedItem, *columns, actions))
-        items = list(map(explained, items, because)) if because else items
+        items = list(map(RankedItem, *columns, actions, because or nothing))
         return Ranking(self.version, items + [RankedItem(item, None) for item in unknown], job.history)
 
     def answer_as_json(self, job: Job, found: Scores) -> bytes:
@@ -180,6 +201,8 @@ class Ranker:
         self.scorer.table.close()
         if self._in_use:
             self._in_use.release()
+        if self._erasures:
+            self._erasures.close()
 
     def __enter__(self) -> Self:
         return self

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ..models.errors import InputError
+from ..models.errors import InputError, StoreError
 from .commands import backups, demo, histories, logs, offline, releases, retraining, serving, training
 from .errors import ServiceError
 
@@ -59,7 +59,7 @@ def main() -> None:
         del os.environ["JAGRANK_PORT"]
     try:
         app(prog_name="jagrank")
-    except (InputError, ServiceError) as error:
+    except (InputError, StoreError, ServiceError) as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")

@@ -30,7 +30,7 @@ from urllib.parse import quote
 import httpx
 
 from ..models.requests.rank import RANK
-from ..models.requests.ranking import HistoryUse, RankedItem, Ranking, explained
+from ..models.requests.ranking import HistoryUse, RankedItem, Ranking
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -263,10 +263,7 @@ def _in_path(id: Id) -> str:
 
 def _ranking(reply: dict[str, Any]) -> Ranking:
     """Passes over any fields that a newer server adds."""
-    items = [
-        explained(RankedItem._make(map(item.get, RankedItem._fields)), item.get("because"))
-        for item in reply["items"]
-    ]
+    items = [RankedItem._make(map(item.get, RankedItem._fields)) for item in reply["items"]]
     history = HistoryUse._make(map(reply["history"].get, HistoryUse._fields))
     return Ranking(reply["model_version"], items, history)
 

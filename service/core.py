@@ -4,11 +4,12 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 from prometheus_client.registry import Collector
 
+from ..models.errors import StoreError
 from ..models.ranker import Ranker
 from ..models.requests.history import History
 from ..models.requests.rank import DEFAULT_TIMEOUT_MS, Request
@@ -16,19 +17,18 @@ from ..models.scoring.batch import Query
 from ..models.scoring.resolve import Job
 from ..models.scoring.scorer import Scores
 from ..models.selfcheck import check_scores
+from ..models.stores.store import Store
 from .engine.admission import Admission
 from .engine.histories import history_for
 from .engine.lanes import Lanes
 from .engine.scheduler import Entry
+from .engine.threaded_store import ThreadedStore
 from .engine.versions import Standing, Versions
 from .errors import ClientLeft, Forbidden, TimedOut, Unavailable
 from .exchange import Exchange
 from .metrics.collector import Metrics
 from .metrics.mishaps import Mishaps
 from .options import ServeOptions
-from .stores import open_store
-from .stores.store import Store
-from .stores.threaded import ThreadedStore
 from .wire import json_size
 from .wire.bodies import read_request
 
@@ -41,16 +41,14 @@ class Service:
     def __init__(
         self, options: ServeOptions, standing: Standing | None = None, one_core: bool = False
     ) -> None:
-        """Loads the model, or raises InputError. `one_core` is for a process among one for each core."""
+        """Loads the model, or raises. `one_core` is for a process among one for each core."""
         self.options, self.metrics = options, Metrics()
-        self._store = ThreadedStore(
-            open_store(options.store, options.folder, options.channel), options.max_queue
-        )
+        self._store = ThreadedStore(options.open_store(), options.max_queue)
         self.versions = Versions(options, self._store, standing)
         self.scheduler = Lanes(lambda: check_scores(self.versions.live), self.metrics.batch_ran, one_core)
         self.admission = Admission(options.max_queue, self.scheduler.backlog)
         self.metrics.watch(self.versions, self.scheduler, self.admission)
-        self.mishaps = Mishaps(self._store.outage)
+        self.mishaps = Mishaps(self._store)
         self.metrics.registry.register(self.mishaps)
         self.warm = False
         self.failure: Exception | None = None  # what stopped the warm-up
@@ -60,11 +58,11 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         """Warms up in the background, so that the probes answer meanwhile."""
         background = asyncio.create_task(self._keep_up())
-        erasing = asyncio.create_task(self._store.keep_finishing_erasures())
+        tidying = asyncio.create_task(self._store.keep_tidy())
         try:
             yield
         finally:
-            erasing.cancel()
+            tidying.cancel()
             background.cancel()
             self.scheduler.close()
             self.versions.close()
@@ -90,7 +88,9 @@ class Service:
 
         def change_and_count(store: Store) -> Reply:
             outcome = change(store)
-            self.versions.catch_up(items)
+            # The change is stored, so the caller must hear that. The upkeep then counts it.
+            with suppress(StoreError):
+                self.versions.catch_up(items)
             return outcome
 
         return await self.store_for(exchange).call(change_and_count)
@@ -122,6 +122,8 @@ class Service:
                 stored = await self._stored_history(served.ranker, request.user, exchange, timeout_ms)
         self.require_ready()
         served, request = (lineup := self.versions.lineup).route(request)  # a swap may have come meanwhile
+        if request.user is not None and served.may_hold_erased_users:
+            raise Unavailable("user: the store has not answered since the start, so its erasures are unknown")
         if stored is not None and not served.ranker.counters:
             request = request._replace(history=stored.then(request.history))
         job = (ranker := served.ranker).resolve(request)

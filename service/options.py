@@ -9,6 +9,8 @@ from typing import Literal
 
 from ..models.errors import InputError
 from ..models.networks.settings import Precision
+from ..models.stores import open_store
+from ..models.stores.store import Store
 
 Workers = int | Literal["auto"]
 
@@ -28,7 +30,8 @@ class ServeOptions:
     api_key: str | None = field(default=None, repr=False)
     access_log: bool = False
     plugins: Sequence[str] = ()
-    keep_impressions: float = 30  # days
+    allow_lossy_store: bool = False
+    allowed_hosts: Sequence[str] = ()
     channel: str | None = None
     retrieval: Literal["exact", "index"] = "exact"
     precision: Precision = "float32"
@@ -36,21 +39,13 @@ class ServeOptions:
     def __post_init__(self) -> None:
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
             raise InputError("--api-key (JAGRANK_API_KEY) must not be empty, and takes ASCII with no spaces")
-        seconds_to_keep(self.keep_impressions)
 
-    @property
-    def keep_seconds(self) -> float:
-        return seconds_to_keep(self.keep_impressions)
+    def open_store(self) -> Store:
+        return open_store(self.store, self.folder, require_durable=not self.allow_lossy_store)
 
     @property
     def on_loopback(self) -> bool:
         return is_loopback(self.host)
-
-
-def seconds_to_keep(days: float) -> float:
-    if not 0 < days <= 100_000:
-        raise InputError("--keep-impressions takes a number of days, above 0 and up to 100,000")
-    return days * 86_400
 
 
 def parse_workers(text: str) -> Workers:
@@ -65,4 +60,4 @@ def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
-        return host == "localhost"
+        return host == "localhost" or host.endswith(".localhost")

@@ -93,7 +93,7 @@ def location(request, tmp_path):
 
 @pytest.fixture
 def store(location, tmp_path):
-    from jagrank.service.stores import open_store
+    from jagrank.models.stores import open_store
 
     with closing(open_store(location, tmp_path)) as store:
         yield store

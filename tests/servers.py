@@ -105,16 +105,16 @@ def server_process(*arguments, env=None):
 
 
 class RedisServer:
-    """With the persistence that the manual asks for."""
+    """By default, with the persistence that the manual asks for."""
 
-    def __init__(self, folder):
-        self._folder, self._port = folder, free_port()
-        self.url = f"redis://127.0.0.1:{self._port}"
+    def __init__(self, folder, settings="--appendonly yes --appendfsync always"):
+        self._folder, self._settings, self.port = folder, settings, free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
 
     def start(self):
         import redis
 
-        settings = f"--bind 127.0.0.1 --port {self._port} --appendonly yes --appendfsync always".split()
+        settings = f"--bind 127.0.0.1 --port {self.port} {self._settings}".split()
         self.process = subprocess.Popen(
             [program("redis-server"), *settings], cwd=self._folder, stdout=subprocess.DEVNULL
         )

@@ -1,9 +1,18 @@
 """A look inside either store, for tests."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import redis
+
+from jagrank.models.stores import open_store
+from jagrank.models.stores.pins import Pins
+
+
+@contextmanager
+def pins_of(folder, location=None, channel=None):
+    with closing(open_store(location, folder)) as store:
+        yield Pins(store, folder, channel)
 
 
 def contents(location):

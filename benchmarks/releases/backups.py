@@ -11,9 +11,9 @@ from itertools import count
 from pathlib import Path
 
 from jagrank.models import InputError
+from jagrank.models.stores import open_store
 from jagrank.service import Client
 from jagrank.service.errors import Conflict
-from jagrank.service.stores import open_store
 
 from .. import Row
 from ..serving.over_http import redis_server
@@ -31,12 +31,12 @@ def under_load(folder: Path, quick: bool) -> Iterator[Row]:
         url = f"redis://127.0.0.1:{port}"
         targets = {"sqlite": str(folder / "restored.db"), "redis": f"{url}/1"}
         for source, location in {"sqlite": str(folder / "store.db"), "redis": url}.items():
-            with served(model, "--store", location) as server:
+            with served(model, "--store", location, "--allow-lossy-store") as server:
                 before, seconds = _back_up(server, location, file, 500 if quick else 50_000)
                 refused = _refused(file, location)
             (cut_off := folder / "cut-off").write_bytes(file.read_bytes()[:-100])
             for target, place in targets.items():
-                restore = jagrank("restore", file, store=place)
+                restore = jagrank("restore", file, "--allow-lossy-store", store=place)
                 yield {
                     "from": source,
                     "to": target,
@@ -76,7 +76,7 @@ def _back_up(server: Client, location: str, file: Path, least: int) -> tuple[int
 
 def _refused(file: Path, location: str) -> bool:
     try:
-        jagrank("restore", file, store=location)
+        jagrank("restore", file, "--allow-lossy-store", store=location)
     except (InputError, Conflict):
         return True
     return False

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from jagrank.service.engine.pin import Pin
+from jagrank.models.stores.pins import Pin
+from jagrank.models.stores.store import Impression, Label
 from jagrank.service.releases.experiment import summarise
-from jagrank.service.stores.store import Impression, Label
 
 from .. import Row
 

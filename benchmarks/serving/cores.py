@@ -65,7 +65,12 @@ def replicas(case: str, work: Workload, quick: bool) -> Iterator[Row]:
     ways |= {"proxied": ways["direct"][1:], "workers again": ways["workers"]}
     with _bodies(work) as file, redis_server(file.parent) as port:
         for way, flags in ways.items():
-            with _served(work, *flags, "--store", f"redis://127.0.0.1:{port}") as server, server.running():
+            with (
+                _served(
+                    work, *flags, "--store", f"redis://127.0.0.1:{port}", "--allow-lossy-store"
+                ) as server,
+                server.running(),
+            ):
                 time.sleep(20 * ("--replicas" in flags))  # the first answer needs only one of them
                 rates[way] = median(_qps(server, file, _SECONDS) for _ in range(1 if quick else _TURNS))
     peer = max(rates.pop("workers"), rates.pop("workers again"))

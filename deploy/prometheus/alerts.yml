@@ -19,6 +19,12 @@ groups:
         labels: { severity: critical }
         annotations: { summary: The store fails. The server's log has the cause. }
 
+      - alert: JagrankStoreLarge
+        expr: jagrank_store_bytes > jagrank_store_free_bytes / 2
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "The store is short of room to rewrite itself. Add room, or set --keep-impressions." }
+
       - alert: JagrankErrors
         expr: >
           sum(rate(jagrank_requests_total{route=~"/v[12]/.*", status=~"5.."}[5m]))

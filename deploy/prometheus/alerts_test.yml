@@ -15,6 +15,18 @@ tests:
 
   - interval: 1m
     input_series:
+      - { series: 'jagrank_store_bytes', values: 30x30 40x30 }
+      - { series: 'jagrank_store_free_bytes', values: 70x30 60x30 }
+    alert_rule_test:
+      - { alertname: JagrankStoreLarge, eval_time: 30m, exp_alerts: [] }
+      - alertname: JagrankStoreLarge
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "The store is short of room to rewrite itself. Add room, or set --keep-impressions." }
+
+  - interval: 1m
+    input_series:
       - { series: 'jagrank_device_fault', values: 0x30 1x30 }
     alert_rule_test:
       - { alertname: JagrankDeviceFault, eval_time: 30m, exp_alerts: [] }

@@ -1,14 +1,13 @@
 """The scratch DuckDB database in which a file is read or written."""
 
-import os
-import sys
-import tempfile
-from contextlib import suppress
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any
 
 import duckdb
 import numpy as np
+
+from ..disk import scratch_folder
+from ..memory import memory_size
 
 
 def literal(text: object) -> str:
@@ -19,19 +18,10 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def memory_size(container_limit: Path = Path("/sys/fs/cgroup/memory.max")) -> int:
-    size = sys.maxsize
-    with suppress(AttributeError):  # Windows has no sysconf
-        size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):  # it reads "max" where there is none
-        size = min(size, int(container_limit.read_text()))
-    return size
-
-
 class Database:
     def __init__(self) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="jagrank-")
-        self.folder = Path(self._scratch.name)
+        self._scratch = ExitStack()
+        self.folder = self._scratch.enter_context(scratch_folder())
         # Past the limit, tables spill to the folder, and leave the rest of memory to the arrays.
         settings: dict[str, Any] = {
             "memory_limit": f"{min(memory_size() // 4, 2 << 30)}B",
@@ -48,7 +38,7 @@ class Database:
 
     def close(self) -> None:
         self._connection.close()
-        self._scratch.cleanup()
+        self._scratch.close()
 
     def arrays(self, sql: str) -> list[np.ndarray]:
         """The columns of a query's result."""

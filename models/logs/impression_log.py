@@ -1,6 +1,7 @@
 """An impression log in memory: what was shown together, and what came of it, as flat arrays."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,18 @@ from .event_log import doublings
 MAX_LABELS = 16
 MAX_CONTEXT_COLUMNS = 32
 MAX_SLATE_ROWS = 10_000
+SAME_SLATE_SECONDS = 600  # two files' slates that share an id are one only if their times are this close
 
 
 class Column(NamedTuple):
     values: list[str]  # distinct, the most frequent first
     codes: np.ndarray  # int32 indices into values; -1 where missing
+
+
+def only_used(ids: list[str], codes: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The ids that some code stands for, and the codes as indices into those."""
+    used = np.bincount(codes, minlength=len(ids)) > 0
+    return list(compress(ids, used)), (used.cumsum(dtype=np.int32) - 1)[codes]
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,7 @@ class ImpressionLog:
     user_ids: list[str]
     item_ids: list[str]
     labels: tuple[str, ...]
-    slate_ids: list[str] | None  # None without --slate-col
+    slate_ids: list[str] | None  # None without --slate-col. Slates from different files may share one
     users: np.ndarray  # [slates], indices into user_ids
     moments: np.ndarray  # [slates], Unix seconds: the earliest of its rows
     context: dict[str, Column]  # [slates] each, under the name that the file gives it

@@ -5,10 +5,11 @@ from contextlib import closing
 import numpy as np
 
 from ..errors import InputError
+from ..memory import memory_size
 from .checks.columns import check_columns
 from .checks.repeats import copies, crawled
 from .columns import without_times
-from .database import Database, memory_size
+from .database import Database
 from .event_log import EventLog
 from .histories import unpack_lists
 from .impression_log import ImpressionLog

@@ -35,6 +35,7 @@ class Rows:
         for view in open_each(database, source, options.text, header_words(options), options.query):
             with blaming(view.source):
                 self._append(view)
+        self.files = len(self._views)
         self.exact = any(view.exact for view in self._views)
         self.use("SELECT rowid AS row, rowid AS origin, * FROM rows WHERE NOT is_header")
 
@@ -58,6 +59,11 @@ class Rows:
         part = bisect_right(self._starts, row) - 1
         view = self._views[part]
         return view.place(row - self._starts[part]) + f" of {view.source}" * (len(self._views) > 1)
+
+    def file_numbers(self) -> np.ndarray:
+        """For each event, which of the log's files it came from."""
+        (origins,) = self.database.arrays("SELECT origin FROM events")
+        return np.searchsorted(self._starts, origins, "right")
 
     def number(self, role: str, table: str = "events") -> tuple[list[str], np.ndarray]:
         """A role's distinct values in order, with "" for a missing one, and each row's index among them."""

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TextIO
 
+from ..disk import written_whole
 from .columns import EXACT_COLUMN
 from .database import Database, identifier, literal
 from .source import blaming
@@ -28,7 +29,7 @@ def write_log(rows: Iterable[Sequence[Any]], types: Mapping[str, str], out: Path
     parquet = isinstance(out, Path) and out.suffix.lower() in (".parquet", ".pq")
     cells = {name: f"c{index}" for index, name in enumerate(types)}
     texts = {name: cells[name] for name, kind in types.items() if kind == "VARCHAR"}
-    escapes = {} if parquet else {name: _needs_escape(name, cell) for name, cell in texts.items()}
+    escapes = {} if parquet else {name: _needs_escape(cell, name in _IDS) for name, cell in texts.items()}
     with closing(Database()) as database:
         count = _load(database, rows, list(types.values()))
         odd = " OR ".join([*_mistaken(texts), *escapes.values()])
@@ -70,9 +71,15 @@ def _mistaken(texts: Mapping[str, str]) -> Iterator[str]:
     yield f"{one_row_each} AND regexp_matches({item}, '[|,; ].*[|,; ]')"  # which looks like a list
 
 
-def _needs_escape(name: str, cell: str) -> str:
-    rating = "false" if name in _IDS else rf"regexp_full_match({cell}, '-[\d.]+')"
-    return f"(regexp_matches({cell}, {_ESCAPED}) AND NOT {rating})"
+def as_spreadsheet_text(cell: str) -> str:
+    """SQL for a CSV cell that no spreadsheet runs as a formula."""
+    return f"if({_needs_escape(cell, is_id=False)}, {_escaped(cell)}, {cell})"
+
+
+def _needs_escape(cell: str, is_id: bool) -> str:
+    """A negative number is no formula, but a spreadsheet would change how an id such as -007 is spelled."""
+    number = "false" if is_id else rf"regexp_full_match({cell}, '-[\d.]+')"
+    return f"(regexp_matches({cell}, {_ESCAPED}) AND NOT {number})"
 
 
 def _escaped(cell: str) -> str:
@@ -85,10 +92,5 @@ def _deliver(written: Path, out: Path | TextIO) -> None:
         with written.open(encoding="utf-8", newline="") as file:
             shutil.copyfileobj(file, out)
         return
-    # A failure halfway must not cost the last export.
-    draft = out.with_name(f".{out.name}.draft")
-    try:
+    with written_whole(out) as draft:
         shutil.copyfile(written, draft)
-        draft.replace(out)
-    finally:
-        draft.unlink(missing_ok=True)

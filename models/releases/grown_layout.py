@@ -8,15 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..feed import user_key
+from ..feed import Erasures, user_key
 from ..logs.event_log import ItemFile
 from ..signals.counters.layout import Layout
 from ..training.impressions.planning import features_of
 from ..training.items import NO_FILE, Items, Tags
 
+_LEFT_OUT = -1  # in place of the row of a file's entry
+
 
 def grown_layout(
-    layout: Layout, items: Items, item_file: ItemFile | None, user_file: ItemFile | None
+    layout: Layout, items: Items, item_file: ItemFile | None, user_file: ItemFile | None, erasures: Erasures
 ) -> Layout:
     fixed, item_file, user_file = layout.fixed, item_file or NO_FILE, user_file or NO_FILE
     rows, places = items.vocabulary.rows(item_file.ids), np.arange(len(fixed.item_features) - 1)
@@ -24,8 +26,10 @@ def grown_layout(
         layout.item_features, fixed.item_features, places, item_file, rows, len(items.listed)
     )
     keys = np.array(list(map(user_key, user_file.ids)), np.int64)
-    user_keys = np.union1d(fixed.user_keys, keys)
-    places, rows = user_keys.searchsorted(fixed.user_keys), user_keys.searchsorted(keys)
+    erased = np.isin(keys, np.fromiter(erasures, np.int64))
+    user_keys = np.union1d(fixed.user_keys, keys[~erased])
+    places = user_keys.searchsorted(fixed.user_keys)
+    rows = np.where(erased, _LEFT_OUT, user_keys.searchsorted(keys))
     user_features = _features(
         layout.user_features, fixed.user_features, places, user_file, rows, len(user_keys)
     )
@@ -48,7 +52,7 @@ def _features(
     for at, name in enumerate(names):
         given = values[:-1, read.index(name)] if name in read else np.full(len(rows), -1)
         if len(examples := np.flatnonzero(known & (given >= 0))):
-            examples, asked = examples[given[examples].argsort()], ~known & (given >= 0)
+            examples, asked = examples[given[examples].argsort()], ~known & (given >= 0) & (rows != _LEFT_OUT)
             nearest = given[examples].searchsorted(given[asked]).clip(max=len(examples) - 1)
             table[rows[asked], at] = table[rows[examples[nearest]], at]
     return table

@@ -14,12 +14,13 @@ from torch.nn.functional import linear
 
 from ...kernels.jagged import offsets_of
 from ..embeddings.placement import serving_table
-from ..feed import Fact
+from ..feed import Erasures, Fact
 from ..logs.event_log import ItemFile
 from ..logs.impression_log import ImpressionLog
 from ..networks.history import positions_in
 from ..ranker import Ranker
 from ..scoring.head import LIMIT, Head, Layers
+from ..signals.live import LiveCounters
 from ..signals.neighbours import Neighbours
 from ..signals.popularity import Popularity
 from ..storage.model import Model
@@ -50,16 +51,17 @@ class ImpressionUpdate:
         log: ImpressionLog,
         files: tuple[ItemFile | None, ItemFile | None],
         options: TrainOptions,
-        unslated: Sequence[Fact] = (),
+        unslated: Sequence[Fact],
+        erasures: Erasures,
     ) -> None:
-        """files: of items and of users. unslated: what servers count and no log holds, like erasures."""
+        """files: of items and of users. unslated: events that servers count and no slate holds."""
         assert parent.live
         self._parent, self._live, self._options, self._unslated = parent, parent.live, options, unslated
         ids, rows = numbered_after(parent.vocabulary.ids.tolist(), log.item_ids)
         self._log = log = replace(in_terms_of(parent.live.layout, log), item_ids=ids, items=rows[log.items])
         items = Items.of(ids, files[0], "features" not in options.without, parent.describer)
         self._items = items.with_text(files[0], parent.describer.text if parent.describer else None)
-        self._layout = grown_layout(parent.live.layout, self._items, *files)
+        self._layout = grown_layout(parent.live.layout, self._items, *files, erasures)
         self._first = self._learned_until = first_after(log, parent.live.boundary.end)
         self._recipe, self._model = recipe_for(parent.report["log"]["rows"]), parent
 
@@ -102,7 +104,7 @@ class ImpressionUpdate:
         if new.start <= old.end:
             new = new._replace(start=max(old.start, new.start), marks=np.union1d(old.marks, new.marks))
         # A server counts what follows the boundary.
-        self._counters.follow(x for x in self._unslated if getattr(x, "moment", -np.inf) < new.start)
+        self._counters.follow(fact for fact in self._unslated if fact.moment < new.start)
         live = model.live._replace(snapshot=self._counters.contents(), boundary=new, token=uuid.uuid4().hex)
         return replace(model, live=live)
 
@@ -170,6 +172,17 @@ def _tuned(head: Head, rows: Rows, seed: int) -> tuple[Head, np.ndarray]:
         descend(optimizer, some, x + torch.from_numpy(rest.logits(some.signals)).float())
     layers = Layers(head.layers.standard, *(matrix.detach().numpy() for matrix in matrices))
     return Head(head.linear.copy(), layers, head.trees), exposure(rows).detach().numpy()
+
+
+def without_erased(model: Model, erasures: Erasures) -> Model:
+    """An impression version with no counts or features of these users, up to their erasures."""
+    assert model.live
+    if not erasures:
+        return model
+    counters = LiveCounters(model.live.layout, model.vocabulary, model.live.boundary)
+    counters.restore(model.live.snapshot)
+    counters.erase(erasures)
+    return replace(model, live=model.live._replace(layout=counters.layout, snapshot=counters.contents()))
 
 
 def ranker_of(model: Model, device: torch.device, options: TrainOptions) -> Ranker:

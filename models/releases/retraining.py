@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..feed import Fact
+from ..disk import scratch_folder
+from ..feed import Erasures, Fact
+from ..logs.erased import log_after
 from ..logs.event_log import EventLog, ItemFile
 from ..logs.impression_log import ImpressionLog
 from ..ranker import Ranker
-from ..storage.folder import add_version, scratch_in, writing_to
+from ..storage.folder import add_version, writing_to
 from ..storage.model import Model
 from ..training.options import TrainOptions
 from ..training.origin import Origin, options_in
@@ -22,7 +24,7 @@ from .evaluation import as_differences, with_intervals
 from .event_trial import EventTrial, at_most, targets_after
 from .event_update import EventUpdate
 from .impression_trial import ImpressionTrial, first_after
-from .impression_update import ImpressionUpdate, ranker_of
+from .impression_update import ImpressionUpdate, ranker_of, without_erased
 from .intervals import Jackknife
 from .later import Log, end_of_training, in_terms_of
 
@@ -42,24 +44,21 @@ class Retraining:
         live: Ranker,
         files: tuple[ItemFile | None, ItemFile | None],
         origin: Origin,
+        erasures: Erasures,
         progress: Progress,
     ) -> None:
         """files: of items and of users. `origin` is the new version's."""
-        self._folder, self._live, self._files, self._origin, self._progress = (
-            folder,
-            live,
-            files,
-            origin,
-            progress,
-        )
+        self._folder, self._live, self._files, self._origin = folder, live, files, origin
+        self._erasures, self._progress = erasures, progress
         self._device = live.scorer.table.device
         self._options: TrainOptions = replace(options_in(live.model.report), device=str(self._device))
 
     def run(self, log: Log, unslated: Sequence[Fact] = ()) -> Outcome:
-        end = end_of_training(self._live, log)
+        end = end_of_training(self._live, log)  # first, as a log with no times is known by its first rows
+        log = log_after(self._erasures, log)
         if not (log.moments > end).any():
             return Outcome(None, f"nothing is new since version {self._live.version}")
-        with writing_to(self._folder), scratch_in(self._folder) as scratch:
+        with writing_to(self._folder), scratch_folder(self._folder) as scratch:
             if isinstance(log, EventLog):
                 return self._on_events(log, end, scratch)
             return self._on_impressions(log, end, unslated, scratch)
@@ -87,6 +86,8 @@ class Retraining:
         self, log: ImpressionLog, end: float, unslated: Sequence[Fact], scratch: Path
     ) -> Outcome:
         assert self._live.counters
+        # Both versions start from this snapshot.
+        self._live.model = without_erased(self._live.model, self._erasures)
         log, first = in_terms_of(self._live.counters.layout, log), first_after(log, end)
         new, label, old = (
             len(log.items) - int(log.offsets[first]),
@@ -97,7 +98,7 @@ class Retraining:
         judged = log.outcomes[log.offsets[cut] :, 0]
         if min(judged.sum(), (~judged).sum()) < _FEWEST_HELD_OUT:
             return self._too_few(new, "rows")
-        update = ImpressionUpdate(self._live.model, log, self._files, self._options, unslated)
+        update = ImpressionUpdate(self._live.model, log, self._files, self._options, unslated, self._erasures)
         with update.learner(scratch) as learner:
             trial = ImpressionTrial(log, first, label, self._progress)
             jumped = verdict.if_rate_jumped(label, trial.happened, old["labels"][label] / old["rows"])

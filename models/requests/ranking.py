@@ -9,25 +9,10 @@ class RankedItem(NamedTuple):
     score: float | None  # None for an item that the model does not know
     name: str | None = None
     actions: dict[str, float] | None = None  # the probability of each, given that the user engages
-
-    @property
-    def because(self) -> list[str] | None:
-        """With `explain`: the history's items that count most for it. No field, as callers unpack four."""
-        return self.reasons if isinstance(self, _Explained) else None
+    because: list[str] | None = None  # with `explain`: the history's items that count most for it
 
     def to_dict(self) -> dict[str, Any]:
-        fields = self._asdict() | {"because": self.because}
-        return {key: value for key, value in fields.items() if value is not None or key == "score"}
-
-
-class _Explained(RankedItem):
-    reasons: list[str] | None = None
-
-
-def explained(item: RankedItem, because: list[str] | None) -> RankedItem:
-    if because is not None:
-        (item := _Explained(*item)).reasons = because
-    return item
+        return {key: value for key, value in self._asdict().items() if value is not None or key == "score"}
 
 
 class HistoryUse(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 from ...kernels.jagged import offsets_of
 from ...kernels.jit import cached_jit
 from ..catalogue.vocabulary import UNKNOWN, Vocabulary, keys_of
-from ..feed import ANONYMOUS, Erased, Fact, Labelled, Shown
+from ..feed import ANONYMOUS, Erased, Erasures, Fact, Labelled, Shown
 from ..strings import Strings
 from .counters import tally
 from .counters.boundary import NO_LOG, Boundary
@@ -38,6 +39,8 @@ class LiveCounters:
     """One thread at a time may change them. Any number may read meanwhile."""
 
     def __init__(self, layout: Layout, vocabulary: Vocabulary, boundary: Boundary = NO_LOG) -> None:
+        # Its own copy, which an erasure changes.
+        layout = replace(layout, fixed=layout.fixed._replace(user_features=layout.fixed.user_features.copy()))
         self.layout, self.state, self._vocabulary = layout, State.of(layout), vocabulary
         self.boundary = boundary
         self.groups = signal_groups(layout)
@@ -84,17 +87,30 @@ class LiveCounters:
         """Count the facts that the training log did not have."""
         for erasing, run in groupby(facts, lambda fact: isinstance(fact, Erased)):
             if erasing:
-                self.erase([fact.user for fact in run])
+                self.erase({fact.user: fact.moment for fact in run})
             elif new := [fact for fact in run if not isinstance(fact, Erased) and self._is_new(fact)]:
                 self.count(self._as_slates(new), 0, len(new))
 
-    def erase(self, users: Sequence[int]) -> None:
-        erase_users(self.state, np.array(users, np.int64))
+    def erase(self, erasures: Erasures) -> None:
+        """Forget these users' features, and what they did up to their erasures."""
+        clocks = (
+            np.array([self.boundary.reach_of(moment) for moment in erasures.values()], float) + tally.EPOCH
+        )
+        erase_users(self.state, self.layout.fixed.rates, np.fromiter(erasures, np.int64), clocks)
+        self.erase_features(erasures)
+
+    def erase_features(self, erasures: Erasures) -> None:
+        """The user file has no times, so an erased user's row never counts again."""
+        keys, features = self.layout.fixed.user_keys, self.layout.fixed.user_features
+        erased = np.fromiter(erasures, np.int64)
+        places = keys.searchsorted(erased)
+        listed = places < keys.searchsorted(erased, "right")
+        features[places[listed]] = features[-1]
 
     def compile(self) -> None:
         """Counts and erases nothing, so that the first real call need not wait for the compiler."""
         self.count(self._as_slates([Shown(ANONYMOUS, 0, [], {})]), 0, 0)
-        self.erase([])
+        self.erase({})
 
     def liveliness(self, keys: np.ndarray, moment: float) -> np.ndarray:
         """A rough measure of how each of these items is doing, for drawing up a shortlist."""

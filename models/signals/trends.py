@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...kernels.jit import cached_jit, inlined
 from ..catalogue.vocabulary import UNKNOWN, Vocabulary
-from ..feed import Fact, Labelled
+from ..feed import Erasures, Fact, Labelled
 from .counters.boundary import Boundary
 
 HALF_LIVES = 3_600, 86_400, 30 * 86_400
@@ -86,8 +86,11 @@ class TrendCounters:
             rows, moments = self._vocabulary.rows([x.item for x in new]), np.array([x.moment for x in new])
             self.count(rows[rows != UNKNOWN], moments[rows != UNKNOWN].astype(np.float64))
 
-    def erase(self, users: Sequence[int]) -> None:
+    def erase(self, erasures: Erasures) -> None:
         """No count is a user's own."""
+
+    def erase_features(self, erasures: Erasures) -> None:
+        """It has none."""
 
     def compile(self) -> None:
         self.count(np.empty(0, np.int64), np.empty(0))

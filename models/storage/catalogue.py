@@ -92,7 +92,7 @@ def kept_index(path: Path, vectors: np.ndarray, build: Callable[[], Index]) -> I
     _log.info("Building the index of %s items", f"{len(vectors):,}")
     contents = (index := build()).contents()
     try:
-        with written_whole(file) as draft:
+        with written_whole(file, private=False) as draft:
             write_arrays(draft, {"index": contents, "checksum": checksum(contents)})
     except (OSError, InputError) as error:
         _log.warning("The index is not kept, so the next start builds it again: %s", error)

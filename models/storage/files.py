@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from ..disk import Lock
+from ..memory import memory_size
 from .arrays import arrays_in
 
 CHECKSUMS = "checksums.json"
 LARGEST_IN_MEMORY = 64 << 20
+_MEMORY_SHARE = 0.25  # that a larger file may take if it must; a swap holds two versions
 _log = logging.getLogger(__name__)
 _shared: "SharedCopies | None" = None
 
@@ -107,5 +109,10 @@ def _private_copy(file: Path) -> np.ndarray:
                 shutil.copyfileobj(original, copy, 1 << 20)
                 copy.flush()
                 return np.asarray(np.memmap(copy, np.uint8, "r"))
-    _log.warning("There is no room for a copy of %s, so overwriting it would crash this process", file)
-    return np.asarray(np.memmap(file, np.uint8, "r"))
+    if size <= _MEMORY_SHARE * memory_size():
+        _log.info("The disk has no room for a copy of %s, so it is read into memory", file)
+        return np.fromfile(file, np.uint8)
+    raise OSError(
+        f"{file.name} is too large for memory, and no disk has room for a copy; "
+        f"free {2 * size / 2**20:,.0f} MiB in the model folder or in TMPDIR"
+    )

@@ -1,41 +1,16 @@
-"""The model folder: numbered versions, each complete, each appearing and going by one rename."""
+"""Adding a version to the model folder, by one rename, and loading one."""
 
-import json
 import logging
-import shutil
-import uuid
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from ..disk import Lock, flush
+from ..disk import flush, scratch_folder
 from ..errors import InputError
 from .model import Model, read_model, write_model
+from .versions import REFUSED, accepted_in, take_number, versions_in
 
-_ISSUED = ".issued"  # an empty file for each number that was ever given out
-_REFUSED = "REFUSED"  # in a version that is used only when it is named; it says why
 _log = logging.getLogger(__name__)
-
-
-def versions_in(folder: Path) -> list[int]:
-    """In rising order."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder; `jagrank train LOG --out {folder}` makes a model there")
-    names = (path.name for path in folder.iterdir())
-    return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
-
-
-def accepted_in(folder: Path) -> list[int]:
-    """The versions that may be served by default, in rising order."""
-    return [version for version in versions_in(folder) if not (folder / str(version) / _REFUSED).exists()]
-
-
-def report_of(folder: Path, version: int) -> dict[str, Any]:
-    """Without loading the version. Empty if it cannot be read."""
-    with suppress(OSError, ValueError, TypeError):
-        return {**json.loads((folder / str(version) / "report.json").read_bytes())}
-    return {}
 
 
 @contextmanager
@@ -48,14 +23,15 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 
 def add_version(folder: Path, model: Model, refusal: str | None = None) -> int:
-    with scratch_in(folder) as scratch:
+    folder.mkdir(parents=True, exist_ok=True)
+    with scratch_folder(folder) as scratch:
         (draft := scratch / "version").mkdir()
         write_model(draft, model)
         if refusal:
-            (draft / _REFUSED).write_text(refusal + "\n", encoding="utf-8")
+            (draft / REFUSED).write_text(refusal + "\n", encoding="utf-8")
         for written in *draft.iterdir(), draft:
             flush(written)
-        draft.rename(folder / str(version := _take_number(folder)))
+        draft.rename(folder / str(version := take_number(folder)))
         flush(folder)
         return version
 
@@ -73,56 +49,6 @@ def load_version(folder: Path, version: int | None = None) -> tuple[int, Model]:
                 _log.warning("%s; using version %d", failure, number)
             return number, model
     raise failures[0]
-
-
-def mark_in_use(folder: Path, version: int) -> Lock:
-    """`prune` leaves the version alone for as long as this is held."""
-    try:
-        return Lock(folder / str(version), shared=True, wait=True)
-    except FileNotFoundError:
-        raise InputError(f"version {version} has just been deleted from {folder}") from None
-
-
-def prune(folder: Path, keep: int, pinned: Collection[int]) -> tuple[list[int], list[int]]:
-    """Delete all but the `keep` newest versions, and what killed runs left behind.
-
-    Returns the versions that went, and the old ones that stay because they are in use.
-    """
-    present, deleted, in_use = versions_in(folder), [], []
-    # Refused versions push out no accepted one, and the newest of them stay to be looked into.
-    old = sorted(set(present[:-keep]).difference(accepted_in(folder)[-keep:]))
-    with scratch_in(folder) as scratch:
-        for version in old:
-            path = folder / str(version)
-            with suppress(BlockingIOError), Lock(path):
-                if version not in pinned:
-                    path.rename(scratch / path.name)
-            (in_use if path.exists() else deleted).append(version)
-    for left in folder.glob(".draft-*"):
-        with suppress(OSError), Lock(left):
-            shutil.rmtree(left)
-    return deleted, in_use
-
-
-@contextmanager
-def scratch_in(folder: Path) -> Iterator[Path]:
-    scratch = folder / f".draft-{uuid.uuid4().hex}"
-    scratch.mkdir(parents=True)
-    with Lock(scratch, wait=True):
-        try:
-            yield scratch
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _take_number(folder: Path) -> int:
-    (issued := folder / _ISSUED).mkdir(exist_ok=True)
-    while True:
-        version = max([0, *versions_in(folder), *versions_in(issued)]) + 1
-        with suppress(FileExistsError):  # another run took it first
-            (issued / str(version)).touch(exist_ok=False)
-            flush(issued)
-            return version
 
 
 def _candidates(folder: Path, version: int | None) -> list[int]:

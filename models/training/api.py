@@ -19,7 +19,7 @@ from ..networks.architectures import import_plugins
 from ..networks.conformance import check_architecture
 from ..ranker import Ranker
 from ..scoring.fused.steps import MAX_WIDTH
-from ..storage.folder import accepted_in, report_of
+from ..storage.versions import accepted_in, report_of
 from ..threads import respect_cpu_limit
 from .impressions import run as impressions
 from .next_item import run as next_item

@@ -17,6 +17,8 @@ from ..storage.arrays import map_arrays, write_arrays
 
 Curve = list[dict[str, Any]]  # an entry for each epoch
 
+_LOCK = ".lock"  # held by the run that writes the folder
+
 
 class Checkpoints:
     def __init__(self, path: Path) -> None:
@@ -61,7 +63,7 @@ def checkpoints_in(
     path = folder / f".training-{fingerprint}-{uuid.uuid4().hex[:8]}"
     if not resume:
         path.mkdir(parents=True)
-    with _take_over(folder, fingerprint, path) if resume else Lock(path, wait=True):
+    with _take_over(folder, fingerprint, path) if resume else Lock(path / _LOCK, wait=True):
         checkpoints = Checkpoints(path)
         try:
             yield checkpoints
@@ -77,7 +79,7 @@ def _take_over(folder: Path, fingerprint: str, path: Path) -> Lock:
     runs = sorted(folder.glob(f".training-{fingerprint}-*"), key=lambda run: -len(Checkpoints(run).curve()))
     for run in runs:
         with suppress(BlockingIOError, FileNotFoundError):
-            lock = Lock(run)
+            lock = Lock(run / _LOCK)
             run.rename(path)
             return lock
     found = "a run that is still going, and no" if runs else "no"

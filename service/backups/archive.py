@@ -2,25 +2,27 @@
 
 import gzip
 import json
+import time
 import zlib
 from base64 import b64decode, b64encode
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from ...models.disk import written_whole
 from ...models.errors import InputError
-from ..stores.records import as_json
-from ..stores.store import Store
+from ...models.stores.records import as_json
+from ...models.stores.rewrites import REWRITE_SETTINGS
+from ...models.stores.store import Store
 
-FORMAT, ROWS_PER_BATCH = 1, 2_000
+FORMAT, ROWS_PER_BATCH = 2, 2_000
 # A kind is a table of the SQLite store, with these columns. Redis needs a reader and a writer for each.
 TABLES = {
     "settings": ("name", "value"),
     "events": ("arrival", "user", "item", "action", "time", "id", "impression"),
-    "impressions": ("arrival", "id", "user", "items", "context", "time", "model_version"),
+    "impressions": ("arrival", "id", "user", "items", "context", "time", "model_version", "arrived"),
     "labels": ("user", "impression", "label", "waiting_since"),
     "feed": ("position", "arrived", "user_key", "fact"),
     "items": ("revision", "item", "record", "learned"),
@@ -36,12 +38,21 @@ class Batch(NamedTuple):
     rows: Sequence[Sequence[Any]]
 
 
+class Decisions(NamedTuple):
+    """What a store keeps through a restore, since a backup cannot know what was decided after it."""
+
+    settings: dict[str, str]
+    erasures: dict[int, float]
+
+
 class Contents(Protocol):
     """All that one store holds."""
 
     def dump(self) -> Iterator[Batch]:
         """As it was at one moment after the call."""
         ...
+
+    def decisions(self) -> Decisions: ...
 
     def unserved(self) -> AbstractContextManager[None]:
         """Raises Conflict if a server is using the store."""
@@ -64,12 +75,15 @@ class Archive:
             print(as_json(None), file=file)
         return rows
 
-    def check(self) -> tuple[float, Counter[str]]:
-        """When the backup began, and its rows of each kind."""
-        rows = Counter[str]()
-        for batch in self.batches():
-            rows[batch.kind] += len(batch.rows)
-        return self._began, rows
+    def survey(self) -> tuple[float, Decisions]:
+        """Reads the whole file, which checks it. Returns when the backup began, and what it has decided."""
+        decisions = Decisions({}, {})
+        for kind, rows in self.batches():
+            if kind == "settings":
+                decisions.settings.update((name, value) for name, value in rows)
+            elif kind == "erasures":
+                decisions.erasures.update((key, moment) for _, key, moment in rows)
+        return self._began, decisions
 
     def batches(self) -> Iterator[Batch]:
         try:
@@ -78,7 +92,9 @@ class Archive:
                 stored, self._began = header["jagrank_backup"], float(header["began"])
                 for line in iter(lambda: json.loads(file.readline()), None):
                     kind, rows = line
-                    if stored != FORMAT or set(map(len, rows)) != {_WIDTHS.get(kind)}:
+                    if (stored, kind) == (1, "impressions"):  # as in an upgraded store, they arrive now
+                        rows = [[*row, time.time()] for row in rows]
+                    if stored not in range(1, FORMAT + 1) or set(map(len, rows)) != {_WIDTHS.get(kind)}:
                         raise InputError(f"{self._path} holds {kind!r} rows of a newer jagrank; upgrade it")
                     yield Batch(kind, rows)
                 if file.read(1):  # reaching the end also checks the checksum
@@ -90,10 +106,15 @@ class Archive:
             raise InputError(f"cannot restore {self._path}: {cause}") from error
 
 
-def counts_of(store: Store, names: Iterable[str]) -> Iterator[Batch]:
+def counts_of(names: Iterable[str], load: Callable[[str], tuple[int, bytes] | None]) -> Iterator[Batch]:
     for name in names:
-        if saved := store.saved_counts(name):
+        if saved := load(name):
             yield Batch(COUNTS, [(name, saved[0], b64encode(saved[1]).decode())])
+
+
+def portable(settings: dict[str, str]) -> dict[str, str]:
+    """Without those that describe one store's files."""
+    return {name: value for name, value in settings.items() if name not in REWRITE_SETTINGS}
 
 
 def put_counts_back(store: Store, batches: Iterable[Batch]) -> None:

@@ -1,24 +1,30 @@
-"""Copying the Redis store out, and back in. `stores.redis.scripts` describes its keys.
+"""Copying the Redis store out, and back in. `models.stores.redis.scripts` describes its keys.
 
 Redis has no snapshot to read from. But all that it stores is numbered, so a dump notes the last numbers as it
 begins, reads a few users at a time, and leaves out whatever has a later one.
 """
 
 import json
+import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+from ...models.errors import StoreError
 from ...models.feed import ANONYMOUS
-from ..errors import Conflict, Unavailable
-from ..stores.records import as_json, label_text, read_all, read_events
-from ..stores.redis import items as redis_items
-from ..stores.redis import scripts as keys
-from ..stores.redis.scripts import ARRIVAL_DIGITS, PREFIX
-from ..stores.redis.store import SERVER_NAME, Connection, RedisStore
-from ..stores.store import FORMAT, PIN, RESTORING, Event, require_format
-from .archive import POSITION, ROWS_PER_BATCH, Batch, counts_of
+from ...models.stores.records import as_json, label_text, moment_of, read_all, read_events
+from ...models.stores.redis import items as redis_items
+from ...models.stores.redis import scripts as keys
+from ...models.stores.redis.checkpoints import RedisCheckpoints
+from ...models.stores.redis.connection import Connection
+from ...models.stores.redis.scripts import ARRIVAL_DIGITS, PREFIX
+from ...models.stores.redis.store import RedisStore, servers_of
+from ...models.stores.redis.upgrade import old_pin_names
+from ...models.stores.rewrites import REWRITE_SETTINGS
+from ...models.stores.store import FORMAT, RESTORING, SPAN, Event, require_format
+from ..errors import Conflict
+from .archive import POSITION, ROWS_PER_BATCH, Batch, Decisions, counts_of, portable
 
 _USERS_PER_CALL = 50
 
@@ -28,37 +34,46 @@ class RedisContents:
         self._store = store
 
     def dump(self) -> Iterator[Batch]:
-        with self._client() as client:
+        with self._connect() as text, text.client() as client, self._connect(decode=False) as binary:
             if not (stored := client.get(keys.STORED_FORMAT)):
-                raise Unavailable("that Redis database holds no jagrank store")
+                raise StoreError("that Redis database holds no jagrank store")
             require_format(int(stored))
-            yield from counts_of(self._store, client.hkeys(keys.COUNTS))
+            yield from counts_of(client.hkeys(keys.COUNTS), RedisCheckpoints(binary).load)
             at_once = client.pipeline().mget(keys.ARRIVALS, keys.POSITION, keys.LAST_ERASURE)
             numbers, erased = at_once.zrange(keys.ERASED_USERS, 0, -1, withscores=True).execute()
             arrival, position, last_erasure = (int(number or 0) for number in numbers)
-            pins = _named(client, PREFIX + PIN)
-            yield Batch("settings", [(PIN + name, client.get(PREFIX + PIN + name)) for name in pins])
+            yield Batch("settings", list(_read_settings(client).items()))
             yield Batch(POSITION, [(position,)])
             first = last_erasure - len(erased) + 1  # only the last one's position is kept, or needed
             yield Batch("erasures", [(at, int(key), when) for at, (key, when) in enumerate(erased, first)])
             yield from _read_feed(client, position)
-            yield from _read_items(client)
+            yield from _read_items(text)
             users = sorted({*_named(client, keys.EVENTS), *_named(client, keys.IMPRESSIONS)})
             for start in range(0, len(users), _USERS_PER_CALL):
                 yield from _read_users(client, users[start : start + _USERS_PER_CALL], arrival)
 
+    def decisions(self) -> Decisions:
+        with self._connect() as text, text.client() as client:
+            require_format(int(client.get(keys.STORED_FORMAT) or 0) or FORMAT)  # half a restore will do
+            erased = client.zrange(keys.ERASED_USERS, 0, -1, withscores=True)
+            return Decisions(_read_settings(client), {int(key): moment for key, moment in erased})
+
     @contextmanager
     def unserved(self) -> Iterator[None]:
-        with self._client() as client:
-            own = client.client_info()["db"]
-            if any(one["name"] == SERVER_NAME and int(one["db"]) == own for one in client.client_list()):
+        with self._connect(require_durable=self._store.require_durable) as text, text.client() as client:
+            if servers_of(client):
                 raise Conflict("a server is using that Redis store; stop every one first")
         yield
 
     def replace(self, batches: Iterable[Batch]) -> None:
-        with self._client() as client:
+        with self._connect() as text, text.client() as client:
             client.set(keys.STORED_FORMAT, RESTORING)  # so that nobody takes half a store for a whole one
-            old = [PREFIX + name for name in _named(client, PREFIX) if PREFIX + name != keys.STORED_FORMAT]
+            # The decisions stay throughout, so that a restore which is cut short does not lose them.
+            if settings := _read_settings(client):
+                client.hset(keys.SETTINGS, mapping=settings)
+            client.hdel(keys.SETTINGS, *REWRITE_SETTINGS)
+            staying = keys.STORED_FORMAT, keys.SETTINGS, keys.ERASED_USERS
+            old = [PREFIX + name for name in _named(client, PREFIX) if PREFIX + name not in staying]
             for start in range(0, len(old), ROWS_PER_BATCH):
                 client.unlink(*old[start : start + ROWS_PER_BATCH])
             writer = _Writer(client.pipeline(transaction=False))
@@ -66,12 +81,18 @@ class RedisContents:
                 for row in rows:
                     getattr(writer, kind)(*row)
                 writer.pipeline.execute()
+            if writer.spans:
+                client.zadd(keys.SPANS, writer.spans)
             client.mset({keys.ARRIVALS: writer.last_arrival, keys.STORED_FORMAT: FORMAT})
 
-    @contextmanager
-    def _client(self) -> Iterator[Any]:
-        with closing(Connection(self._store.url, decode=True, checks=False)) as own, own.client() as client:
-            yield client
+    def _connect(self, decode: bool = True, require_durable: bool = False) -> closing[Connection]:
+        """It takes a store of any format as it is."""
+        return closing(Connection(self._store.url, decode, checks=False, require_durable=require_durable))
+
+
+def _read_settings(client: Any) -> dict[str, str]:
+    old_pins = {name: client.get(PREFIX + name) for name in old_pin_names(client)}
+    return portable(old_pins | client.hgetall(keys.SETTINGS))
 
 
 def _named(client: Any, prefix: str) -> set[str]:
@@ -87,10 +108,10 @@ def _read_feed(client: Any, last: int) -> Iterator[Batch]:
         after = rows[-1][0]
 
 
-def _read_items(client: Any) -> Iterator[Batch]:
+def _read_items(connection: Connection) -> Iterator[Batch]:
     """One that changes meanwhile comes twice, and the later counts."""
     found, after = {}, 0
-    while rows := redis_items.read_rows(client, after, ROWS_PER_BATCH)[1]:
+    while rows := redis_items.read_rows(connection, after, ROWS_PER_BATCH)[1]:
         found |= {row[1]: row for row in rows}
         after = rows[-1][0]
     rows = sorted(found.values())
@@ -108,10 +129,11 @@ def _read_users(client: Any, users: list[str], last: int) -> Iterator[Batch]:
             else:
                 late.add((event.impression, label_text(event)))
         for id, record, its_labels, since in slates:
-            waiting_since = float(since or time.time())
+            waiting_since = arrived = float(since or time.time())  # format 2 has no time for an impression
             if record and (arrival := int(record[:ARRIVAL_DIGITS])) <= last:
                 _, moment, items, context, version = record.split("\n")
-                impressions.append((arrival, id, user, items, context, float(moment), json.loads(version)))
+                fields = items, context, float(moment), json.loads(version)
+                impressions.append((arrival, id, user, *fields, arrived))
                 waiting_since = None
             labels += [(user, id, label, waiting_since) for label in its_labels if (id, label) not in late]
     yield from (Batch("events", events), Batch("impressions", impressions), Batch("labels", labels))
@@ -122,9 +144,10 @@ class _Writer:
 
     def __init__(self, pipeline: Any) -> None:
         self.pipeline, self.last_arrival = pipeline, 0
+        self.spans: dict[int, float] = {}  # the newest moment in each
 
     def settings(self, name: str, value: str) -> None:
-        self.pipeline.set(PREFIX + name, value)
+        self.pipeline.hset(keys.SETTINGS, name, value)
 
     def position(self, position: int) -> None:
         self.pipeline.set(keys.POSITION, position)
@@ -136,11 +159,20 @@ class _Writer:
             self.pipeline.sadd(keys.IDS + user, event.id)
 
     def impressions(
-        self, arrival: int, id: str, user: str, items: str, context: str, moment: float, version: int | None
+        self,
+        arrival: int,
+        id: str,
+        user: str,
+        items: str,
+        context: str,
+        moment: float,
+        version: int | None,
+        arrived: float,
     ) -> None:
         record = self._padded(arrival), as_json(moment), items, context, as_json(version)
         self.pipeline.hset(keys.IMPRESSIONS + user, id, "\n".join(record))
         self.pipeline.zadd(keys.SHOWN_SLATES, {record[0] + _slate(user, id): moment})
+        self.pipeline.zadd(keys.ARRIVED, {record[0] + _slate(user, id): arrived})
 
     def labels(self, user: str, id: str, label: str, waiting_since: float | None) -> None:
         self.pipeline.sadd(keys.LABELS + _slate(user, id), label)
@@ -150,14 +182,13 @@ class _Writer:
 
     def feed(self, position: int, arrived: float, key: int, fact: str) -> None:
         self.pipeline.zadd(keys.FEED, {f"{position} {arrived} {key} {fact}": position})
+        self.spans[position // SPAN] = max(self.spans.get(position // SPAN, -math.inf), moment_of(fact))
         if key != ANONYMOUS:
             self.pipeline.rpush(f"{keys.FED}{key}", position)
 
     def items(self, revision: int, item: str, record: str | None, learned: str | None) -> None:
-        self.pipeline.hset(redis_items.ITEMS, item, as_json((record, learned)))
-        self.pipeline.zadd(redis_items.REVISIONS, {item: revision}).incrby(
-            redis_items.COUNT, int(record is not None)
-        )
+        self.pipeline.hset(keys.ITEMS, item, as_json((record, learned)))
+        self.pipeline.zadd(keys.REVISIONS, {item: revision}).incrby(keys.ITEM_COUNT, int(record is not None))
 
     def erasures(self, position: int, key: int, moment: float) -> None:
         self.pipeline.zadd(keys.ERASED_USERS, {key: moment}).set(keys.LAST_ERASURE, position)

@@ -1,17 +1,22 @@
 """Copying the SQLite store out, and putting a new file in its place."""
 
 import sqlite3
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ...models.disk import written_whole
-from ..errors import Conflict, Unavailable
-from ..stores.sqlite.file import NEWEST_POSITION, Connection
-from ..stores.sqlite.store import SqliteStore
-from ..stores.store import PATIENCE_SECONDS, PIN
-from .archive import POSITION, ROWS_PER_BATCH, TABLES, Batch, counts_of
+from ...models.disk import scratch_folder, written_whole
+from ...models.errors import StoreError
+from ...models.stores.sqlite.file import Connection, files_of
+from ...models.stores.sqlite.schema import NEWEST_POSITION, NOTE_SPANS
+from ...models.stores.sqlite.store import SqliteStore
+from ...models.stores.store import PATIENCE_SECONDS
+from ..errors import Conflict
+from .archive import POSITION, ROWS_PER_BATCH, TABLES, Batch, Decisions, counts_of, portable
+
+
+class DamagedStore(StoreError):
+    """Its file is no longer a database, so only a restore can mend it."""
 
 
 class SqliteContents:
@@ -23,22 +28,33 @@ class SqliteContents:
             self._snapshot() as copy,
             closing(SqliteStore(copy)) as store,
             closing(Connection(copy)) as connection,
-            connection.transaction() as database,
+            connection.reading() as database,
         ):
-            database.execute(f"DELETE FROM settings WHERE name NOT GLOB '{PIN}*'")  # they describe one file
             names = database.execute("SELECT name FROM checkpoints ORDER BY serial").fetchall()
-            yield from counts_of(store, (name for (name,) in names))
+            yield from counts_of((name for (name,) in names), store.saved_counts)
             yield Batch(POSITION, database.execute(NEWEST_POSITION).fetchall())
+            yield Batch("settings", list(portable(store.settings()).items()))
             for table, columns in TABLES.items():
+                if table == "settings":
+                    continue
                 cursor = database.execute(f"SELECT {', '.join(columns)} FROM {table} ORDER BY 1")
                 while rows := cursor.fetchmany(ROWS_PER_BATCH):
                     yield Batch(table, rows)
+
+    def decisions(self) -> Decisions:
+        try:
+            return Decisions(portable(self._store.settings()), self._store.erasures())
+        except StoreError as error:
+            # SQLite reports a busy or unreachable file with a subclass, and that one may be read later.
+            if type(error.__cause__) is sqlite3.DatabaseError:
+                raise DamagedStore(str(error)) from error
+            raise
 
     @contextmanager
     def unserved(self) -> Iterator[None]:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            lock = self._store.serving_lock(shared=False)
+            lock = self._store.servers.keep_away()
         except BlockingIOError:
             raise Conflict(f"a server or another restore is using {self._path}; stop it first") from None
         with lock:
@@ -46,31 +62,33 @@ class SqliteContents:
 
     def replace(self, batches: Iterable[Batch]) -> None:
         with written_whole(self._path) as draft:
-            with closing(Connection(draft)) as connection, connection.transaction() as database:
+            with closing(Connection(draft)) as connection, connection.writing() as database:
                 for kind, rows in batches:
                     if kind == POSITION:
                         database.execute("INSERT INTO sqlite_sequence VALUES ('feed', ?)", rows[0])
                     else:
                         columns, blanks = ", ".join(TABLES[kind]), ", ".join("?" * len(TABLES[kind]))
                         database.executemany(f"INSERT INTO {kind} ({columns}) VALUES ({blanks})", rows)
+                database.execute(NOTE_SPANS, (0,))
             # The old log would be played over the new file. It is folded in first, in case we get no further.
-            with suppress(sqlite3.Error), closing(self._open()) as old:
-                old.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            for suffix in "-wal", "-shm", "-journal":
-                Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+            if self._path.exists():
+                with closing(Connection(self._path)) as old:
+                    old.empty_journal()
+            for journal in files_of(self._path)[1:]:
+                journal.unlink(missing_ok=True)
 
     @contextmanager
     def _snapshot(self) -> Iterator[Path]:
         """Pages copy far faster than rows, and a long read would keep an erasure from emptying the log."""
         if not self._path.exists():
-            raise Unavailable(f"there is no store at {self._path}")
-        with tempfile.TemporaryDirectory(prefix="jagrank-") as scratch:
+            raise StoreError(f"there is no store at {self._path}")
+        with scratch_folder() as scratch:
             try:
-                with closing(self._open()) as live, closing(sqlite3.connect(Path(scratch, "copy"))) as copy:
+                with closing(self._open()) as live, closing(sqlite3.connect(scratch / "copy")) as copy:
                     live.backup(copy)
             except sqlite3.Error as error:
-                raise Unavailable(f"cannot copy the store {self._path.name}: {error}") from error
-            yield Path(scratch, "copy")
+                raise StoreError(f"cannot copy the store {self._path.name}: {error}") from error
+            yield scratch / "copy"
 
     def _open(self) -> sqlite3.Connection:
         return sqlite3.connect(f"{self._path.as_uri()}?mode=rw", PATIENCE_SECONDS, uri=True)

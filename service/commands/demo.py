@@ -2,13 +2,13 @@
 
 import json
 import multiprocessing
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Option, echo
 
+from ...models.disk import scratch_folder
 from ..options import ServeOptions, parse_workers
 from .news import write_news
 from .reports.text import report_as_text
@@ -50,9 +50,9 @@ def demo(
     count = launch.count_workers(parse_workers(workers), device)
     choose_device(device)  # these two fail now, and not after training
     listen(host, port).close()
-    with tempfile.TemporaryDirectory(prefix="jagrank-demo-") as scratch:
+    with scratch_folder() as scratch:
         echo(f"Simulating a {site} site, and training on its log. The first run also compiles the kernels.")
-        folder = Path(scratch, "model")
+        folder = scratch / "model"
         if count == 1:
             _train(site, folder, device)
         else:  # workers cannot be forked from a process that has trained

@@ -3,25 +3,29 @@
 import json
 import shlex
 import sys
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option, echo
 
+from ...models.disk import refuse_overwriting
 from ...models.errors import InputError, RequestError
 from ...models.logs.event_log import EventLog
 from ...models.logs.options import LogOptions, TextOptions
 from ...models.requests.items import ITEM, edited, edits_of, require_few_attributes
-from ..options import ServeOptions, seconds_to_keep
-from ..stores import open_store
-from ..stores.store import MAX_EVENTS, Store, require_room
-from ..stores.transfer import export_impressions, export_log, import_impressions, import_log
+from ...models.storage.versions import version_folders, versions_in
+from ...models.stores import own_files
+from ...models.stores.pins import Pins
+from ...models.stores.retention import expire_some, parse_retention, set_retention
+from ...models.stores.store import MAX_EVENTS, Store, require_room
+from ..transfer.exporting import export_impressions, export_log
+from ..transfer.import_events import import_log
+from ..transfer.import_impressions import import_impressions
 from .logs import with_log_flags
-from .serving import KeepImpressions, StoreLocation
+from .stores import AllowLossyStore, KeepImpressions, StoreFolder, StoreLocation, store_of
 
 _ITEMS_PER_CALL = 2_000
-Folder = Annotated[Path | None, Argument(metavar="[DIR]", help="The model folder whose store.db is meant.")]
 
 
 @with_log_flags
@@ -29,16 +33,15 @@ def import_(
     log: Annotated[
         str | None, Argument(metavar="[LOG]", help="A log. With --items, it may be left out.")
     ] = None,
-    folder: Folder = None,
+    folder: StoreFolder = None,
     items: Annotated[Path | None, Option(help="A file of item ids, with names and attributes.")] = None,
     store: StoreLocation = None,
-    keep_impressions: KeepImpressions = ServeOptions.keep_impressions,
+    keep_impressions: KeepImpressions = None,
+    allow_lossy_store: AllowLossyStore = False,
     **log_flags: Any,
 ) -> None:
     """Load a log of events or of impressions, or items, into the store. Twice is the same as once."""
-    from ...models.logs.reader import read_log
-
-    keep_seconds = seconds_to_keep(keep_impressions)
+    keep_seconds = parse_retention(keep_impressions) if keep_impressions else None
     if (
         items
         and log
@@ -49,28 +52,40 @@ def import_(
         log, folder = None, Path(log)
     if not (log or items):
         raise InputError("name a log, or a file of items with --items")
-    with closing(_store(store, folder)) as histories:
+    with store_of(store, folder, require_durable=not allow_lossy_store) as opened:
+        opened.settings()  # a store that cannot be used says so before a long read
         if items:
-            echo(f"Stored {_import_items(items, log_flags, histories):,} items.")
-        if not log:
-            return
-        # A crawler's history harms nobody else's, and which ratings are good matters only to training.
-        found = read_log(log, LogOptions.of(**log_flags | {"crawlers": "keep"}))
-        warnings = (f"Warning: {text}" for kind, text in found.warnings.items() if kind != "ratings")
-        echo("\n".join([found.headline(), *warnings]), err=True)
-        if isinstance(found, EventLog):
-            added, present, over_cap = import_log(found, histories)
-            echo(f"Stored {added:,} events; {present:,} were there already.")
-            if over_cap:
-                echo(f"Left out {over_cap:,} old events: a user keeps the newest {MAX_EVENTS:,}.")
-        else:
-            added, present, too_old, labels = import_impressions(found, histories, keep_seconds)
-            echo(f"Stored {added:,} impressions and {labels:,} labels; {present:,} were there already.")
-            if too_old:
-                echo(
-                    f"Left out {too_old:,} impressions over {keep_impressions:g} days older than the newest "
-                    "(--keep-impressions). Their labels are stored as events."
-                )
+            echo(f"Stored {_import_items(items, log_flags, opened):,} items.")
+        if log:
+            _import_log(log, log_flags, opened)
+        if keep_seconds:
+            if change := set_retention(opened, keep_seconds):
+                echo(change)
+            while expire_some(opened):
+                pass
+
+
+def _import_log(path: str, flags: dict[str, Any], store: Store) -> None:
+    from ...models.logs.reader import read_log
+
+    # A crawler's history harms nobody else's, and which ratings are good matters only to training.
+    log = read_log(path, LogOptions.of(**flags | {"crawlers": "keep"}))
+    warnings = (f"Warning: {text}" for kind, text in log.warnings.items() if kind != "ratings")
+    echo("\n".join([log.headline(), *warnings]), err=True)
+    limit = f"a user keeps the newest {MAX_EVENTS:,}"
+    if isinstance(log, EventLog):
+        done, unit = import_log(log, store), "events"
+        echo(f"Stored {done.added:,} events; {done.present:,} were there already.")
+        if done.over_cap:
+            echo(f"Left out {done.over_cap:,} old events: {limit}.")
+    else:
+        done, unit = import_impressions(log, store), "impressions"
+        stored = f"{done.added:,} impressions and {done.labels:,} labels"
+        echo(f"Stored {stored}; {done.present:,} were there already.")
+    if done.pushed_out:
+        echo(f"Left out {done.pushed_out:,} older events of the stored histories: {limit}.")
+    if done.erased:
+        echo(f"Left out {done.erased:,} {unit} that are dated before their users were erased.")
 
 
 def _import_items(path: Path, flags: dict[str, Any], store: Store) -> int:
@@ -98,7 +113,7 @@ def _import_items(path: Path, flags: dict[str, Any], store: Store) -> int:
 
 
 def export(
-    folder: Folder = None,
+    folder: StoreFolder = None,
     store: StoreLocation = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Best a .parquet file. By default, CSV on standard output.")
@@ -108,7 +123,9 @@ def export(
     ] = False,
 ) -> None:
     """Write the stored histories or impressions as a Parquet or CSV log, for retraining."""
-    with closing(_store(store, folder)) as histories:
+    with store_of(store, folder) as histories:
+        if out:
+            refuse_overwriting(out, [*own_files(histories), *(version_folders(folder) if folder else ())])
         if impressions:
             _export_impressions(histories, folder, out)
         else:
@@ -132,16 +149,9 @@ def _export_impressions(store: Store, folder: Path | None, out: Path | None) -> 
 
 def _learned_columns(store: Store, folder: Path) -> tuple[list[str], list[str]]:
     """The labels and context keys of the pinned version, or else the newest, without waiting for torch."""
-    pinned = json.loads(pin)["version"] if (pin := store.pin()) else None
-    newest = max((int(path.name) for path in folder.glob("*") if path.name.isdecimal()), default=None)
+    pinned, newest = Pins(store, folder).read().version, max(versions_in(folder), default=None)
     for version in filter(None, (pinned, newest)):
         with suppress(OSError, ValueError, KeyError, TypeError):
             live = json.loads((folder / str(version) / "settings.json").read_bytes())["live"]
             return live["labels"], [column["name"] for column in live["context"]]
     return [], []
-
-
-def _store(location: str | None, folder: Path | None) -> Store:
-    if location is None and not (folder and folder.is_dir()):
-        raise InputError("name the model folder, or a store with --store")
-    return open_store(location, folder or Path())

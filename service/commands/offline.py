@@ -12,14 +12,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, FileBinaryRead, Option, echo
 
-from ...models.errors import RequestError
-from ..engine.pin import UNPINNED, Pin
-from ..errors import NotFound, Unavailable
+from ...models.disk import refuse_overwriting
+from ...models.errors import InputError, RequestError
+from ...models.logs.erased import log_after
+from ...models.logs.files.parts import parts_of
+from ...models.storage.versions import version_folders
+from ...models.stores import open_store, own_files
+from ...models.stores.finding import find_location
+from ...models.stores.pins import UNPINNED, Pins
+from ...models.stores.store import Store
+from ..errors import NotFound
 from ..options import ServeOptions
-from ..stores import open_store
-from ..stores.store import Store
 from .logs import LogPath, with_log_flags
-from .serving import Channel, StoreLocation
+from .stores import Channel, StoreLocation
 from .training import Device, Folder, Plugins
 
 if TYPE_CHECKING:
@@ -86,8 +91,12 @@ def recommend(
     from ..releases.bulk import recommendations
     from ..releases.tables import write_table
 
-    with _as_served(folder, version, device, store, channel, plugin) as (lineup, _):
-        found = read_like(lineup.main.ranker, log, log_flags)
+    with _as_served(folder, version, device, store, channel, plugin) as (lineup, opened):
+        files = [Path(str(part.source)) for part in parts_of(log)]
+        refuse_overwriting(out, [*files, *own_files(opened), *version_folders(folder)])
+        found = log_after(opened.erasures(), read_like(lineup.main.ranker, log, log_flags))
+        if not found.user_ids:
+            raise InputError(f"{log}: all of it is dated before its users were erased")
         with progress_display(True) as show:
             rows = write_table(out, recommendations(lineup, found, top_k, show))
     echo(f"Wrote {rows:,} rows for {len(found.user_ids):,} users to {out}.")
@@ -106,12 +115,13 @@ def vectors(
     from ..releases.bulk import item_vectors
     from ..releases.tables import write_table
 
-    with _as_served(folder, version, "cpu", store, channel, plugin) as (lineup, _):
+    with _as_served(folder, version, "cpu", store, channel, plugin) as (lineup, opened):
+        refuse_overwriting(out, [*own_files(opened), *version_folders(folder)])
         ranker = lineup.main.ranker
         if ranker.model.live and not ranker.model.live.networked.any():
             echo("Warning: these vectors gained this version nothing, so it ranks without them.", err=True)
         with progress_display(True) as show:
-            rows = write_table(out, item_vectors(ranker.model, show), [".parquet"])
+            rows = write_table(out, item_vectors(ranker.model, show), [".parquet"], private=False)
     echo(f"Wrote {rows:,} vectors of version {ranker.version} to {out}.")
 
 
@@ -130,20 +140,16 @@ def _as_served(
 
     import_plugins(plugins or ())
     respect_cpu_limit()
-    with closing(open_store(location, folder, channel)) as store:
-        try:
-            pin = Pin.read(store.pin()) if version is None else UNPINNED
-        except Unavailable as error:
-            echo(f"Warning: {error}; so any pin is passed over.", err=True)
-            pin = UNPINNED
-        lineup = Lineup.first(ServeOptions(folder, version, device=device, history_cache_mb=0), pin, store)
+    location = find_location(location, folder)
+    options = ServeOptions(
+        folder, version, device=device, history_cache_mb=0, store=location, channel=channel
+    )
+    with closing(open_store(location, folder)) as store:
+        pin = Pins(store, folder, channel).read_to_choose() if version is None else UNPINNED
+        lineup = Lineup.first(options, pin, store)
         try:
             for served in lineup.members.values():
-                served.catch_up(items=False)
-                try:
-                    served.items.catch_up()
-                except Unavailable as error:
-                    echo(f"Warning: {error}; so any stored items are passed over.", err=True)
+                served.catch_up()
             yield lineup, store
         finally:
             for served in lineup.members.values():

@@ -1,18 +1,22 @@
 """`jagrank promote`, `prune`, `evaluate` and `experiment`."""
 
 import json
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option, echo
 
-from ...models.errors import InputError
-from ..engine.pin import Pin
-from ..stores import open_store
+from ...models.errors import InputError, StoreError
+from ...models.storage import versions
+from ...models.stores import open_store
+from ...models.stores.finding import STORES, find_location, line_for, note_store, other_locations
+from ...models.stores.pins import Pin, Pins
+from ...models.stores.store import Store
 from .logs import AsJson, LogPath, with_log_flags
 from .reports.retrained import ranged, side_by_side
 from .reports.text import table_as_text
-from .serving import Channel, StoreLocation
+from .stores import Channel, StoreLocation, store_of, store_of_servers
 from .training import Device, Folder, Plugins
 
 
@@ -30,11 +34,13 @@ def promote(
 
     import_plugins(plugin or ())
     with (
-        closing(open_store(store, folder, channel)) as opened,
+        store_of_servers(store, folder) as opened,
         Ranker.load(folder, version=version, device="cpu") as ranker,
     ):
         check_scores(ranker)
-        opened.set_pin(Pin(version).text())
+        Pins(opened, folder, channel).set(Pin(version))
+    if store:
+        note_store(store, folder)
     echo(f"Version {version} is pinned.")
 
 
@@ -44,12 +50,34 @@ def prune(
     store: StoreLocation = None,
 ) -> None:
     """Delete old versions, but none that a channel has pinned or a process has loaded."""
-    from ...models.storage import folder as versions
-
-    with closing(open_store(store, folder)) as opened:
-        pinned = {version for text in opened.pins().values() for version in Pin.read(text).versions}
-    deleted, in_use = (", ".join(map(str, found)) for found in versions.prune(folder, keep, pinned))
+    with ExitStack() as stack:
+        own = stack.enter_context(store_of_servers(store, folder))
+        others = {
+            line_for(location, folder): stack.enter_context(closing(open_store(location, folder)))
+            for location in other_locations(find_location(store, folder), folder)
+        }
+        outcome = versions.prune(folder, keep, lambda: _wanted_versions(folder, own, others))
+    deleted, in_use = (", ".join(map(str, found)) for found in outcome)
     echo(f"Deleted: {deleted or 'nothing'}." + f" Kept, as they are in use: {in_use}." * bool(in_use))
+
+
+def _wanted_versions(folder: Path, own: Store, others: dict[str, Store]) -> set[int]:
+    """Those that are pinned or served, by any store that the folder has been served with."""
+
+    def wanted_by(store: Store) -> set[int]:
+        wanted = set((pins := Pins(store, folder)).pinned_anywhere())
+        with suppress(StoreError):  # a managed Redis may not list its clients, which leaves their locks
+            wanted |= pins.served(any_channel=True)
+        return wanted
+
+    wanted = wanted_by(own)
+    for line, store in others.items():
+        try:
+            wanted |= wanted_by(store)
+        except StoreError as error:
+            remedy = f"if it is no longer used, delete its line in {folder / STORES}"
+            raise StoreError(f"{line} may hold a pin of this folder ({error}); {remedy}") from error
+    return wanted
 
 
 @with_log_flags
@@ -72,15 +100,15 @@ def evaluate(
     from ...models.ranker import Ranker
     from ...models.releases import evaluation
     from ...models.releases.later import read_like
-    from ...models.storage.folder import accepted_in
     from ...models.threads import respect_cpu_limit
     from ...models.training.progress import progress_display
 
     import_plugins(plugin or ())
     respect_cpu_limit()
     if not version:
-        with closing(open_store(store, folder, channel)) as opened:
-            wanted = [*Pin.read(opened.pin()).versions, *accepted_in(folder)[::-1]]
+        with store_of(store, folder) as opened:
+            pins = Pins(opened, folder, channel)
+            wanted = [*(pins.read().versions or pins.served()), *versions.accepted_in(folder)[::-1]]
         version = sorted(list(dict.fromkeys(wanted))[:2])
     with ExitStack() as stack, progress_display(True) as show:
         rankers = [
@@ -112,13 +140,13 @@ def experiment(
 ) -> None:
     """Compare the versions' label rates in the stored impressions."""
     from ...models.requests.rules import parse_time
-    from ...models.storage.folder import report_of, versions_in
     from ..releases.experiment import summarise
 
     start = None if since is None else parse_time("--since", since)
-    with closing(open_store(store, folder, channel)) as opened:
-        pin = Pin.read(opened.pin())
-        reports = (report_of(folder, version) for version in (*pin.versions, *versions_in(folder)[::-1]))
+    with store_of(store, folder) as opened:
+        pin = Pins(opened, folder, channel).read()
+        newest_first = versions.versions_in(folder)[::-1]
+        reports = (versions.report_of(folder, version) for version in (*pin.versions, *newest_first))
         first_label = next((report["labels"][0] for report in reports if "labels" in report), "click")
 
         def counts(moment: float) -> bool:

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import glob
 import json
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option, echo
 
 from ...models.disk import Lock
-from ...models.errors import InputError
+from ...models.errors import InputError, StoreError
 from ...models.logs.event_log import ItemFile
 from ...models.logs.options import LOG_FLAGS
-from ..engine.pin import Pin
+from ...models.storage.versions import accepted_in, report_of
+from ...models.stores.finding import note_store
+from ...models.stores.pins import Pin, Pins
+from ...models.stores.sqlite.store import SqliteStore
+from ...models.stores.store import Store
 from ..errors import Conflict
-from ..stores import open_store
-from ..stores.sqlite.store import SqliteStore
-from ..stores.store import Store
 from .logs import AsJson, with_log_flags
 from .reports.text import report_as_text
-from .serving import Channel, StoreLocation
+from .stores import Channel, StoreLocation, store_of_servers
 from .training import Device, Folder, Plugins
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ...models.releases.retraining import Outcome
 
 REFUSED = 3  # the exit status. A failure's is 1, and a mistake in the command's is 2
+_TURN = ".retraining"  # the file whose lock a run holds
 
 
 @with_log_flags
@@ -50,21 +51,23 @@ def retrain(
     """Continue the live version on what is new, and pin the result if it is no worse. Exits with 3 if not."""
     from ...models.networks.architectures import import_plugins
     from ...models.ranker import Ranker
-    from ...models.storage.folder import report_of, versions_in
     from ...models.threads import respect_cpu_limit
 
     import_plugins(plugin or ())
     respect_cpu_limit()
-    versions_in(folder)  # refuses what is not a folder
-    with closing(open_store(store, folder, channel)) as opened, _turn(folder):
-        if (pin := Pin.read(opened.pin())).shares:
+    with store_of_servers(store, folder) as opened, _turn(folder):
+        pins = Pins(opened, folder, channel)
+        if (pin := pins.read()).shares:
             raise Conflict("a split is running, which a new version would end; end it with `jagrank promote`")
-        with Ranker.load(folder, version=pin.version, device=device) as live:
+        parent = pin.version or _served_version(pins, folder)
+        with Ranker.load(folder, version=parent, device=device, store=store, channel=channel) as live:
             version, reason = _run(folder, live, opened, log, {"item": items, "user": users}, log_flags)
         if promoted := version is not None and reason is None:
-            if Pin.read(opened.pin()) != pin:
+            if pins.read() != pin:
                 raise Conflict(f"the pin changed meanwhile, so version {version} passed but is not promoted")
-            opened.set_pin(Pin(version).text())
+            pins.set(Pin(version))
+            if store:
+                note_store(store, folder)
     report = report_of(folder, version) if version else {}
     if as_json:
         found = {"version": version, "promoted": promoted, "reason": reason, "parent": live.version}
@@ -77,13 +80,31 @@ def retrain(
     raise Exit(REFUSED if version and not promoted else 0)
 
 
+def _served_version(pins: Pins, folder: Path) -> int | None:
+    """With no pin, a server stays on the version that was the newest at its start. None if none runs."""
+    if len(accepted := accepted_in(folder)) < 2:
+        return None
+    advice = "pin the one to continue with `jagrank promote`"
+    try:
+        served = sorted(pins.served())
+    except StoreError as error:
+        raise StoreError(
+            f"nothing is pinned, and the servers cannot be listed ({error}); {advice}"
+        ) from error
+    if len(served) > 1:
+        raise Conflict(f"nothing is pinned, and servers run versions {', '.join(map(str, served))}; {advice}")
+    if served and served[0] != accepted[-1]:
+        echo(f"Continuing version {served[0]}, which is served, and not version {accepted[-1]}.", err=True)
+    return served[0] if served else None
+
+
 def _turn(folder: Path) -> Lock:
     """A second run waits, and then goes on from whatever the first has made live."""
     try:
-        return Lock(folder)
+        return Lock(folder / _TURN)
     except BlockingIOError:
         echo(f"Waiting for another retrain of {folder}.", err=True)
-        return Lock(folder, wait=True)
+        return Lock(folder / _TURN, wait=True)
 
 
 def _run(
@@ -98,7 +119,7 @@ def _run(
     from ...models.releases.retraining import Outcome, Retraining
     from ...models.training.origin import Origin, path_of
     from ...models.training.progress import progress_display
-    from ..releases.stored_logs import stored_items, unslated_facts
+    from ..releases.stored_logs import stored_items, unslated_events
 
     before = Origin.in_report(report := live.model.report)
     given = {name: value for name, value in flags.items() if value is not None}
@@ -126,9 +147,9 @@ def _run(
     listed = features("item", items, log.item_ids)
     latest = latest_items(live.model, listed, dict(stored_items(store)), log.item_ids)
     read = latest, features("user", users, log.user_ids)
-    unslated = unslated_facts(store, report["trained_at"], path is None) if live.counters else ()
+    unslated = list(unslated_events(store)) if live.counters and path is None else []
     with progress_display(True) as show:
-        return Retraining(folder, live, read, origin, show).run(log, list(unslated))
+        return Retraining(folder, live, read, origin, store.erasures(), show).run(log, unslated)
 
 
 def _stored_log(live: Ranker, store: Store) -> Log | None:

@@ -1,36 +1,27 @@
 """`jagrank serve`."""
 
 import os
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, echo
 
-from ...models.errors import InputError
+from ...models.errors import InputError, StoreError
 from ...models.networks.settings import Precision
+from ...models.storage.versions import versions_in
+from ...models.stores.finding import note_store
+from ...models.stores.retention import parse_retention, set_retention
+from ...models.stores.store import LossyStore
 from ..options import ServeOptions, parse_workers
+from .stores import AllowLossyStore, Channel, KeepImpressions, flag
 from .training import Device, Plugins
-
-
-def flag(name: str, text: str, **rules: Any) -> Any:
-    return Option(f"--{name}", envvar=f"JAGRANK_{name.upper().replace('-', '_')}", help=text, **rules)
-
 
 Port = Annotated[int, flag("port", "0 takes a free one.", min=0, max=65_535)]
 Host = Annotated[str, flag("host", "The address to listen on.")]
 ServingDevice = Annotated[Device, flag("device", "auto takes a GPU if there is one.")]
 WorkerCount = Annotated[
     str, flag("workers", "Processes behind the port; auto is one for each core.", metavar="N|auto")
-]
-StoreLocation = Annotated[
-    str | None, flag("store", "A SQLite path or a redis:// URL. By default, DIR/store.db.")
-]
-Channel = Annotated[
-    str | None,
-    flag("channel", "Goes by the pin of this name, apart from the others on the store.", metavar="NAME"),
-]
-KeepImpressions = Annotated[
-    float, flag("keep-impressions", "Keep impressions so long, back from the newest.", metavar="DAYS")
 ]
 
 
@@ -57,10 +48,17 @@ def serve(
     precision: Annotated[
         Precision, flag("precision", "Of the network's products. Less is faster, and moves scores a little.")
     ] = ServeOptions.precision,
-    store: StoreLocation = None,
+    store: Annotated[
+        str | None, flag("store", "A SQLite path or a redis:// URL. By default, DIR/store.db.")
+    ] = None,
     channel: Channel = None,
-    keep_impressions: KeepImpressions = ServeOptions.keep_impressions,
+    keep_impressions: KeepImpressions = None,
+    allow_lossy_store: AllowLossyStore = False,
     api_key: Annotated[str | None, flag("api-key", "Callers must send it as a bearer token.")] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        flag("allow-host", "Answer only to loopback and this Host. May be repeated.", metavar="NAME"),
+    ] = None,
     access_log: Annotated[bool, flag("access-log", "Log a line for every request.")] = False,
     plugin: Plugins = None,
     replicas: Annotated[
@@ -79,37 +77,56 @@ def serve(
     """Serve a model folder over HTTP."""
     # Typer takes an empty variable for an unset one, which would leave the server open.
     api_key = os.environ.get("JAGRANK_API_KEY") if api_key is None else api_key
-    limits = max_batch_tokens, max_queue, cache_rows, history_cache_mb
     options = ServeOptions(
         folder,
-        version,
-        host,
-        port,
-        device,
-        *limits,
-        store,
-        api_key,
-        access_log,
-        plugin or (),
-        keep_impressions,
-        channel,
-        retrieval,
-        precision,
+        version=version,
+        host=host,
+        port=port,
+        device=device,
+        max_batch_tokens=max_batch_tokens,
+        max_queue=max_queue,
+        cache_rows=cache_rows,
+        history_cache_mb=history_cache_mb,
+        store=store,
+        api_key=api_key,
+        access_log=access_log,
+        plugins=plugin or (),
+        allow_lossy_store=allow_lossy_store,
+        allowed_hosts=allow_host or (),
+        channel=channel,
+        retrieval=retrieval,
+        precision=precision,
     )
-
     asked = parse_workers(workers)
+    if replicas and asked not in (1, "auto"):
+        raise InputError("--workers and --replicas are two ways to run several processes; choose one")
+    if direct and not replicas:
+        raise InputError("--direct goes with --replicas; a single server has no proxy")
+    if metrics_port and not replicas:
+        raise InputError("--metrics-port goes with --replicas; a single server has /metrics on --port")
+
+    _prepare_store(options, keep_impressions)
     if replicas:
-        if asked not in (1, "auto"):
-            raise InputError("--workers and --replicas are two ways to run several processes; choose one")
         from ..replicas.deployment import serve as serve_replicas
 
         serve_replicas(options, replicas, metrics_port, direct)
-        return
-    if direct:
-        raise InputError("--direct goes with --replicas; a single server has no proxy")
-    if metrics_port:
-        raise InputError("--metrics-port goes with --replicas; a single server has /metrics on --port")
+    else:
+        from ..workers import launch
 
-    from ..workers import launch
+        launch.serve(options, launch.count_workers(asked, device))
 
-    launch.serve(options, launch.count_workers(asked, device))
+
+def _prepare_store(options: ServeOptions, keep_impressions: str | None) -> None:
+    """Once for the whole server, so that a worker which starts later undoes nobody's change."""
+    versions_in(options.folder)  # refuses what is not a folder
+    with closing(options.open_store()) as store:
+        try:
+            store.settings()
+        except LossyStore:
+            raise
+        except StoreError:
+            pass  # a store that is only down need not stop the start, and is checked once it answers
+        else:
+            note_store(options.store, options.folder)
+        if keep_impressions and (change := set_retention(store, parse_retention(keep_impressions))):
+            echo(change, err=True)

@@ -6,6 +6,10 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option, echo
 
+from ...models.disk import refuse_overwriting
+from ...models.storage.versions import version_folders
+from ...models.stores import DEFAULT_STORE
+from ...models.stores.sqlite.file import files_of
 from ...models.training.options import Effort, SplitKind, TrainOptions
 from .logs import AsJson, LogPath, with_log_flags
 from .reports.text import report_as_text
@@ -89,6 +93,8 @@ def report(
 
     import_plugins(plugin or ())
     version, model = load_version(folder, version)
+    if html:
+        refuse_overwriting(html, [*version_folders(folder), *files_of(folder / DEFAULT_STORE)])
     found = model.report
     if html:
         html.write_text(report_as_page(version, found), encoding="utf-8")

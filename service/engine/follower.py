@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 import zlib
+from bisect import bisect_left
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,7 +13,7 @@ from safetensors import SafetensorError
 
 from ...models.feed import Erased, Fact, Shown
 from ...models.ranker import Ranker
-from ..stores.store import Store
+from ...models.stores.store import SPAN, Store
 
 _FACTS_PER_READ = 500  # counting holds Python's lock, so more would hold up rankings
 _log = logging.getLogger(__name__)
@@ -21,17 +22,17 @@ _log = logging.getLogger(__name__)
 class Follower:
     """The counters always hold exactly the feed up to `position`, so nothing counts twice.
 
-    Any thread may call the methods. They block, and raise Unavailable.
+    Any thread may call the methods. They block, and raise StoreError.
     """
 
     def __init__(self, ranker: Ranker, store: Store, stopped: threading.Event | None = None) -> None:
         counters, live = ranker.counters or ranker.scorer.trends, ranker.model.live or ranker.model.trend
         assert counters and live
         self.counters, self._live, self._store = counters, live, store
-        self._log_start = ranker.model.report["log"]["first"]
         self._lock, self._started = threading.Lock(), False
         self._stopped = stopped or threading.Event()  # cuts a long catch-up short
         self.position = 0
+        self.knows_erasures = False  # until then, the counters may hold erased users
         self.unsaved_rows = 0
         self.save_soon = False  # the store's checkpoint is unsound, or holds an erased user's counts
         self.last_impression = time.monotonic()
@@ -43,14 +44,14 @@ class Follower:
     def catch_up(self) -> None:
         """Count all that the store held when this was called."""
         with self._lock:
-            goal = None
+            goal, spans = None, None
             while (goal is None or self.position < goal) and not self._stopped.is_set():
                 if not self._started:
                     self._start()
                 facts, reached, newest = self._store.feed(self.position, _FACTS_PER_READ)
                 if newest < self.position:
                     _log.warning("The store was replaced, so the counters start again")
-                    self._started, goal = False, None
+                    self._started, goal, spans = False, None, None
                     continue
                 if goal is not None and not facts:
                     reached = goal
@@ -58,6 +59,11 @@ class Follower:
                     self._pass_over(missed)
                 self.position, goal = reached, newest if goal is None else goal
                 self._count(facts)
+                if goal - self.position > SPAN:
+                    if spans is None:
+                        spans = self._store.spans_since(self._live.boundary.start)
+                    self._skip_to_next(spans, goal)
+            self.knows_erasures |= not self._stopped.is_set()
 
     def save(self) -> None:
         """Counting waits only for the copy."""
@@ -77,12 +83,19 @@ class Follower:
                 self.save_soon |= soon
             raise
 
+    def _skip_to_next(self, spans: list[int], goal: int) -> None:
+        """Only these spans hold facts that came after the training log, so the others need no reading."""
+        at = bisect_left(spans, (self.position + 1) // SPAN)
+        self.position = max(self.position, min(goal, spans[at] * SPAN - 1) if at < len(spans) else goal)
+
     def _start(self) -> None:
+        erasures = self._store.erasures()
         if (position := self._restore_checkpoint()) is None:
-            erased = self._store.erased(self._log_start)
             if self.position:  # or else they are the snapshot still
                 self.counters.restore(self._live.snapshot)
-            self.counters.erase(erased)
+            self.counters.erase(erasures)
+        else:
+            self.counters.erase_features(erasures)  # a checkpoint holds only counts
         self.position, self.unsaved_rows, self._started = position or 0, 0, True
 
     def _restore_checkpoint(self) -> int | None:
@@ -106,8 +119,8 @@ class Follower:
     def _pass_over(self, missed: int) -> None:
         """Erasures may be among the entries that expired, and those must not be lost."""
         if self.position:
-            self.counters.erase(erased := self._store.erased(self._log_start))
-            self.save_soon |= bool(erased)
+            self.counters.erase(erasures := self._store.erasures())
+            self.save_soon |= bool(erasures)
         # A new version on an old store always meets a gap, which its training log should cover.
         level = logging.WARNING if self.position else logging.INFO
         _log.log(level, "%d entries of the feed expired before this version could count them", missed)

@@ -11,8 +11,8 @@ from ...models.ranker import Ranker
 from ...models.requests.history import History
 from ...models.requests.items import Edits
 from ...models.signals.newcomers import with_event
+from ...models.stores.store import Event, Store
 from ...models.strings import Strings
-from ..stores.store import Event, Store
 
 _LOOK_BACK = 50  # an item that is among so many of the user's newest events is not news
 

@@ -5,7 +5,7 @@ import threading
 
 from ...models.requests.items import StoredItem
 from ...models.scoring.live_catalogue import LiveCatalogue
-from ..stores.store import Store
+from ...models.stores.store import Store
 
 _ITEMS_PER_READ = 5_000
 _log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ class ItemFollower:
         self._lock, self._revision = threading.Lock(), 0
 
     def catch_up(self) -> None:
-        """Take in all that the store held when this was called. It blocks, and raises Unavailable."""
+        """Take in all that the store held when this was called. It blocks, and raises StoreError."""
         with self._lock:
             goal = None
             while (goal is None or self._revision < goal) and not self._stopped.is_set():

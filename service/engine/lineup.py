@@ -6,11 +6,12 @@ import logging
 from collections.abc import Mapping
 
 from ...models.errors import InputError
+from ...models.requests.forms import require_object
 from ...models.requests.rank import Request
+from ...models.stores.pins import UNPINNED, Pin
+from ...models.stores.store import Store
 from ..errors import NotFound
 from ..options import ServeOptions
-from ..stores.store import Store
-from .pin import UNPINNED, Pin
 from .served import Served
 
 _log = logging.getLogger(__name__)
@@ -27,20 +28,25 @@ class Lineup:
 
     @staticmethod
     def first(options: ServeOptions, pin: Pin, store: Store) -> Lineup:
-        """The version in the options; or else what is pinned, as far as it loads; or else the newest."""
-        members: dict[int, Served] = {}
-        for version in pin.versions if options.version is None else ():
+        """The version in the options; or what is pinned, as far as it loads; or with no pin, the newest."""
+        if options.version is not None or not pin.versions:
+            served = Served(options, options.version, store)
+            return Lineup({served.ranker.version: served})
+        members, failures = dict[int, Served](), list[str]()
+        for version in pin.versions:
             try:
                 members[version] = Served(options, version, store)
             except InputError as error:
-                _log.warning("The pinned version is passed over: %s", error)
-        if members and len(members) == len(pin.versions):
+                failures.append(str(error))
+        if not failures:
             return Lineup(members, pin)
-        main = members.get(pin.version or 0) or next(iter(members.values()), None)
-        main = main or Served(options, options.version, store)
+        if not members:
+            raise InputError(f"the pinned version cannot be used: {failures[0]}; name another with --version")
+        _log.warning("The split is passed over: %s", failures[0])
+        main = members.get(pin.version or 0) or next(iter(members.values()))
         for other in set(members.values()) - {main}:
             other.close()
-        return Lineup({main.ranker.version: main}, passed_over=options.version is None and bool(pin.versions))
+        return Lineup({main.ranker.version: main}, passed_over=True)
 
     def member(self, user: str | None, version: int | None = None) -> Served:
         """The one that is named, or else the user's."""
@@ -55,6 +61,14 @@ class Lineup:
         """A caller cannot know which version will answer, so a key that only others read is no mistake."""
         others = self._context_keys - served.context_keys
         return {key: value for key, value in context.items() if key not in others}
+
+    def require_known_context(self, place: str, context: dict[str, str], version: int) -> None:
+        """For an impression. A next-item version keeps any key, for a first impression version to learn from.
+
+        The keys of a version that is no longer live are unknown, so none of its impressions is refused.
+        """
+        if version in self.members and all(served.ranker.counters for served in self.members.values()):
+            require_object(place, context, sorted(self._context_keys))
 
     def route(self, request: Request) -> tuple[Served, Request]:
         served = self.member(request.user, request.model_version)

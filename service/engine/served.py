@@ -1,10 +1,15 @@
 """One version in service: its ranker, and what keeps its catalogue and counters level with the store."""
 
 import threading
+from contextlib import suppress
 
+from ...models.disk import Lock
+from ...models.errors import InputError
 from ...models.ranker import Ranker
+from ...models.storage.versions import mark_served
+from ...models.stores import DEFAULT_STORE
+from ...models.stores.store import Store
 from ..options import ServeOptions
-from ..stores.store import Store
 from .follower import Follower
 from .item_follower import ItemFollower
 from .upkeep import Upkeep
@@ -22,6 +27,8 @@ class Served:
             history_cache_mb=options.history_cache_mb,
             retrieval=options.retrieval,
             precision=options.precision,
+            store=options.store or options.folder / DEFAULT_STORE,
+            channel=options.channel,
         )
         ranker.scorer.token_budget = options.max_batch_tokens or ranker.scorer.token_budget
         self._stopped = threading.Event()
@@ -31,8 +38,13 @@ class Served:
         self.context_keys = (
             {x.name for x in ranker.counters.layout.context} if ranker.counters else set[str]()
         )
-        self._store, self._keep_seconds = store, options.keep_seconds
+        self._folder = options.folder
+        self._marked: Lock | None = None
         self._upkeep: Upkeep | None = None
+
+    @property
+    def may_hold_erased_users(self) -> bool:
+        return bool(self.ranker.counters and self.follower and not self.follower.knows_erasures)
 
     def warm_up(self) -> None:
         if self.follower:
@@ -45,10 +57,12 @@ class Served:
         if self.follower:
             self.follower.catch_up()
 
-    def keep_up(self, tidies: bool = True) -> None:
-        self._upkeep = self._upkeep or Upkeep(
-            self.items, self.follower, self._store, self._keep_seconds, self._stopped, tidies
-        )
+    def keep_up(self, saves: bool) -> None:
+        """For a server, once the version is live."""
+        if not self._upkeep:
+            self._upkeep = Upkeep(self.items, self.follower, self._stopped, saves)
+            with suppress(InputError):  # a loaded version outlives its files
+                self._marked = mark_served(self._folder, self.ranker.version)
 
     def size_bytes(self) -> int:
         """The model, and its caches and counters as full as they are now."""
@@ -67,4 +81,6 @@ class Served:
         self._stopped.set()
         if self._upkeep:
             self._upkeep.close()
+        if self._marked:
+            self._marked.release()
         self.ranker.close()

@@ -1,4 +1,4 @@
-"""What a server does for a version in the background: polling, checkpoints and expiry."""
+"""What a server does for a version in the background: polling, and saving checkpoints."""
 
 import logging
 import math
@@ -7,13 +7,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..errors import Unavailable
-from ..stores.store import Store, removals_per_call
+from ...models.errors import StoreError
 from .follower import Follower
 from .item_follower import ItemFollower
 
-_POLL_SECONDS, _TIDY_SECONDS = 0.2, 1.0
-_EXPIRY_SECONDS = 60
+_POLL_SECONDS, _SAVE_POLL_SECONDS = 0.2, 1.0
 _SOONEST_SAVE_SECONDS, _LATEST_SAVE_SECONDS = 30, 3_600
 # A checkpoint is due once its rows would have cost about as much to store as it does.
 _BYTES_PER_ROW, _FEWEST_ROWS = 100, 100_000
@@ -27,13 +25,11 @@ class Upkeep:
         self,
         items: ItemFollower,
         follower: Follower | None,
-        store: Store,
-        keep_seconds: float,
         stopped: threading.Event,
-        tidies: bool = True,
+        saves: bool = True,
     ) -> None:
         def follow_items() -> None:
-            with suppress(Unavailable):  # the server says once that the store fails
+            with suppress(StoreError):  # the server says once that the store fails
                 items.catch_up()
 
         self._stopped = stopped
@@ -41,9 +37,8 @@ class Upkeep:
         if follower:
             complaint = "Rankings miss what is new until the feed can be read"
             chores.append((follower.catch_up, _POLL_SECONDS, complaint))
-        if follower and tidies:
-            tidying = _Tidying(follower, store, keep_seconds)
-            chores.append((tidying.run, _TIDY_SECONDS, "Checkpoints and expiry must wait"))
+        if follower and saves:
+            chores.append((_Saving(follower).run, _SAVE_POLL_SECONDS, "Checkpoints must wait"))
         self._threads = [
             threading.Thread(target=self._repeat, args=chore, name="jagrank-feed", daemon=True)
             for chore in chores
@@ -64,32 +59,21 @@ class Upkeep:
                 failing = False
             except Exception as error:
                 if not failing:
-                    _log.warning("%s: %s", complaint, error, exc_info=not isinstance(error, Unavailable))
+                    _log.warning("%s: %s", complaint, error, exc_info=not isinstance(error, StoreError))
                 failing = True
 
 
-class _Tidying:
-    def __init__(self, follower: Follower, store: Store, keep_seconds: float) -> None:
-        self._follower, self._store, self._keep_seconds = follower, store, keep_seconds
+class _Saving:
+    def __init__(self, follower: Follower) -> None:
+        self._follower = follower
         self._tried_at, self._saved_at = -math.inf, time.monotonic()
-        self._expired_at, self._expired_position = -math.inf, follower.position
 
     def run(self) -> None:
         now = time.monotonic()
-        self._expire(now)
         if self._save_is_due(now):
             self._tried_at = now
             self._follower.save()
             self._saved_at = now
-
-    def _expire(self, now: float) -> None:
-        """Only `add_impressions` removes old data, and a feed may grow by events alone."""
-        position = self._follower.position
-        calls = (position - self._expired_position) // removals_per_call(0)
-        if position and (calls > 0 or now - self._expired_at >= _EXPIRY_SECONDS):
-            for _ in range(1 + max(calls, 0)):
-                self._store.add_impressions([], self._keep_seconds)
-            self._expired_at, self._expired_position = now, position
 
     def _save_is_due(self, now: float) -> bool:
         follower = self._follower

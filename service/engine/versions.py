@@ -13,18 +13,19 @@ from typing import NamedTuple, TypeVar
 from ...kernels.dispatch import backend_for
 from ...models.devices import choose_device, describe_device
 from ...models.embeddings.table import CacheStats
+from ...models.errors import InputError, StoreError
 from ...models.memory import release_freed_memory
 from ...models.networks.architectures import import_plugins
 from ...models.ranker import Ranker
 from ...models.scoring.forward import HistoryStats
 from ...models.selfcheck import check_kernels, check_scores
-from ...models.storage.folder import accepted_in, versions_in
-from ..errors import Conflict, NotFound, ServiceError, Unavailable
+from ...models.storage.versions import accepted_in, last_number, versions_in
+from ...models.stores.pins import UNPINNED, Pin, Pins
+from ...models.stores.store import Store
+from ..engine.threaded_store import ThreadedStore
+from ..errors import Conflict, NotFound, Overloaded
 from ..options import ServeOptions
-from ..stores.store import Store
-from ..stores.threaded import ThreadedStore
 from .lineup import Lineup
-from .pin import UNPINNED, Pin
 from .served import Served
 
 Result = TypeVar("Result")
@@ -46,22 +47,31 @@ class Versions:
         self._options, self._store, self.device = options, store, choose_device(options.device)
         import_plugins(options.plugins)
         self._changing, self._following, self._ordered = asyncio.Lock(), asyncio.Lock(), False
-        self.tidies = True  # whether this process saves checkpoints and removes what has expired
+        self.saves = True  # whether this process saves checkpoints
         self._retired = CacheStats(), HistoryStats()
-        self._pin = UNPINNED
-        try:
-            self._pin = _attend(store.store)
-        except Unavailable as error:
-            _log.warning("%s; any pinned version takes over once it answers", error)
-        first = self._pin
+        self._pins = Pins(store.store, options.folder, options.channel)
+        with suppress(StoreError):
+            self._pins.mark_served([])  # which keeps a restore away
         if standing:
             (self._pin, first), options = standing, replace(options, version=None)
+        else:
+            self._pin = first = self._first_pin()
         self.lineup = _in_own_thread(lambda: Lineup.first(options, first, store.store)).result()
         gc.collect()  # a server then freezes the heap, and garbage from loading would hold them for good
         self._incoming: Collection[Served] = ()  # those that are about to go live
         self._failed, self._pause, self._retry_at = UNPINNED, _POLL_SECONDS, 0.0
+        self._newest_pinned = 0
         if self.lineup.passed_over:
             self._failed, self._pin = self._pin, UNPINNED
+        with suppress(StoreError):
+            self._pins.mark_served(self.lineup.members)
+
+    def _first_pin(self) -> Pin:
+        if self._options.version is None:
+            return self._pins.read_to_choose()
+        with suppress(StoreError):  # any pin then takes over once the store answers
+            return self._pins.read()
+        return UNPINNED
 
     @property
     def live(self) -> Ranker:
@@ -79,6 +89,11 @@ class Versions:
     def available(self) -> list[int]:
         return versions_in(self._options.folder)
 
+    def has_existed(self, version: int) -> bool:
+        """Numbers are given out in order. The pin may know of one that has not reached this folder yet."""
+        known = max(*self.lineup.members, *self._pin.versions, self._newest_pinned)
+        return version <= known or version <= last_number(self._options.folder)
+
     def cache_stats(self) -> tuple[CacheStats, HistoryStats]:
         """The counts run on across swaps."""
         return self._stats_with(self.lineup.members.values())
@@ -88,9 +103,9 @@ class Versions:
         await _off_loop(lambda: check_kernels(self.device))
         for served in self.lineup.members.values():
             await _off_loop(lambda served=served: check_scores(served.ranker))
-            with suppress(Unavailable):  # serve what we have; the upkeep complains, and keeps trying
+            with suppress(StoreError):  # serve what we have; the upkeep complains, and keeps trying
                 await _off_loop(served.warm_up)
-            served.keep_up(self.tidies)
+            served.keep_up(self.saves)
 
     def catch_up(self, items: bool) -> None:
         """Blocks until whichever version ranks next has counted all that is stored."""
@@ -123,8 +138,9 @@ class Versions:
         """One look at the pin, and one try at what it says."""
         async with self._following:
             known = pin = self._pin
-            with suppress(ServiceError):
-                pin = await self._store.call(_attend)
+            with suppress(StoreError, Overloaded, InputError, OSError):  # the last two are the folder's
+                pin = await self._store.call(self._attend)
+            self._newest_pinned = max(self._newest_pinned, *pin.versions, 0)
             resting = pin == self._failed and time.monotonic() < self._retry_at
             if pin in (UNPINNED, known) or known is not self._pin or self._ordered or resting:
                 return
@@ -133,6 +149,10 @@ class Versions:
                     pass
             except Exception as error:
                 self._back_off(pin, error)
+
+    def _attend(self, _: Store) -> Pin:
+        self._pins.mark_served(self.lineup.members)
+        return self._pins.read()
 
     def _back_off(self, pin: Pin, error: Exception) -> None:
         if pin != self._failed:
@@ -149,7 +169,9 @@ class Versions:
         self._ordered = True
         try:
             async with self._changing_to(pin):
-                await self._store.call(lambda store: store.set_pin(pin.text()))
+                await self._store.call(lambda _: self._pins.set(pin))
+            with suppress(StoreError, Overloaded):
+                await self._store.call(self._attend)
         finally:
             self._ordered = False
 
@@ -198,7 +220,7 @@ class Versions:
         self._retired = rows._replace(cache_bytes=0, table_bytes=0), histories._replace(size_bytes=0)
         self.lineup, self._pin = lineup, pin
         for served in lineup.members.values():
-            served.keep_up(self.tidies)
+            served.keep_up(self.saves)
         _in_own_thread(lambda: _retire(retiring))
         _log.info("Serving %s", lineup)
 
@@ -209,11 +231,6 @@ class Versions:
             self._retired[1], *(scorer.forward.history_stats() for scorer in scorers), strict=True
         )
         return CacheStats._make(map(sum, rows)), HistoryStats._make(map(sum, histories))
-
-
-def _attend(store: Store) -> Pin:
-    store.mark_served()
-    return Pin.read(store.pin())
 
 
 def _retire(members: list[Served]) -> None:

@@ -3,11 +3,13 @@
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
 from starlette.exceptions import HTTPException
 
+from ...models.errors import RequestError
+from ...models.requests.forms import require_object
 from ..core import Service
-from .gate import Gate, json_response
+from .gate import Gate, exchange_of, json_response
 from .routes import events, impressions, inference, items, models, page, probes, rank
 from .routes.bare import App
 
@@ -21,6 +23,7 @@ def create_app(service: Service) -> App:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        dependencies=[Depends(_refuse_what_is_unread)],
         exception_handlers={HTTPException: _routing_error},
     )
     rank.add_to(app, service)
@@ -31,6 +34,16 @@ def create_app(service: Service) -> App:
     if service.options.api_key:
         _document_key(app.openapi())
     return app
+
+
+async def _refuse_what_is_unread(request: Request) -> None:
+    """A caller who means to narrow a call, above all a DELETE, must not get the whole of it."""
+    if not (route := request.scope["route"]).path.startswith(("/v1", "/v2")):
+        return  # probes, scrapes and browsers add parameters of their own
+    declared = (route.openapi_extra or {}).get("parameters", ())
+    require_object("query", dict(request.query_params), [x["name"] for x in declared if x["in"] == "query"])
+    if request.method == "DELETE" and exchange_of(request).body.strip() not in (b"", b"{}"):
+        raise RequestError("body: this route takes none")
 
 
 async def _routing_error(_: Request, error: HTTPException) -> Response:

@@ -9,25 +9,25 @@ import secrets
 import time
 from contextlib import nullcontext
 from functools import partial
-from urllib.parse import urlsplit
 
 from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ...models.errors import InputError
+from ...models.errors import InputError, StoreError
 from ..core import Service
-from ..errors import ClientLeft, Overloaded, ServiceError, TooLarge, TooSlow, Unauthorized
+from ..errors import ClientLeft, Malformed, Overloaded, ServiceError, TooLarge, TooSlow, Unauthorized
 from ..exchange import Exchange, request_id
-from ..options import is_loopback
 from ..wire.bodies import MAX_BODY_BYTES, inflate
 from .call import Headers
+from .strangers import Strangers
 
 MAX_HELD_BYTES = 64 << 20  # over all the bodies being handled
 MAX_KEYLESS_RATE = 50  # a second, probes apart; /metrics costs as much as several rankings
 _UPLOAD_SECONDS = 30
 _OPEN = re.compile(r"/|/metrics|(?P<probe>(/v2)?/health/\w+)|/static/[\w-]+\.\w+|/docs|/openapi\.json")
+_BY_ADDRESS = re.compile(r"/metrics|(/v2)?/health/\w+")
 _RANKING = re.compile(r"/v1/rank|/v2/models/ranker(/versions/\d+)?/infer")
 _READ_THE_CATALOGUE = "/v1/items", "/v1/events"
 _GOOD_ID = re.compile(rb"[\w.-]{1,64}")
@@ -47,7 +47,7 @@ class Gate:
     def __init__(self, service: Service) -> None:
         self._service, self._held_bytes = service, 0
         self._key = None if service.options.api_key is None else service.options.api_key.encode()
-        self._exposed = self._key is None and not service.options.on_loopback
+        self._strangers = Strangers(service.options)
         self._ids = map(f"{secrets.token_hex(4)}-{{:x}}".format, itertools.count())
         self._admission, self._full = (
             service.admission,
@@ -87,7 +87,7 @@ class Gate:
         headers, status = dict(scope["headers"]), 0
         request_id.set(identifier := self._identify(headers))
         exchange = scope["exchange"] = Exchange(
-            lambda: Request(scope, receive).is_disconnected(), self._refusal(headers)
+            lambda: Request(scope, receive).is_disconnected(), self._strangers.refusal(headers)
         )
         ranking = scope["method"] == "POST" and _RANKING.fullmatch(scope["path"])
 
@@ -101,6 +101,8 @@ class Gate:
             await send(message)
 
         try:
+            if self._service.options.allowed_hosts:
+                self._require_allowed_host(scope, headers)
             if keyed := self.has_key(headers):
                 announced = int(headers.get(b"content-length", 0))
                 await self._read_body(exchange, receive, announced, scope.get("body_has_come", False))
@@ -140,16 +142,11 @@ class Gate:
         if self._keyless[1] > MAX_KEYLESS_RATE:
             raise Overloaded(f"callers with no key share {MAX_KEYLESS_RATE} requests a second; send the key")
 
-    def _refusal(self, headers: dict[bytes, bytes]) -> str | None:
-        if self._exposed:
-            return (
-                "this server listens beyond loopback with no key, so it keeps stored data and model swaps "
-                "closed; start it with --api-key"
-            )
-        # Any page open in a browser can send to loopback, and the browser names that page.
-        if self._key is None and b"origin" in headers and not _is_local_page(headers[b"origin"]):
-            return "with no --api-key, pages from other sites may not touch stored data or swap models"
-        return None
+    def _require_allowed_host(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
+        """Probes and scrapes come by address, so any Host will do for them."""
+        by_address = _BY_ADDRESS.fullmatch(scope["path"])
+        if not (by_address or self._strangers.is_own_host(headers.get(b"host", b""))):
+            raise Malformed("Host: it is none of those that --allow-host names")
 
     async def _read_body(self, exchange: Exchange, receive: Receive, announced: int, has_come: bool) -> None:
         """Bytes count as they arrive, so a client that announces much and sends little holds nothing."""
@@ -189,21 +186,11 @@ class Gate:
             )
 
 
-def _is_local_page(origin: bytes) -> bool:
-    try:
-        return is_loopback(urlsplit(origin.decode("latin-1")).hostname or "")
-    except ValueError:
-        return False
-
-
 def _error_response(error: Exception) -> Response:
     """The one place where errors become statuses."""
-    status = (
-        error.status if isinstance(error, ServiceError) else 422 if isinstance(error, InputError) else 500
-    )
-    if status == 500:
-        _log.error("the request failed", exc_info=error)
-    known = isinstance(error, ServiceError | InputError)
-    return json_response(
-        {"error": str(error) if known else "the server failed; its log has the cause"}, status
-    )
+    if isinstance(error, ServiceError):
+        return json_response({"error": str(error)}, error.status)
+    if isinstance(error, InputError | StoreError):
+        return json_response({"error": str(error)}, 422 if isinstance(error, InputError) else 503)
+    _log.error("the request failed", exc_info=error)
+    return json_response({"error": "the server failed; its log has the cause"}, 500)

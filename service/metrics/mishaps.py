@@ -1,4 +1,4 @@
-"""Metrics of what goes wrong around the rankings. The log has the causes."""
+"""Metrics of the store, and of what goes wrong around the rankings. The log has the causes."""
 
 from collections.abc import Iterator
 
@@ -6,18 +6,21 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ..stores.threaded import Outage
+from ..engine.threaded_store import ThreadedStore
 from .advice import UnknownActions
 
 
 class Mishaps(Collector):
-    def __init__(self, outage: Outage) -> None:
-        self._outage, self.unknown_actions = outage, UnknownActions()
+    def __init__(self, store: ThreadedStore) -> None:
+        self._store, self.unknown_actions = store, UnknownActions()
 
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("jagrank_store_fault", "1 while the store fails", self._outage.ongoing)
+        yield GaugeMetricFamily("jagrank_store_fault", "1 while the store fails", self._store.outage.ongoing)
+        if size := self._store.size:
+            yield GaugeMetricFamily("jagrank_store_bytes", "What the store takes", size.used_bytes)
+            yield GaugeMetricFamily("jagrank_store_free_bytes", "What is left for it", size.free_bytes)
         for name, text, value in (
-            ("store_failures", "Calls of the store that failed", self._outage.failures),
+            ("store_failures", "Calls of the store that failed", self._store.outage.failures),
             ("unknown_actions", "Events whose action the model does not know", self.unknown_actions.total),
         ):
             yield CounterMetricFamily(f"jagrank_{name}", text, value)

@@ -9,14 +9,14 @@ from itertools import count
 import numpy as np
 
 from ...models.events import action_name
-from ...models.feed import Erased, Fact, Labelled, user_key
+from ...models.feed import Labelled, user_key
 from ...models.logs.event_log import EventLog
 from ...models.logs.impression_log import Column, ImpressionLog
 from ...models.networks.history import positions_in
 from ...models.requests.rules import MAX_LIST
 from ...models.scoring.actions import known_action
 from ...models.signals.counters.layout import Layout
-from ..stores.store import Store
+from ...models.stores.store import Store
 
 _COLUMNS: dict[str, str | None] = {"user": "user_id", "item": "item_id", "time": "timestamp"}
 
@@ -79,10 +79,9 @@ def stored_impressions(store: Store, layout: Layout, positioned: bool) -> Impres
     )
 
 
-def unslated_facts(store: Store, since: float, with_events: bool) -> Iterator[Fact]:
-    """What servers count and no impression log holds: erasures since then, and events with no impression."""
-    yield from map(Erased, store.erased(since))
-    for user in store.users() if with_events else ():
+def unslated_events(store: Store) -> Iterator[Labelled]:
+    """Those with no impression: servers count them, and no impression log holds them."""
+    for user in store.users():
         for item, action, moment, _, impression in store.history(user):
             if impression is None and moment is not None:
                 yield Labelled(user_key(user), moment, item, action, {})

@@ -15,13 +15,13 @@ from prometheus_client import CollectorRegistry, start_http_server
 from ...models.errors import InputError
 from ...models.networks.architectures import import_plugins
 from ...models.storage.folder import load_version
+from ...models.stores import is_redis
+from ...models.stores.finding import pinned_version
 from ..core import Service
 from ..http.accepting import listen, url_of
 from ..http.app import create_app
 from ..http.server import DRAIN_SECONDS, calm_garbage_collector, configure_logging
 from ..options import ServeOptions
-from ..stores import open_store
-from ..stores.sqlite.store import SqliteStore
 from .cluster import keep_replica_on_loopback, share_of, start_ray
 from .direct import DirectServer
 
@@ -69,14 +69,15 @@ class DirectReplica(Replica):
 
 def serve(options: ServeOptions, count: int, metrics_port: int | None, direct: bool = False) -> None:
     """Until SIGTERM or Ctrl-C; accepted requests are then finished."""
-    if isinstance(open_store(options.store, options.folder), SqliteStore):
+    if not is_redis(options.store or ""):
         raise InputError(
             "--replicas share their histories and the pin through Redis; add --store redis://..."
         )
     if direct and sys.platform != "linux":
         raise InputError("--direct needs Linux, which spreads a port's connections over several processes")
     import_plugins(options.plugins)
-    load_version(options.folder, options.version)  # a mistake gets one message here, not one a replica
+    version = options.version or pinned_version(options.store, options.folder, options.channel)
+    load_version(options.folder, version)  # a mistake gets one message here, not one a replica
     with listen(options.host, options.port) as listener:
         options = replace(options, folder=options.folder.resolve(), port=listener.getsockname()[1])
         url = url_of(options.host, listener)

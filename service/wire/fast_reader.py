@@ -51,7 +51,9 @@ class Split(NamedTuple):
 def read_request_quickly(body: bytes, parse_json: Callable[[bytes], Any]) -> Request:
     if split := split_off_lists(body):
         with suppress(RequestError):  # a message about the shortened body would name the wrong place
-            parse = _parse_short if len(split.rest) <= _SHORT_BYTES else _parse
+            # The cache must not keep a user's id past their erasure. No key is escaped here.
+            cached = len(split.rest) <= _SHORT_BYTES and b'"user"' not in split.rest
+            parse = _parse_short if cached else _parse
             request = parse(split.rest, parse_json)
             candidates = None if request.candidates is None else split.candidates
             return Request(split.history, candidates, *request[2:])

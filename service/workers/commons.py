@@ -3,14 +3,11 @@
 import asyncio
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
-from ...models.disk import Lock
+from ...models.disk import Lock, scratch_folder
 from ...models.storage.files import share_copies_in
 from ..errors import Conflict
 from .stamps import Stamp
@@ -31,13 +28,14 @@ class Commons:
     def __init__(self, seats: int) -> None:
         self.seats, self.supervisor_pid = range(seats), os.getpid()
         self.feed_stamp, self.items_stamp = Stamp(), Stamp()
-        self._folder = Path(tempfile.mkdtemp(prefix="jagrank-workers-"))
+        self._scratch = ExitStack()
+        self._folder = self._scratch.enter_context(scratch_folder())
         self._in_use = Lock(self._folder, shared=True)  # systemd's cleaner passes over a locked folder
         self.copies = share_copies_in(self._folder / "copies")
         (self._folder / "swap").touch()
 
     def close(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._scratch.close()
 
     def swap_lock(self) -> Lock:
         try:

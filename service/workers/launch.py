@@ -16,12 +16,11 @@ from ...models.memory import release_freed_memory
 from ...models.selfcheck import check_kernels, check_scores
 from ...models.threads import respect_cpu_limit
 from ..core import compile_readers
+from ..engine.threaded_store import ThreadedStore
 from ..engine.versions import Standing, Versions
 from ..http import server
 from ..http.accepting import listen, url_of
 from ..options import ServeOptions, Workers
-from ..stores import open_store
-from ..stores.threaded import ThreadedStore
 from .commons import Commons
 from .supervisor import Supervisor
 from .worker import work
@@ -65,7 +64,7 @@ def serve(options: ServeOptions, count: int, when_ready: Callable[[str], None] =
 def _rehearse(options: ServeOptions) -> Standing:
     """Compile once what each worker would, so that they share the code. A mistake gets one message, here."""
     _log.info("Preparing the kernels for the workers")
-    store = ThreadedStore(open_store(options.store, options.folder, options.channel), options.max_queue)
+    store = ThreadedStore(options.open_store(), options.max_queue)
     with closing(store), closing(Versions(options, store)) as versions:
         check_kernels(versions.device)
         for served in versions.lineup.members.values():

@@ -6,8 +6,8 @@ import os
 import time
 from contextlib import suppress
 
+from ...models.errors import StoreError
 from ..engine.versions import Versions
-from ..errors import Unavailable
 
 _BYTES = 8
 
@@ -47,7 +47,7 @@ class StampFollower:
     async def _read(self) -> None:
         began, feed, items = time.monotonic(), self._feed.read(), self._items.read()
         try:
-            with suppress(Unavailable):  # rank from what we have; the upkeep keeps trying
+            with suppress(StoreError):  # rank from what we have; the upkeep keeps trying
                 await asyncio.to_thread(self._versions.catch_up, items != self._items_seen)
             self._level_at, self._feed_seen, self._items_seen = began, feed, items
         finally:

@@ -17,6 +17,8 @@ _MEMORY = "jagrank_memory_bytes"
 _NOT_SUMMED = {
     "jagrank_device_fault": max,
     "jagrank_store_fault": max,
+    "jagrank_store_bytes": max,
+    "jagrank_store_free_bytes": min,
     "jagrank_model_version": max,
     "jagrank_model_age_seconds": min,
     "jagrank_impression_age_seconds": min,

@@ -10,15 +10,15 @@ from contextlib import asynccontextmanager, closing, suppress
 
 from prometheus_client.registry import Collector
 
-from ...models.errors import InputError
+from ...models.errors import InputError, StoreError
+from ...models.stores.pins import Pin
+from ...models.stores.store import Store
 from ..core import Reply, Service
-from ..engine.pin import Pin
 from ..engine.versions import Standing
 from ..errors import Unavailable
 from ..exchange import Exchange
 from ..http.server import Server, calm_garbage_collector
 from ..options import ServeOptions
-from ..stores.store import Store
 from .commons import Commons, Note
 from .line import HEARTBEAT_SECONDS, WorkerEnd
 from .stamps import StampFollower
@@ -40,7 +40,7 @@ def work(
         server.run(line)
         if worker.failure:
             raise worker.failure
-    except InputError as error:
+    except (InputError, StoreError) as error:
         _log.error("Worker %d cannot serve: %s", seat, error)
         sys.exit(1)
     finally:
@@ -57,7 +57,7 @@ class Worker(Service):
         if note := commons.note(seat):
             standing, self._inherited = Standing(*map(Pin.read, note.pins)), counts_in(note.figures)
         super().__init__(options, standing, one_core=True)
-        self.versions.tidies = seat == 0  # the others' checkpoints would be the same
+        self.versions.saves = seat == 0  # the others' checkpoints would be the same
         self._stamps = StampFollower(commons.feed_stamp, commons.items_stamp, self.versions)
         self._warmed = asyncio.Event()
         self.after_warm_up = self._warmed.set

@@ -1,8 +1,9 @@
-"""A store as format 2 wrote it, and the upgrade from format 1. The samples are never regenerated."""
+"""A store as format 2 wrote it, and the upgrades. The samples are never regenerated."""
 
 import json
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -10,16 +11,16 @@ from pathlib import Path
 import pytest
 import redis
 
+from jagrank.models.errors import StoreError
 from jagrank.models.feed import ANONYMOUS, Erased, Labelled, Shown, user_key
-from jagrank.service.errors import Unavailable
-from jagrank.service.stores import open_store
-from jagrank.service.stores.sqlite import file as sqlite_file
-from jagrank.service.stores.store import FORMAT, Event, Impression
+from jagrank.models.stores import open_store
+from jagrank.models.stores.pins import Pins
+from jagrank.models.stores.sqlite import schema
+from jagrank.models.stores.store import FORMAT, Event, Impression
 from tests.formats.test_stored_data import EVENTS
 from tests.stores import contents
 
 HERE, T, KEY, PHONE = Path(__file__).parent, 1_700_000_000.5, user_key("a/b"), {"device": "phone"}
-FOR_GOOD = 1e12
 
 
 def load(format, location):
@@ -46,6 +47,7 @@ def stored_format(location, change_to=None):
 
 def test_a_store_of_format_2_opens_whole_and_takes_more(location):
     load(2, location)
+    began = time.time()
     first = Impression("s1", "a/b", ["é", "007"], PHONE, T, 3)
     with closing(open_store(location, HERE)) as store:
         assert store.history("a/b") == [
@@ -60,16 +62,18 @@ def test_a_store_of_format_2_opens_whole_and_takes_more(location):
             Shown(ANONYMOUS, T, ["007"], {}),
             Labelled(KEY, T, "é", "like", PHONE),
             Labelled(KEY, T + 3, "plain", "buy", {}),
-            Erased(user_key("gone")),
+            Erased(user_key("gone"), T + 100),
         ]
-        assert (store.erased(T + 100), json.loads(store.pin())["version"]) == ([user_key("gone")], 1)
+        assert store.erasures() == {user_key("gone"): T + 100}
+        assert Pins(store, HERE / "model-1").read().version == 1
+        assert (store.spans_since(T + 100), store.count_arrived_before(began)) == ([0], 0)
         tent = '{"name":"Tent","attributes":{"price":9.5,"old":null}}', '[1,{"007":1.0}]'
         assert store.items(0, 9) == ({"é": tent}, 2, 2)
         store.save_counts("version-4", 5, b"")
         assert store.saved_counts("version-3") == (5, b"counts")
 
         assert store.append([("a/b", Event("é", "like", T, None, "s1"))]) == 0
-        assert store.add_impressions([first, first._replace(id="s2")], FOR_GOOD) == 1
+        assert store.add_impressions([first, first._replace(id="s2")]) == 1
         assert store.feed(6, 9) == ([Labelled(KEY, T, "007", None, PHONE)], 7, 7)
         assert store.erase("a/b") == 4
         assert KEY not in [fact.user for fact in store.feed(0, 7).facts]
@@ -84,7 +88,7 @@ def test_many_may_be_first_to_open_a_store(location, format):
     def work(number):
         with closing(open_store(location, HERE)) as store:
             start.wait()
-            return store.add_impressions([Impression(str(number), "a/b", ["é"], {}, T, None)], FOR_GOOD)
+            return store.add_impressions([Impression(str(number), "a/b", ["é"], {}, T, None)])
 
     with ThreadPoolExecutor(6) as pool:
         assert sum(pool.map(work, range(6))) == 6
@@ -98,9 +102,9 @@ def test_an_upgrade_that_fails_changes_nothing(tmp_path, monkeypatch):
     load(1, path := str(tmp_path / "store.db"))
     before = contents(path)
     with closing(open_store(path, HERE)) as store:
-        with monkeypatch.context() as patch, pytest.raises(Unavailable):
-            patch.setattr(sqlite_file, "_STEPS", (*sqlite_file._STEPS, "a step that fails"))
-            store.pin()
+        with monkeypatch.context() as patch, pytest.raises(StoreError):
+            patch.setattr(schema, "_STEPS", (*schema._STEPS, "a step that fails"))
+            store.settings()
         assert (contents(path), stored_format(path)) == (before, 1)
         assert store.history("a/b") == EVENTS
 
@@ -112,10 +116,10 @@ def test_a_newer_format_is_refused_untouched(location):
     with closing(open_store(location, HERE)) as store:
         for call in (
             lambda: store.feed(0, 1),
-            lambda: store.add_impressions([], 0),
+            lambda: store.add_impressions([]),
             lambda: store.erase("a/b"),
             lambda: store.save_counts("a", 0, b""),
         ):
-            with pytest.raises(Unavailable, match="upgrade jagrank"):
+            with pytest.raises(StoreError, match="upgrade jagrank"):
                 call()
     assert (contents(location), stored_format(location)) == (before, FORMAT + 1)

@@ -9,7 +9,8 @@ import pytest
 import redis
 
 from jagrank.models import Ranker
-from jagrank.service.stores import open_store
+from jagrank.models.stores import open_store
+from jagrank.models.stores.pins import Pins
 
 HERE = Path(__file__).parent
 EVENTS = [
@@ -40,7 +41,7 @@ def test_a_store_of_format_1_opens_whole_and_takes_more(kind, tmp_path, request)
             for command in json.loads((HERE / "store-1.redis.json").read_bytes()):
                 client.execute_command(*command)
     with closing(open_store(location, tmp_path)) as store:
-        assert (store.history("a/b"), json.loads(store.pin())["version"]) == (EVENTS, 1)
+        assert (store.history("a/b"), Pins(store, HERE / "model-1").read().version) == (EVENTS, 1)
         stored = store.history("a/b")
         assert store.append([("a/b", stored[1]), ("a/b", stored[2]._replace(item="tied"))]) == 1
         assert [event.item for event in store.history("a/b")] == ["old", "é", "007", "tied"]

@@ -15,7 +15,8 @@ from jagrank.models.requests.rank import RANK
 from jagrank.models.selfcheck import check_scores
 from jagrank.models.storage import files
 from jagrank.models.storage.arrays import map_arrays
-from jagrank.models.storage.folder import add_version, load_version, prune, scratch_in, versions_in
+from jagrank.models.storage.folder import add_version, load_version
+from jagrank.models.storage.versions import prune, versions_in
 from tests.models.damage import DAMAGE, change_array
 
 
@@ -69,12 +70,19 @@ def test_a_loaded_version_outlives_its_files(model, monkeypatch, largest_in_memo
     assert ranker.rank(["pro-tent-red"]) == expected
 
 
-def test_with_no_room_for_a_copy_it_loads_and_says_so(model, monkeypatch, caplog):
+def test_with_no_room_for_a_copy_a_version_is_read_into_memory_or_refused(model, monkeypatch):
     monkeypatch.setattr(files, "LARGEST_IN_MEMORY", 0)
     usage = shutil.disk_usage(model)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=0))
-    assert Ranker.load(model).rank(["pro-tent-red"]).items
-    assert "no room for a copy" in caplog.text
+    ranker = Ranker.load(model, version=2)
+    expected = ranker.rank(["pro-tent-red"])
+    for file in (model / "2").iterdir():
+        file.write_bytes(b"")
+    assert ranker.rank(["pro-tent-red"]) == expected
+
+    monkeypatch.setattr(files, "memory_size", lambda: 1_000)
+    with pytest.raises(InputError, match="no disk has room for a copy"):
+        Ranker.load(model, version=1)
 
 
 @pytest.fixture(params=["shop", "news"])
@@ -162,8 +170,6 @@ def test_pruning_spares_the_newest_and_whatever_is_in_use(model):
     _, contents = load_version(model)
     for refusal in None, None, None, "worse", "worse":
         add_version(model, contents, refusal)
-    (left := model / ".draft-of-a-killed-run").mkdir()
-    with Ranker.load(model, version=2), scratch_in(model) as running:
-        assert prune(model, 1, pinned=[3]) == ([1, 4, 6], [2, 3])
-        assert (running.exists(), left.exists()) == (True, False)
-    assert (prune(model, 1, pinned=[]), versions_in(model)) == (([2, 3], []), [5, 7])
+    with Ranker.load(model, version=2):
+        assert prune(model, 1, lambda: [3]) == ([1, 4, 6], [2, 3])
+    assert (prune(model, 1, list), versions_in(model)) == (([2, 3], []), [5, 7])

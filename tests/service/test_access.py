@@ -39,3 +39,51 @@ def test_with_no_key_on_loopback_other_sites_pages_are_kept_from_stored_data(mod
     with serving(model) as server:
         assert statuses(server, STORED, Origin="https://example.com") == {403}
         assert statuses(server, STORED, Origin=server.url) == statuses(server, STORED) == {200}
+
+
+def test_with_no_key_a_foreign_host_or_a_proxy_is_kept_from_stored_data(model):
+    strangers = [
+        *(
+            {"Host": host}
+            for host in ("shop.example", "localhost.shop.example:8000", "127.0.0.1.example", "[")
+        ),
+        {"Forwarded": "for=192.0.2.1"},
+        {"X-Forwarded-For": "192.0.2.1"},
+        {"X-Real-IP": "192.0.2.1"},
+        {"Via": "1.1 proxy"},
+    ]
+    with serving(model) as server:
+        for headers in strangers:
+            assert statuses(server, STORED, **headers) == {403}
+            assert "--api-key" in server.get("/v1/users/u/events", headers=headers).json()["error"]
+            assert statuses(server, [("POST", "/v1/rank", {})], **headers) == {200}
+        for host in "localhost:8000", "LOCALHOST", "[::1]:8000", "127.0.0.2":
+            assert statuses(server, STORED[:-1], Host=host) == {200}
+    with serving(model, api_key="sesame") as server:
+        for headers in strangers:
+            assert statuses(server, STORED[:-1], Authorization="Bearer sesame", **headers) == {200}
+
+
+def test_allowed_hosts_count_as_local_and_others_are_refused(model):
+    with serving(model, allowed_hosts=["*.Shop.example"]) as server:
+        assert statuses(server, GUARDED, Host="rank.shop.example:80") == statuses(server, GUARDED) == {200}
+        assert statuses(server, GUARDED, Host="other.example") == {400}
+        assert statuses(server, [("GET", "/health/ready", None)], Host="other.example") == {200}
+        assert statuses(server, STORED, Host="rank.shop.example", Via="1.1 proxy") == {403}
+
+
+def test_a_route_refuses_what_it_would_not_read(model):
+    with serving(model) as server:
+        server.post("/v1/events", json={"events": [{"user": "u", "item": "a"}]}).raise_for_status()
+        paths = server.get("/openapi.json").json()["paths"]
+        routes = [(method, path) for path in paths for method in paths[path] if path.startswith("/v")]
+        for method, path in routes:
+            url = path.format(user="u", item="a", model="ranker", version=2)
+            reply = server.request(method, url, params={"id": "nope"})
+            assert reply.status_code == 422 and "query: unknown field 'id'" in reply.json()["error"], url
+        assert len(routes) > 15
+        assert server.request("DELETE", "/v1/users/u/events", json={"id": "nope"}).status_code == 422
+        assert len(server.get("/v1/users/u/events").json()["events"]) == 1
+        assert statuses(
+            server, [("GET", path, None) for path in ("/v1/items?q=a", "/?utm=1", "/metrics?x")]
+        ) == {200}

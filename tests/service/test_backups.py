@@ -9,17 +9,15 @@ from itertools import count
 import pytest
 
 from jagrank.models import InputError
+from jagrank.models.errors import StoreError
 from jagrank.models.feed import Labelled, Shown
+from jagrank.models.stores import open_store
+from jagrank.models.stores.store import Event, Impression
 from jagrank.service import backups
 from jagrank.service.backups import redis as redis_backups
-from jagrank.service.errors import Unavailable
-from jagrank.service.stores import open_store
-from jagrank.service.stores.store import Event, Impression
 from tests.servers import eventually, serving
 from tests.service.test_cli import jagrank  # noqa: F401
 from tests.stores import contents
-
-KEEP = 1e9
 
 
 def fill(store):
@@ -30,11 +28,11 @@ def fill(store):
     shown = [
         Impression(id, user, ["a", "b"], {"on": "tv"}, 9.25, 3) for id in "ts" for user in ("é\n:1", "gone")
     ]
-    store.add_impressions(shown, KEEP)
+    store.add_impressions(shown)
     store.append([("é\n:1", Event("a", None, 10.0, None, id)) for id in ("s", "awaited")])
     store.erase("gone")
     store.save_counts("token", 2, bytes(range(256)))
-    store.set_pin("pinned")
+    store.change_settings({"pin": "pinned", "keep_seconds": "1e9"})
 
 
 def seen(store):
@@ -44,9 +42,10 @@ def seen(store):
         histories,
         [*store.impressions()],
         facts,
-        store.erased(0),
+        store.erasures(),
         store.saved_counts("token"),
-        store.pins(),
+        store.settings(),
+        store.spans_since(0),
     )
 
 
@@ -54,7 +53,7 @@ def carry_on(store):
     """What only the store's hidden bookkeeping can get right."""
     repeats = [("é\n:1", Event("b", None, 1.0, "id-1")), ("é\n:1", Event("a", None, 1.0, None, "s"))]
     added = store.append([*repeats, ("é\n:1", Event("w", None, 7.0))])
-    store.add_impressions([Impression("awaited", "é\n:1", ["a"], {}, 9.25, None)], KEEP)
+    store.add_impressions([Impression("awaited", "é\n:1", ["a"], {}, 9.25, None)])
     before = seen(store)
     store.erase("é\n:1")
     return added, before, store.feed(0, 10**6).facts[:-1], [*store.impressions()]
@@ -69,8 +68,6 @@ def elsewhere(request, tmp_path):
 
 def test_either_store_takes_back_all_of_either(jagrank, store, location, elsewhere, tmp_path):
     fill(store)
-    with closing(open_store(location, tmp_path, "canary")) as canary:
-        canary.set_pin("another")
     assert jagrank("backup", "--store", location, "--out", tmp_path / "backup")[0] == 0
     code, output = jagrank("restore", tmp_path / "backup", "--store", elsewhere)
     assert (code, output) == (0, "Restored 7 events, 2 impressions and 2 labels.\n")
@@ -82,7 +79,7 @@ def test_either_store_takes_back_all_of_either(jagrank, store, location, elsewhe
 def test_a_backup_under_load_is_one_moment_after_it_began(store, tmp_path, monkeypatch):
     def write():
         for n in count():
-            store.add_impressions([Impression(f"s{n}", user := f"u{n % 50}", [f"i{n}"], {}, 1.0, 1)], KEEP)
+            store.add_impressions([Impression(f"s{n}", user := f"u{n % 50}", [f"i{n}"], {}, 1.0, 1)])
             store.append([(user, Event(f"i{n}", None, 1.0, None, f"s{n}"))])
             acknowledged.append(n)
             if done.is_set():
@@ -132,7 +129,7 @@ def test_a_damaged_backup_or_a_live_server_is_refused_and_nothing_changes(
     with serving(shop / "model", store=location):
         assert "a server" in jagrank("restore", file, "--store", location)[0]
     assert contents(location) == before
-    assert backups.restore(file, store).erased_since == 1
+    assert backups.restore(file, store).erased == 1
     assert [event.item for event in store.history("ada")] == ["early"]
 
 
@@ -159,7 +156,7 @@ def test_half_a_restore_is_not_taken_for_a_store(redis_server, tmp_path, monkeyp
             patch.setattr(redis_backups._Writer, "labels", lambda *_: 1 / 0)
             backups.restore(tmp_path / "backup", store)
     with closing(open_store(redis_server.url, tmp_path)) as store:
-        with pytest.raises(Unavailable, match="run again"):
+        with pytest.raises(StoreError, match="run again"):
             store.history("ada")
         backups.restore(tmp_path / "backup", store)
         assert seen(store) == expected
@@ -168,5 +165,5 @@ def test_half_a_restore_is_not_taken_for_a_store(redis_server, tmp_path, monkeyp
 def test_a_failed_backup_leaves_the_last_one(jagrank, tmp_path):
     (last := tmp_path / "backup").write_text("the last one")
     assert "there is no store" in jagrank("backup", tmp_path, "--out", last)[0]
-    assert "the store itself" in jagrank("backup", tmp_path, "--out", tmp_path / "store.db")[0]
+    assert "which this command reads" in jagrank("backup", tmp_path, "--out", tmp_path / "store.db")[0]
     assert ([*tmp_path.iterdir()], last.read_text()) == ([last], "the last one")

@@ -6,12 +6,12 @@ from contextlib import closing
 
 import pytest
 
-from jagrank.service.errors import Unavailable
-from jagrank.service.stores import threaded
-from jagrank.service.stores.sqlite import file as sqlite_file
-from jagrank.service.stores.sqlite import rewrite as sqlite_rewrite
-from jagrank.service.stores.sqlite.store import SqliteStore
-from jagrank.service.stores.store import Event, Impression
+from jagrank.models.errors import StoreError
+from jagrank.models.stores import rewrites
+from jagrank.models.stores.sqlite import file as sqlite_file
+from jagrank.models.stores.sqlite.store import SqliteStore
+from jagrank.models.stores.store import Event, Impression
+from jagrank.service.engine import threaded_store
 from tests.servers import eventually, serving
 
 USERS = [f"user-{number:04}-of-many" for number in range(300)]
@@ -38,15 +38,13 @@ def test_a_server_removes_the_copies_that_erasing_missed_even_after_a_restart(
     choose, gone = random.Random(0), USERS[:100]
     with closing(SqliteStore(tmp_path / "store.db")) as store:
         store.append([(choose.choice(USERS), Event("item", "view", n, str(n))) for n in range(12_000)])
-        store.add_impressions(
-            [Impression(str(n), choose.choice(USERS), ["a"], {}, n, 1) for n in range(999)], 1e6
-        )
+        store.add_impressions([Impression(str(n), choose.choice(USERS), ["a"], {}, n, 1) for n in range(999)])
         for user in gone:
             store.erase(user)
         kept = store.history(USERS[-1])
     assert traces(tmp_path, gone), "SQLite left no copies, so this test shows nothing"
-    monkeypatch.setattr(sqlite_rewrite, "_LONGEST_WAIT_SECONDS", 0)
-    monkeypatch.setattr(threaded, "_ERASURE_POLL_SECONDS", 0.05)
+    monkeypatch.setattr(rewrites, "_LONGEST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(threaded_store, "_CHORE_SECONDS", 0.05)
     with serving(shop / "model", store=str(tmp_path / "store.db")) as server:
         eventually(lambda: rewritten(caplog))
         assert server.delete(f"/v1/users/{USERS[100]}/events").json()["erased"]
@@ -67,10 +65,10 @@ def test_a_rewrite_waits_its_time_and_is_tried_again_if_a_reader_kept_the_journa
         with closing(sqlite3.connect(path)) as reader:
             reader.executescript("BEGIN; SELECT * FROM events")
             store.erase(USERS[0])
-            monkeypatch.setattr(sqlite_rewrite, "_BYTES_PER_SECOND", 1)
+            monkeypatch.setattr(rewrites, "_BYTES_PER_SECOND", 1)
             store.finish_erasures()
-            monkeypatch.setattr(sqlite_rewrite, "_BYTES_PER_SECOND", 1e18)
-            with pytest.raises(Unavailable, match="long read"):
+            monkeypatch.setattr(rewrites, "_BYTES_PER_SECOND", 1e18)
+            with pytest.raises(StoreError, match="long read"):
                 store.finish_erasures()
         assert not rewritten(caplog)
         store.finish_erasures()

@@ -10,12 +10,13 @@ import pytest
 
 from jagrank.models import train
 from jagrank.models.logs.reader import read_log
+from jagrank.models.stores import open_store
+from jagrank.models.stores.store import Event
 from jagrank.service.commands.logs import inspect
-from jagrank.service.stores import open_store
-from jagrank.service.stores.store import Event
-from jagrank.service.stores.transfer import export_impressions, export_log, import_log
+from jagrank.service.transfer.exporting import export_impressions, export_log
+from jagrank.service.transfer.import_events import import_log
 from tests.models.test_log_cases import CASES, QUICK
-from tests.service.test_impression_store import KEEP, label, slate
+from tests.service.test_impression_store import label, slate
 from tests.service.test_impression_transfer import read_back
 
 NOW = 1_767_225_600.25
@@ -95,9 +96,7 @@ def test_an_ordinary_export_has_nothing_added(stores):
 @pytest.mark.parametrize("name", NAMES)
 def test_impressions_keep_their_ids_too(stores, tmp_path, name):
     store = stores[0]
-    store.add_impressions(
-        [slate(f"s{n}", user, IDS, context={"c": "=1"}) for n, user in enumerate(IDS)], KEEP
-    )
+    store.add_impressions([slate(f"s{n}", user, IDS, context={"c": "=1"}) for n, user in enumerate(IDS)])
     store.append([(IDS[0], label(IDS[1], impression="s0")[1])])
     log = read_back(tmp_path / name, export_impressions(store, tmp_path / name))
     assert (log.user_ids, log.item_ids, log.context["c"].values) == (sorted(IDS), sorted(IDS), ["=1"])

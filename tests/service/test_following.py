@@ -2,16 +2,19 @@
 
 import json
 import logging
+import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from jagrank.models import Ranker
 from jagrank.models.requests.rank import RANK
+from jagrank.models.stores.retention import set_retention
+from jagrank.models.stores.store import SPAN, Event, Impression
 from jagrank.service.engine import upkeep
 from jagrank.service.engine.follower import Follower
-from jagrank.service.stores.store import Event, Impression
 from tests.servers import eventually, server_process, serving
 from tests.service.test_cli import jagrank  # noqa: F401
 from tests.service.test_swaps import load
@@ -105,7 +108,7 @@ def test_retried_and_reordered_calls_and_a_swap_and_back(model, location, expect
 
 
 def test_a_kill_and_the_offline_command(jagrank, model, expected, tmp_path):  # noqa: F811
-    store = str(tmp_path / "store.db")
+    model, store = shutil.copytree(model, tmp_path / "model"), str(tmp_path / "store.db")
     with server_process("serve", model, "--store", store, "--keep-impressions", 7) as server:
         report(server)
     with serving(model, store=store) as server:
@@ -119,8 +122,9 @@ def test_two_servers_on_one_redis_and_its_outage(model, redis_server, expected, 
     with serving(model, store=redis_server.url) as one:
         report(one, PAGES[:8], [])
         redis_server.kill()
-        with serving(model, store=redis_server.url) as other:
-            assert scores(other) == same(expected[0]) != scores(one)
+        with serving(model, store=redis_server.url, version=2) as other:
+            assert scores(one) != same(expected[0])
+            assert (other.rank().status_code, other.rank(user="reader-1").status_code) == (200, 503)
             assert other.post("/v1/impressions", json={"impressions": PAGES}).status_code == 503
             eventually(lambda: sum("until the feed can be read" in text for text in warnings(caplog)) == 2)
             redis_server.start()
@@ -133,7 +137,7 @@ def test_a_write_during_a_swap_is_in_the_new_versions_first_ranking(model, locat
     monkeypatch.setattr(upkeep, "_POLL_SECONDS", 1_000)
     with serving(model, store=location, version=1) as server, ThreadPoolExecutor(1) as pool:
         store, pinning, release = server.service._store.store, threading.Event(), threading.Event()
-        monkeypatch.setattr(store, "set_pin", lambda _: (pinning.set(), release.wait()))
+        monkeypatch.setattr(store, "change_settings", lambda _: (pinning.set(), release.wait()))
         swap = pool.submit(load, server, 2)
         try:
             eventually(pinning.is_set)
@@ -163,6 +167,26 @@ def test_a_start_reads_only_what_follows_a_sound_checkpoint(
             assert scores(server) == same(expected[1])
         sound = saved == (position, data)
         assert (len(read), len(warnings(caplog))) == ((newest - position, 0) if sound else (newest, 1))
+
+
+def test_a_start_reads_no_more_of_a_store_that_holds_more_of_the_past(
+    model, location, store, expected, monkeypatch
+):
+    def add_the_past(name):
+        store.add_impressions(
+            [Impression(f"{name}{n}", "old", ITEMS[:1], {}, 1e9 + n, None) for n in range(8 * SPAN)]
+        )
+
+    with serving(model, store=location) as server:
+        add_the_past("a")
+        report(server, PAGES[:6], [])
+        add_the_past("b")
+        report(server)
+    read, count = [], Follower._count
+    monkeypatch.setattr(Follower, "_count", lambda self, facts: (read.extend(facts), count(self, facts)))
+    with serving(model, store=location) as server:
+        assert scores(server) == same(expected[1])
+    assert len(read) < 4 * SPAN
 
 
 def test_importing_the_training_log_changes_no_score(jagrank, news, model, location, expected):  # noqa: F811
@@ -202,12 +226,12 @@ def test_an_erasure_outlives_the_feed(model, store, caplog):
 
     with Ranker.load(model) as behind, Ranker.load(model) as new:
         follower = Follower(behind, store)
-        store.add_impressions([Impression("s", "reader-1", ITEMS, {}, LATER, 2)], 99)
+        store.add_impressions([Impression("s", "reader-1", ITEMS, {}, LATER, 2)])
         store.append([("reader-1", Event(ITEMS[0], None, LATER, None, "s"))])
         follower.catch_up()
         assert history(behind) > 0
         store.erase("reader-1")
-        store.add_impressions([], 0)
+        store.expire(time.time())
         for one in follower, follower, Follower(new, store):
             one.catch_up()
             assert one.position == 3
@@ -226,6 +250,7 @@ def test_a_replaced_store_starts_the_counters_again(model, redis_server, expecte
 
 
 def test_a_feed_of_events_alone_expires(model, location, store):
-    with serving(model, store=location, keep_impressions=1e-9) as server:
+    set_retention(store, 1e-4)
+    with serving(model, store=location) as server:
         server.post("/v1/events", json={"events": CLICKS[-1:]}).raise_for_status()
         eventually(lambda: store.feed(0, 1) == ([], 0, 1))

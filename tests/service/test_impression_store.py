@@ -11,13 +11,21 @@ from types import SimpleNamespace
 import pytest
 import redis
 
+from jagrank.models.errors import StoreError
 from jagrank.models.feed import ANONYMOUS, Erased, Labelled, Shown, user_key
-from jagrank.service.errors import Unavailable
-from jagrank.service.stores import checkpoints, open_store
-from jagrank.service.stores.store import IMPRESSIONS_PER_PAGE, MAX_EVENTS, Event, Impression
+from jagrank.models.stores import checkpoints, open_store
+from jagrank.models.stores.retention import expire_some, set_retention
+from jagrank.models.stores.store import (
+    IMPRESSIONS_PER_PAGE,
+    MAX_EVENTS,
+    REMOVALS_PER_CALL,
+    SPAN,
+    Event,
+    Impression,
+)
 from tests.stores import contents
 
-KEEP, T = 1_000, 1_700_000_000.123456
+T = 1_700_000_000.123456
 U, V = user_key("u"), user_key("v")
 PHONE = {"device": "phone"}
 
@@ -27,8 +35,8 @@ def clock(monkeypatch):
     """The stores' wall clock."""
     clock = SimpleNamespace(now=T + 100, monotonic=time.monotonic, sleep=time.sleep)
     clock.time = lambda: clock.now
-    for module in "sqlite.store", "sqlite.checkpoints", "redis.store":
-        monkeypatch.setattr(f"jagrank.service.stores.{module}.time", clock)
+    for module in "sqlite.writes", "sqlite.checkpoints", "redis.store":
+        monkeypatch.setattr(f"jagrank.models.stores.{module}.time", clock)
     return clock
 
 
@@ -54,7 +62,7 @@ def test_a_user_key_never_changes():
 
 def test_the_stores_load_no_numerical_code():
     check = (
-        "import sys, jagrank.service.stores.redis.store, jagrank.service.stores.transfer;"
+        "import sys, jagrank.models.stores.redis.store, jagrank.service.transfer.import_impressions;"
         "assert not {'torch', 'numba', 'duckdb'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", check], check=True)
@@ -62,19 +70,19 @@ def test_the_stores_load_no_numerical_code():
 
 def test_looking_at_an_empty_store_creates_nothing(store, tmp_path):
     assert store.feed(7, 10) == ([], 7, 0)
-    assert (store.erased(0), store.saved_counts("a"), store.newest_impression()) == ([], None, None)
-    assert store.add_impressions([], KEEP) == 0
+    assert (store.erasures(), store.saved_counts("a"), store.newest_impression()) == ({}, None, None)
+    assert (store.settings(), store.served(), expire_some(store)) == ({}, set(), False)
     assert not (tmp_path / "store.db").exists()
 
 
 def test_a_missing_folder_is_not_taken_for_a_replaced_store(tmp_path):
-    with closing(open_store(None, tmp_path / "gone")) as store, pytest.raises(Unavailable):
+    with closing(open_store(None, tmp_path / "gone")) as store, pytest.raises(StoreError):
         store.feed(7, 10)
 
 
 def test_an_impression_is_stored_once_for_its_user(store):
-    assert store.add_impressions([slate(), slate(items="z"), slate(user="v", version=None)], KEEP) == 2
-    assert store.add_impressions([slate()], KEEP) == 0
+    assert store.add_impressions([slate(), slate(items="z"), slate(user="v", version=None)]) == 2
+    assert store.add_impressions([slate()]) == 0
     assert list(store.impressions()) == [(slate(), []), (slate(user="v", version=None), [])]
     assert facts(store) == [Shown(U, T, ["a", "b"], PHONE), Shown(V, T, ["a", "b"], PHONE)]
     assert (store.history("u"), store.newest_impression()) == ([], T)
@@ -84,9 +92,9 @@ def test_an_impression_is_stored_once_for_its_user(store):
 def test_a_label_is_set_once_and_counts_if_its_item_was_shown(store, early):
     events = [label(), label(action=None), label("not shown"), label(user="v")]
     if not early:
-        store.add_impressions([slate()], KEEP)
+        store.add_impressions([slate()])
     assert store.append([*events, label(id="a repeat all the same")], counted=True) == 4
-    store.add_impressions([slate()], KEEP)
+    store.add_impressions([slate()])
     assert store.append(events) == 0
     assert store.history("u") == [event for _, event in events[:3]]
     assert list(store.impressions()) == [(slate(), [("a", "click"), ("a", None)])]
@@ -95,14 +103,14 @@ def test_a_label_is_set_once_and_counts_if_its_item_was_shown(store, early):
 
 
 def test_an_event_that_repeats_an_id_sets_no_label(store):
-    store.add_impressions([slate()], KEEP)
+    store.add_impressions([slate()])
     assert store.append([label(id="1"), label("b", id="1")]) == 1
     assert store.append([label("b", id="2")]) == 1
 
 
 def test_a_label_outlives_its_event(store):
     store.append([label(), *(("u", Event("x", None, T + 10)) for _ in range(MAX_EVENTS))])
-    store.add_impressions([slate()], KEEP)
+    store.add_impressions([slate()])
     assert store.append([label()]) == 0
     assert [event.item for event in store.history("u")] == ["x"] * MAX_EVENTS
     assert (list(store.impressions()), len(facts(store))) == ([(slate(), [("a", "click")])], 2)
@@ -128,7 +136,7 @@ def test_odd_text_is_kept_as_it_is(store):
     texts = ["1", "1:1", "11", "a b", "a\nb", "a\0b", "é😀\u2028", '"],\\', "%d", "null", "*"]
     slates = [slate(id, user, [id], context={id: user}) for user in texts for id in texts]
     labels = [label(one.id, one.user, one.id, one.user) for one in slates]
-    assert (store.append(labels[::2]), store.add_impressions(slates, KEEP)) == (61, 121)
+    assert (store.append(labels[::2]), store.add_impressions(slates)) == (61, 121)
     assert store.append(labels) == 60
     assert list(store.impressions()) == [(one, [(one.id, one.user)]) for one in slates]
     assert sorted(fact for fact in facts(store) if isinstance(fact, Labelled)) == sorted(
@@ -158,7 +166,7 @@ def test_any_order_of_calls_with_any_retries_gives_the_same_facts(store):
 
         def send(call):
             if isinstance(call[0], Impression):
-                return store.add_impressions(call, KEEP)
+                return store.add_impressions(call)
             return store.append(call, counted=True)
 
         with ThreadPoolExecutor(1 + seed % 3) as pool:
@@ -176,7 +184,7 @@ def test_a_follower_misses_nothing_while_two_servers_write(store, location, tmp_
     def write(user):
         with closing(open_store(location, tmp_path)) as other:
             for n in range(20):
-                other.add_impressions([slate(f"{n}-{k}", user) for k in range(3)], KEEP)
+                other.add_impressions([slate(f"{n}-{k}", user) for k in range(3)])
 
     position, seen = 0, []
     with ThreadPoolExecutor(2) as pool:
@@ -190,52 +198,63 @@ def test_a_follower_misses_nothing_while_two_servers_write(store, location, tmp_
 
 def test_impressions_are_read_in_order_even_if_one_goes_meanwhile(store):
     slates = [slate(str(n), f"user {n}", timestamp=T - n % 2) for n in range(3 * IMPRESSIONS_PER_PAGE)]
-    store.add_impressions(slates, KEEP)
+    store.add_impressions(slates)
     reader = store.impressions()
     read = [next(reader)[0] for _ in range(IMPRESSIONS_PER_PAGE)]
     store.erase(read[-1].user)
     assert read + [one for one, _ in reader] == slates[1::2] + slates[::2]
 
 
-def test_old_impressions_go_with_their_labels_and_their_retries_do_not_count(store, location):
-    old, edge, new = slate("old-id", timestamp=0.0), slate("edge", timestamp=1.0), slate(timestamp=KEEP + 1.0)
-    store.add_impressions([old, edge], KEEP)
-    store.append([label(impression="old-id")])
-    store.add_impressions([new], KEEP)
-    assert store.add_impressions([old], KEEP) == 0
-    assert [one for one, _ in store.impressions()] == [edge, new]
-    assert (len(facts(store)), contents(location).count("old-id"), len(store.history("u"))) == (4, 1, 1)
+def test_impressions_expire_with_their_labels_by_arrival_whatever_their_dates(store, location, clock):
+    store.add_impressions([slate("first-to-come")])
+    store.append([label(impression="first-to-come")])
+    clock.now += 10
+    store.add_impressions([ancient := slate("ancient", timestamp=0.0)])
+    assert [store.count_arrived_before(clock.now + lead) for lead in (-10, 0, 1)] == [0, 1, 2]
+    assert (store.expire(clock.now), store.expire(clock.now)) == (True, False)
+    assert (list(store.impressions()), facts(store)) == ([(ancient, [])], [Shown(U, 0, ["a", "b"], PHONE)])
+    assert (contents(location).count("first-to-come"), len(store.history("u"))) == (1, 1)
 
 
-def test_the_feed_and_waiting_labels_expire_by_the_wall_clock(store, clock):
-    store.append([label(), label(impression="too late")])
-    store.add_impressions([slate()], KEEP)
-    clock.now += KEEP
-    store.add_impressions([slate("second")], KEEP)
-    assert len(facts(store)) == 3
-    clock.now += 1
-    store.add_impressions([], KEEP)
-    store.add_impressions([slate("too late")], KEEP)
-    assert store.feed(0, 9) == ([Shown(U, T, ["a", "b"], PHONE)] * 2, 4, 4)
-    assert [labels for _, labels in store.impressions()] == [[("a", "click")], [], []]
-    clock.now += KEEP + 1
-    store.add_impressions([], KEEP)
-    assert store.feed(0, 9) == ([], 0, 4)
+def test_what_may_have_expired_before_is_stored_again_but_not_counted_again(store, clock):
+    store.add_impressions([slate()])
+    store.expire(clock.now + 1)
+    assert store.add_impressions([slate(), newer := slate("newer", timestamp=T + 1)]) == 2
+    store.append([label()])
+    assert list(store.impressions()) == [(slate(), [("a", "click")]), (newer, [])]
+    assert facts(store) == [Shown(U, T + 1, ["a", "b"], PHONE)]
+
+
+def test_a_label_whose_impression_never_comes_expires_too(store, clock):
+    store.append([label(impression="too late")])
+    clock.now += 10
+    store.append([label()])
+    store.expire(clock.now)
+    store.add_impressions([slate(), slate("too late")])
+    assert [labels for _, labels in store.impressions()] == [[("a", "click")], []]
+    store.expire(clock.now + 1)
+    assert store.feed(0, 9) == ([], 0, 3)
     store.erase("u")
-    assert store.feed(0, 9) == ([Erased(U)], 5, 5)
+    assert store.feed(0, 9) == ([Erased(U, clock.now)], 4, 4)
 
 
 def test_a_call_removes_only_so_much(store, clock):
-    store.add_impressions([slate(str(n)) for n in range(1_500)], KEEP)
-    clock.now += 2 * KEEP
-    for left in 499, 1:
-        store.add_impressions([slate(timestamp=clock.now)], KEEP)
+    store.add_impressions([slate(str(n)) for n in range(REMOVALS_PER_CALL + 5)])
+    for left in 5, 0:
+        assert store.expire(clock.now + 1)
         assert len(list(store.impressions())) == len(facts(store)) == left
+
+
+def test_the_spans_that_hold_recent_facts_are_known(store):
+    recent = {3, SPAN - 1, 2 * SPAN}  # positions
+    for start in range(1, 3 * SPAN + 2, 700):
+        store.add_impressions([slate(str(n), timestamp=T + (n in recent)) for n in range(start, start + 700)])
+    assert [store.spans_since(T + lead) for lead in (0, 1, 2)] == [[0, 1, 2, 3], [0, 2], []]
 
 
 def test_an_erased_user_leaves_only_anonymous_facts(store, location, clock):
     key = user_key("secret-user")
-    store.add_impressions([slate("secret-1", "secret-user"), slate(user="v")], KEEP)
+    store.add_impressions([slate("secret-1", "secret-user"), slate(user="v")])
     store.append([label(impression=id, user="secret-user") for id in ("secret-1", "secret-2")])
     before = facts(store)
     assert store.erase("secret-user") == 2
@@ -243,53 +262,68 @@ def test_an_erased_user_leaves_only_anonymous_facts(store, location, clock):
         before[0]._replace(user=ANONYMOUS),
         before[1],
         before[2]._replace(user=ANONYMOUS),
-        Erased(key),
+        Erased(key, clock.now),
     ]
     assert "secret" not in contents(location)
     assert [one for one, _ in store.impressions()] == [slate(user="v")]
 
     clock.now += 5
     assert store.erase("u") == 0
-    assert [store.erased(clock.now + ago) for ago in (-5, 0, 1)] == [[key, U], [U], []]
+    assert [list(store.erasures(clock.now + ago)) for ago in (-5, 0, 1)] == [[key, U], [U], []]
     store.erase("secret-user")
-    assert facts(store)[3:] == [Erased(key), Erased(U), Erased(key)]
-    clock.now += 2 * KEEP
-    store.add_impressions([], KEEP)
-    assert sorted(store.erased(T + 105)) == sorted([key, U])
+    assert facts(store)[3:] == [Erased(key, clock.now - 5), Erased(U, clock.now), Erased(key, clock.now)]
+    store.expire(clock.now + 1)
+    assert store.erasures() == {key: clock.now, U: clock.now}
+
+
+def test_nothing_that_is_dated_before_an_erasure_is_stored_after_it(store, clock):
+    store.erase("u")
+    later = clock.now + 1
+    events = [(user, Event("a", None, moment)) for user in "uv" for moment in (None, clock.now, later)]
+    assert (store.append(events), store.append([label()], counted=True)) == (4, 0)
+    assert store.add_impressions([slate(), slate(user="v"), slate("new", timestamp=later)]) == 2
+    assert store.history("u") == [Event("a", None, later)]
+    assert [(one.user, one.id) for one, _ in store.impressions()] == [("v", "s"), ("u", "new")]
 
 
 def test_a_call_that_fails_midway_stores_nothing(store):
     with pytest.raises(TypeError):
-        store.add_impressions([slate(), slate("bad", items=[object()])], KEEP)
-    assert (facts(store), store.add_impressions([slate()], KEEP)) == ([], 1)
+        store.add_impressions([slate(), slate("bad", items=[object()])])
+    assert (facts(store), store.add_impressions([slate()])) == ([], 1)
 
 
 def test_everything_survives_a_kill_of_redis(redis_server, tmp_path):
     with closing(open_store(redis_server.url, tmp_path)) as store:
-        store.add_impressions([slate(), slate(user="v")], KEEP)
+        store.add_impressions([slate(), slate(user="v")])
         store.append([label(), label(impression="later")])
         store.erase("v")
         store.save_counts("a", 4, b"counts")
         before = facts(store)
         redis_server.kill()
         for call in lambda: facts(store), lambda: store.save_counts("a", 5, b"lost"):
-            with pytest.raises(Unavailable):
+            with pytest.raises(StoreError):
                 call()
         redis_server.start()
-        assert (facts(store), store.erased(0), store.saved_counts("a")) == (before, [V], (4, b"counts"))
-        assert (store.append([label()]), store.add_impressions([slate(), slate("later")], KEEP)) == (0, 1)
+        assert (facts(store), list(store.erasures()), store.saved_counts("a")) == (
+            before,
+            [V],
+            (4, b"counts"),
+        )
+        assert (store.append([label()]), store.add_impressions([slate(), slate("later")])) == (0, 1)
         assert store.feed(4, 9) == ([before[0], before[2]], 6, 6)
 
 
-def test_a_full_redis_still_erases(redis_server, tmp_path):
+def test_a_full_redis_still_erases_and_expires(redis_server, tmp_path):
     with closing(open_store(redis_server.url, tmp_path)) as store:
-        store.add_impressions([slate()], KEEP)
+        store.add_impressions([slate(), slate(user="v")])
         with redis.Redis.from_url(redis_server.url) as client:
             client.config_set("maxmemory", 1)
-        with pytest.raises(Unavailable):
-            store.add_impressions([slate("more")], KEEP)
+        with pytest.raises(StoreError):
+            store.add_impressions([slate("more")])
         store.erase("u")
-        assert (list(store.impressions()), store.erased(0)) == ([], [U])
+        set_retention(store, 1e-9)
+        assert expire_some(store)
+        assert (list(store.impressions()), list(store.erasures())) == ([], [U])
 
 
 class TestCheckpoints:

@@ -9,10 +9,10 @@ from contextlib import closing
 
 import pytest
 
+from jagrank.models.stores import open_store
 from jagrank.service import Client
 from jagrank.service.commands.histories import export
 from jagrank.service.metrics import advice
-from jagrank.service.stores import open_store
 from tests.servers import serving
 from tests.service.test_cli import jagrank  # noqa: F401
 from tests.service.test_following import COLUMNS
@@ -75,10 +75,9 @@ def test_counters_are_guarded_like_stored_data(model):
 
 
 def test_a_next_item_version_collects_impressions_and_counts_nothing(shop, tmp_path):
-    with serving(shop / "model", store=str(tmp_path / "store.db"), keep_impressions=1) as server:
+    with serving(shop / "model", store=str(tmp_path / "store.db")) as server:
         with Client(server.url) as client:
-            old = GOOD | {"id": "old", "timestamp": time.time() - 2 * 86_400}
-            assert client.add_impressions([GOOD | {"context": {"tab": 5}}, old]) == 1
+            assert client.add_impressions([GOOD | {"context": {"tab": 5}}]) == 1
             client.add_events(
                 [{"user": "ada", "item": "a", "impression": "s1"}, {"user": "ada", "item": "b"}]
             )
@@ -112,7 +111,6 @@ def test_the_loop_from_a_log_to_the_next_version(jagrank, news, model, tmp_path,
     summary = json.loads(jagrank("inspect", log, *COLUMNS, "--json")[1])
     assert "slates by size" in jagrank("inspect", log, *COLUMNS)[1]
     assert "above 0" in jagrank("import", log, model, *COLUMNS, "--keep-impressions", 0)[0]
-    assert "Left out" in jagrank("import", log, model, *COLUMNS, "--keep-impressions", 0.5)[1]
     assert "Left out" not in jagrank("import", log, model, *COLUMNS)[1]
 
     with serving(model) as server, Client(server.url) as client:

@@ -10,10 +10,10 @@ import pytest
 from jagrank.models import Ranker
 from jagrank.models.requests.items import ItemChange, edits_of
 from jagrank.models.scoring import scorer
+from jagrank.models.stores import store as limits
+from jagrank.models.stores.store import Event
 from jagrank.service import ApiError, Client
 from jagrank.service.engine import upkeep
-from jagrank.service.stores import store as limits
-from jagrank.service.stores.store import Event
 from tests.models.test_catalogue import IDS, TENT, ids, scores
 from tests.servers import eventually, serving
 from tests.service.test_cli import jagrank  # noqa: F401

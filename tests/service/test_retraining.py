@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -20,16 +21,18 @@ from jagrank.models.releases import retraining
 from jagrank.models.releases.grown_layout import grown_layout
 from jagrank.models.releases.later import read_features
 from jagrank.models.requests.rank import RANK
-from jagrank.models.storage.folder import versions_in
+from jagrank.models.storage.versions import versions_in
+from jagrank.models.stores import open_store
+from jagrank.models.stores.pins import Pin
+from jagrank.models.stores.store import Event
 from jagrank.models.training.items import Items
+from jagrank.service import Client
 from jagrank.service.commands.shop import write_shop
 from jagrank.service.engine.follower import Follower
-from jagrank.service.engine.pin import Pin
-from jagrank.service.stores import open_store
-from jagrank.service.stores.store import Event
 from tests.fixtures import NEWS_FLAGS, built_once
 from tests.servers import eventually, serving
 from tests.service.test_cli import jagrank  # noqa: F401
+from tests.stores import pins_of
 
 
 def cut(rows, folder):
@@ -98,8 +101,8 @@ def run(jagrank, *arguments):
 
 
 def pinned(model):
-    with closing(open_store(None, model)) as store:
-        return Pin.read(store.pin()).version
+    with pins_of(model) as pins:
+        return pins.read().version
 
 
 def test_evaluate_tells_a_poor_version_from_a_good_one_and_none_from_itself(jagrank, site):
@@ -167,10 +170,38 @@ def test_retrained_counters_hold_what_a_server_had_counted(jagrank, site):
     assert signals(run(jagrank, "retrain", site.model)["version"]) == pytest.approx(signals(2), abs=1e-4)
 
 
+@pytest.mark.parametrize("site", ["news"], indirect=True)
+@pytest.mark.parametrize("source", ["store", "log"])
+def test_retraining_forgets_an_erased_user_and_counts_what_they_do_next(jagrank, site, source, tmp_path):
+    def as_seen_by(ranker):
+        found = [ranker.rank(user=user, candidates=["article-1", "article-2"]) for user in (gone, "nobody")]
+        assert found[0] == found[1]
+        return ranker.rank(user=back).history.used
+
+    rows = pd.read_csv(site.logs / "further.csv")
+    gone, back = rows[rows.clicked == 1].user_id.value_counts().index[:2]
+    jagrank("import", site.logs / "further.csv", site.model, *site.flags)
+    with closing(open_store(None, site.model)) as store:
+        for user in gone, back:
+            store.erase(user)
+    click = rows.iloc[[-1]].assign(impression_id="back", user_id=back, clicked=1, timestamp=time.time() + 1)
+    pd.concat([rows, click]).to_csv(log := tmp_path / "log.csv", index=False)
+    eventually(lambda: time.time() > click.timestamp.item())
+    jagrank("import", log, site.model, *site.flags)
+
+    found = run(jagrank, "retrain", site.model, *([log] if source == "log" else []))
+    with Ranker.load(site.model, version=found["version"], store=tmp_path / "empty.db") as by_itself:
+        assert as_seen_by(by_itself) == 1
+    with Ranker.load(site.model, version=found["version"]) as with_the_store:
+        assert as_seen_by(with_the_store) == 1
+    with serving(site.model, version=found["version"]) as server, Client(server.url) as client:
+        assert as_seen_by(client) == 1
+
+
 def test_new_items_get_the_tags_and_features_of_their_like(news):
     def grown(rows):
         file = read_features("item", rows, {}, "item_id", ids)
-        return grown_layout(model.live.layout, Items.of(ids, file, True), file, None).fixed
+        return grown_layout(model.live.layout, Items.of(ids, file, True), file, None, {}).fixed
 
     model, articles = Ranker.load(news / "model").model, pd.read_csv(news / "articles.csv")
     ids, id_column = model.vocabulary.ids.tolist(), articles.columns[0]
@@ -242,26 +273,35 @@ class TestOnce:
             raise KeyboardInterrupt
 
         def roll_back(*arguments):
-            with closing(open_store(None, site.model)) as store:
-                store.set_pin(Pin(1).text())
+            with pins_of(site.model) as pins:
+                pins.set(Pin(1))
             return add(*arguments)
 
         add = retraining.add_version
         monkeypatch.setattr(retraining, "add_version", interrupt)
         assert jagrank("retrain", site.model, site.logs / "new.csv")[0] not in (0, 3)
-        assert (versions_in(site.model), [*site.model.glob(".draft*")]) == ([1, 2], [])
+        assert (versions_in(site.model), [*site.model.glob(".jagrank-scratch-*")]) == ([1, 2], [])
         monkeypatch.setattr(retraining, "add_version", roll_back)
         assert "the pin changed" in jagrank("retrain", site.model, site.logs / "new.csv")[0]
         assert pinned(site.model) == 1
 
     def test_a_second_run_waits_and_a_split_is_left_running(self, jagrank, site):
-        with ThreadPoolExecutor(1) as pool, closing(open_store(None, site.model)) as store:
-            with Lock(site.model):
+        with ThreadPoolExecutor(1) as pool, pins_of(site.model) as pins:
+            with Lock(site.model / ".retraining"):
                 second = pool.submit(jagrank, "retrain", site.model)
                 with pytest.raises(TimeoutError):
                     second.result(0.5)
-                store.set_pin(Pin.splitting({1: 0.5, 2: 0.5}, None).text())
+                pins.set(Pin.splitting({1: 0.5, 2: 0.5}, None))
             assert "a split is running" in second.result()[0]
+
+    def test_with_no_pin_it_continues_the_version_that_is_served(self, jagrank, site):
+        with serving(site.model) as server:
+            shutil.copytree(site.model / "1", site.model / "3")  # as `train` would add a poor one
+            with serving(site.model):
+                assert "servers run versions 2, 3" in jagrank("retrain", site.model, site.logs / "new.csv")[0]
+            found = run(jagrank, "retrain", site.model, site.logs / "further.csv")
+            assert (found["parent"], found["version"], found["promoted"]) == (2, 4, True)
+            eventually(lambda: server.rank().json()["model_version"] == 4)
 
     def test_the_neighbours_are_those_of_the_whole_log(self, jagrank, site):
         def strengths(ranker):
@@ -291,4 +331,8 @@ class TestOnce:
         rows[1:].to_csv(log, index=False)
         assert "must begin with the 3,000 events" in jagrank("retrain", site.model, log)[0]
         rows[:4_000].to_csv(log, index=False)
-        assert run(jagrank, "retrain", site.model, log)["report"]["retrained"]["new"] == 1_000
+        with closing(open_store(None, site.model)) as store:
+            store.erase(erased := rows.who[3_000:4_000].mode()[0])
+        assert run(jagrank, "retrain", site.model, log)["report"]["retrained"]["new"] == sum(
+            rows.who[3_000:4_000] != erased
+        )

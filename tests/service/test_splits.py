@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from benchmarks.releases.experiments import simulated
+from jagrank.models.stores import open_store
+from jagrank.models.stores.pins import Pin
+from jagrank.models.stores.store import Event, Impression
 from jagrank.service import Client
-from jagrank.service.engine.pin import Pin
 from jagrank.service.releases.experiment import summarise
-from jagrank.service.stores import open_store
-from jagrank.service.stores.store import Event, Impression
 from tests.servers import eventually, serving
 from tests.service.test_cli import jagrank  # noqa: F401
 from tests.service.test_following import ITEMS, report, same, scores
@@ -119,8 +119,7 @@ def test_an_experiment_counts_from_its_split_and_warns_of_wrong_shares(jagrank, 
             [
                 Impression(f"s{moment}", user, ["a", "b"], {}, moment, 1 + at % 2)
                 for at, user in enumerate(users)
-            ],
-            1e9,
+            ]
         )
         store.append([(user, Event("a", "liked", moment, None, f"s{moment}")) for user in users[1::4]])
 

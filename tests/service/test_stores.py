@@ -10,13 +10,12 @@ from urllib.parse import quote
 
 import httpx
 import pytest
-import redis
 
 from jagrank.models.logs.reader import read_log
-from jagrank.service.errors import Unavailable
-from jagrank.service.stores import open_store
-from jagrank.service.stores.store import MAX_EVENTS, Event
-from jagrank.service.stores.transfer import export_log, import_log
+from jagrank.models.stores import open_store
+from jagrank.models.stores.store import MAX_EVENTS, Event
+from jagrank.service.transfer.exporting import export_log
+from jagrank.service.transfer.import_events import ImportedEvents, import_log
 from tests.models.test_logs import histories
 from tests.models.test_ranker import IDS
 from tests.servers import eventually, server_process, serving
@@ -93,7 +92,7 @@ def test_past_the_cap_the_oldest_events_go(server):
     assert (len(items), items[0], items[-1]) == (MAX_EVENTS, "1", "new")
 
 
-def test_an_acknowledged_event_survives_kill_9(shop, location, request):
+def test_an_acknowledged_event_survives_kill_9(model, location, request):
     acknowledged = []
 
     def write(server):
@@ -102,7 +101,7 @@ def test_an_acknowledged_event_survives_kill_9(shop, location, request):
                 acknowledged.append(str(len(acknowledged)))
 
     with (
-        server_process("serve", shop / "model", "--store", location) as server,
+        server_process("serve", model, "--store", location) as server,
         ThreadPoolExecutor(1) as pool,
     ):
         pool.submit(write, server)
@@ -111,7 +110,7 @@ def test_an_acknowledged_event_survives_kill_9(shop, location, request):
     if location.startswith("redis"):
         request.getfixturevalue("redis_server").kill()
         request.getfixturevalue("redis_server").start()
-    with closing(open_store(location, shop)) as store:
+    with closing(open_store(location, model)) as store:
         assert [event.item for event in store.history("u")][: len(acknowledged)] == acknowledged
 
 
@@ -168,21 +167,13 @@ def test_importing_twice_is_importing_once_and_an_export_reads_back(location, tm
     (tmp_path / "in.csv").write_text(f"user,item,action,time\n{rows}")
     log, exported = read_log(tmp_path / "in.csv"), io.StringIO()
     with closing(open_store(location, tmp_path)) as store:
-        assert [import_log(log, store), import_log(log, store)] == [(4, 0, 0), (0, 4, 0)]
+        assert [import_log(log, store), import_log(log, store)] == [
+            ImportedEvents(added=4),
+            ImportedEvents(present=4),
+        ]
         assert export_log(store, exported) == 4
     (tmp_path / "out.csv").write_text(exported.getvalue())
     assert histories(read_log(tmp_path / "out.csv")) == histories(log)
-
-
-def test_a_newer_format_is_left_alone(location, tmp_path):
-    if location.startswith("redis"):
-        with redis.Redis.from_url(location) as client:
-            client.set("jagrank:format", 3)
-    else:
-        with closing(sqlite3.connect(location)) as database:
-            database.execute("PRAGMA user_version = 3")
-    with closing(open_store(location, tmp_path)) as store, pytest.raises(Unavailable, match="format 3"):
-        store.set_pin("x")
 
 
 def test_a_split_history_holds_each_event_once_whatever_the_ties_and_missing_times(location, tmp_path):

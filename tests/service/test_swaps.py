@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from jagrank.models import Ranker
+from jagrank.models.stores.pins import Pin
 from jagrank.service.engine import versions
-from jagrank.service.engine.pin import Pin
 from tests.models.damage import DAMAGE
 from tests.models.test_ranker import IDS
 from tests.servers import eventually, server_process, serving
@@ -65,7 +65,7 @@ def test_swaps_of_live_counters_give_their_memory_back(news, tmp_path):
         load(server, 1).raise_for_status()
         return float(re.search(r'kind="private"} (\S+)', server.get("/metrics").text)[1])
 
-    with server_process("serve", news / "model", "--store", tmp_path / "store.db") as server:
+    with server_process("serve", shutil.copytree(news / "model", tmp_path / "model")) as server:
         first = private_after_a_swap()
         assert min([private_after_a_swap() for _ in range(10)][-3:]) < first + (50 << 20)
 
@@ -151,7 +151,7 @@ def test_a_pin_that_will_not_load_is_tried_ever_more_seldom_and_holds_up_no_swap
 
     monkeypatch.setattr(versions.Versions, "_load", slowly)
     with serving(model, version=2) as server, ThreadPoolExecutor(1) as pool:
-        server.service._store.store.set_pin(Pin(3).text())
+        server.service.versions._pins.set(Pin(3))
         try:
             eventually(lambda: len(tries) == 4)
             mending = pool.submit(load, server, 1)

@@ -52,7 +52,7 @@ def a_client_for_each(server):
 
 def mapped_copies(worker):
     return set(
-        re.findall(r"\S+/jagrank-workers-\w+/copies/\S+", Path(f"/proc/{worker.pid}/maps").read_text())
+        re.findall(r"\S+/\.jagrank-scratch-\w+/copies/\S+", Path(f"/proc/{worker.pid}/maps").read_text())
     )
 
 

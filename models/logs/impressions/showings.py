@@ -102,15 +102,20 @@ def _split_lists(rows: Rows) -> None:
     """)
 
 
-def from_actions(rows: Rows, shown_action: str, timeline: Timeline) -> Showings:
-    names, actions = rows.actions()
+def number_of_showing(rows: Rows, names: list[str], shown_action: str) -> int:
+    """The number of that action among the log's, which count from 1."""
     keys = list(map(action_key, names))
     if action_key(shown_action) not in keys:
         raise InputError(
             f"--shown-action {shown_action}: no row has that action; "
             f"the column {rows.roles['action']!r} holds {listing(names[:MAX_LABELS]) or 'nothing'}"
         )
-    showing = keys.index(action_key(shown_action)) + 1
+    return keys.index(action_key(shown_action)) + 1
+
+
+def from_actions(rows: Rows, shown_action: str, timeline: Timeline) -> Showings:
+    names, actions = rows.actions()
+    showing = number_of_showing(rows, names, shown_action)
     labels = tuple(names[: showing - 1] + names[showing:])
     if len(labels) > MAX_LABELS:
         raise InputError(

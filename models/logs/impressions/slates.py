@@ -1,7 +1,6 @@
 """Grouping what was shown into slates."""
 
 from collections import Counter
-from itertools import compress
 
 import numpy as np
 
@@ -10,15 +9,15 @@ from ...events import context_value
 from ..checks.columns import check_columns
 from ..checks.repeats import copies, crawled
 from ..columns import numbered
-from ..impression_log import MAX_SLATE_ROWS, Column, ImpressionLog
+from ..impression_log import MAX_SLATE_ROWS, SAME_SLATE_SECONDS, Column, ImpressionLog, only_used
 from ..rows import Rows
-from .showings import Showings, Timeline, from_actions, from_labels, from_lists
+from .showings import Showings, Timeline, from_actions, from_labels, from_lists, number_of_showing
 
 
 def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
     options = rows.options
     user_ids, users = rows.number("user")
-    slate_ids, named = _named_slates(rows)
+    slate_ids, named = _named_slates(rows, moments)
     timeline = Timeline(users, named, moments, rows.in_time_order(moments))
     if slate_ids is not None:
         _require_constant(rows, "user", users, np.flatnonzero(named >= 0), named, "has two users")
@@ -33,8 +32,8 @@ def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
     positions = _positions(rows, events) if options.position_col else None
     order = np.lexsort([slates] if positions is None else [positions, slates])
     kept, outcomes = _merge_repeats(order, slates * len(shown.item_ids) + shown.items, shown.outcomes)
-    user_ids, slate_users = _only_used(user_ids, users[earliest])
-    item_ids, items = _only_used(shown.item_ids, shown.items[kept])
+    user_ids, slate_users = only_used(user_ids, users[earliest])
+    item_ids, items = only_used(shown.item_ids, shown.items[kept])
     several = numbered(rows.roles, "label") | numbered(rows.roles, "context")
     return ImpressionLog(
         user_ids,
@@ -66,13 +65,40 @@ def _without_repeats(rows: Rows, shown: Showings, user_ids: list[str], timeline:
     return shown.without(dropped)
 
 
-def _named_slates(rows: Rows) -> tuple[np.ndarray | None, np.ndarray]:
+def _named_slates(rows: Rows, moments: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
     """The slates' ids, and each event's index among them, or -1."""
     if not rows.roles["slate"]:
         return None, np.full(rows.count, -1)
     ids, codes = rows.number("slate")
     unnamed = int(ids[0] == "")
-    return np.array(ids[unnamed:], object), codes.astype(np.int64) - unnamed
+    ids, codes = np.array(ids[unnamed:], object), codes.astype(np.int64) - unnamed
+    return _apart_by_file(rows, moments, ids, codes) if rows.files > 1 else (ids, codes)
+
+
+def _apart_by_file(
+    rows: Rows, moments: np.ndarray, ids: np.ndarray, codes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each day's file may number its slates anew. So an id that another file shows later is a new slate."""
+    named = np.flatnonzero(codes >= 0)
+    shown = np.ones(rows.count, bool)
+    if rows.options.shown_action:
+        names, actions = rows.actions()
+        shown = actions == number_of_showing(rows, names, rows.options.shown_action)
+    # By id and then by time, so that a label joins the newest slate that began before it.
+    order = named[np.lexsort([~shown[named], moments[named], codes[named]])]
+    starts = np.diff(codes[order], prepend=-1) != 0
+
+    places = np.flatnonzero(shown[order])
+    earlier, later = order[places[:-1]], order[places[1:]]
+    files = rows.file_numbers()
+    starts[places[1:]] |= (
+        (codes[earlier] == codes[later])
+        & (files[earlier] != files[later])
+        & (moments[later] - moments[earlier] > SAME_SLATE_SECONDS)
+    )
+    slates = np.full(rows.count, -1)
+    slates[order] = starts.cumsum() - 1
+    return ids[codes[order[starts]]], slates
 
 
 def _number_in_time_order(
@@ -136,11 +162,6 @@ def _merge_repeats(
     merged[groups[places], labels] = True
     firsts.sort()
     return order[firsts], merged[groups[firsts]]
-
-
-def _only_used(ids: list[str], codes: np.ndarray) -> tuple[list[str], np.ndarray]:
-    used = np.bincount(codes, minlength=len(ids)) > 0
-    return list(compress(ids, used)), (used.cumsum(dtype=np.int32) - 1)[codes]
 
 
 def _context(rows: Rows, role: str, events: np.ndarray, named: np.ndarray, earliest: np.ndarray) -> Column:

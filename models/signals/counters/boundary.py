@@ -25,6 +25,10 @@ class Boundary(NamedTuple):
         marks = (_mark(who, *fact[1:]) for fact in facts for who in (fact[0], ANONYMOUS))
         return Boundary(start, end, np.unique(np.fromiter(marks, np.int64)))
 
+    def reach_of(self, erased_at: float) -> float:
+        """The last moment that an erasure covers. One after the log covers all of it, however dated."""
+        return max(erased_at, self.end) if erased_at >= self.start + OVERLAP_SECONDS else erased_at
+
     def holds(self, user: int, moment: float, item: str, label_bit: int) -> bool:
         """For a slate, `item` is the least of its ids and the bit is 0."""
         if not self.start <= moment < self.end + 1:

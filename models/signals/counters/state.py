@@ -185,15 +185,32 @@ def _pair(pairs: Table, entry: Any, others: Entries, amount: int) -> None:
 
 
 @cached_jit
-def erase_users(state: State, users: np.ndarray) -> None:
-    """What they added to the shared tallies stays, since nothing there leads back to them."""
+def erase_users(state: State, rates: np.ndarray, users: np.ndarray, clocks: np.ndarray) -> None:
+    """Forget what each user did up to their clock. What came later is counted again, as far as it is kept.
+
+    What they added to the shared tallies stays, since nothing there leads back to them.
+    """
     window = np.zeros(PAIR_WINDOW, ENTRY)
-    for user in users:
-        slot = find(state.users, user)
-        if slot != ABSENT:
-            own = state.users.rows[slot]
-            for index in range(recent.gather(state.history, int(own[tally.NEWEST_LABEL]), window)):
-                _pair(state.pairs, window[index], window[:index], -1)
-            recent.wipe(state.shows, int(own[tally.NEWEST_SHOW]))
-            recent.wipe(state.history, int(own[tally.NEWEST_LABEL]))
-            clear(state.users, slot)
+    shows, history = np.zeros(MAX_SHOWS, ENTRY), np.zeros(MAX_HISTORY, ENTRY)
+    for at in range(len(users)):
+        slot = find(state.users, users[at])
+        own = state.users.rows[slot]
+        if slot == ABSENT or own[tally.FIRST_SEEN] > clocks[at]:
+            continue
+        shown = recent.gather(state.shows, int(own[tally.NEWEST_SHOW]), shows)
+        labelled = recent.gather(state.history, int(own[tally.NEWEST_LABEL]), history)
+        for index in range(min(labelled, PAIR_WINDOW)):
+            _pair(state.pairs, history[index], history[:index], -1)
+        recent.wipe(state.shows, int(own[tally.NEWEST_SHOW]))
+        recent.wipe(state.history, int(own[tally.NEWEST_LABEL]))
+        clear(state.users, slot)
+
+        # A row that was both shown and labelled is in both lists, so each list counts only its own part.
+        for index in range(shown - 1, -1, -1):
+            shows[index].labels = 0
+            if shows[index].clock > clocks[at]:
+                _count_user(state, rates, users[at], shows[index], window)
+        for index in range(labelled - 1, -1, -1):
+            history[index].expected = 0.0
+            if history[index].clock > clocks[at]:
+                _count_user(state, rates, users[at], history[index], window)

@@ -21,7 +21,7 @@ class App(FastAPI):
         self.add_middleware(gate.around)
 
     def post_bare(self, path: str, handler: Handler, **description: Any) -> None:
-        async def endpoint(request: Request) -> Response:  # reached only under a path prefix
+        async def endpoint(request: Request) -> Response:  # reached only with a path prefix or a query
             return Response(await handler(exchange_of(request)), media_type="application/json")
 
         self.post(path, name=handler.__name__, description=handler.__doc__, **description)(endpoint)
@@ -37,5 +37,5 @@ class App(FastAPI):
         self._bare[path] = self.gate.around(respond)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        bare = scope.get("method") == "POST" and self._bare.get(scope["path"])
+        bare = scope.get("method") == "POST" and not scope["query_string"] and self._bare.get(scope["path"])
         await (bare or super().__call__)(scope, receive, send)

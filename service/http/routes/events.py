@@ -1,18 +1,20 @@
 """Stored histories."""
 
 import time
+from collections import defaultdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Request, Response
 from starlette.convertors import PathConvertor, register_url_convertor
 
+from ....models.ranker import Ranker
 from ....models.requests.rules import parse_id
 from ....models.requests.stored import ADD_EVENTS
 from ....models.scoring.actions import known_action
+from ....models.stores.store import Event, Store
 from ...core import Service
 from ...engine.histories import lessons_of
 from ...exchange import Exchange
-from ...stores.store import Event, Store
 from ...wire.bodies import parse_json
 from ..gate import exchange_of, json_response
 from . import schemas
@@ -33,31 +35,27 @@ def add_to(app: App, service: Service) -> None:
     async def add_events(exchange: Exchange) -> bytes:
         """Store all the events durably, or none. A user's repeated `id` or label is stored once."""
         service.store_for(exchange)
-        now, live, events, strange = round(time.time(), 6), service.versions.live, [], []
-        counted, actions = service.versions.lineup.counts_events, live.settings.actions
-        first_label = live.counters.layout.labels[0] if live.counters else None
+        now, lineup, events = round(time.time(), 6), service.versions.lineup, []
+        strange = defaultdict[Ranker, list[str]](list)  # actions that the user's version does not know
         for new in ADD_EVENTS.parse(parse_json(exchange.body)).events:
-            known = new.action and known_action(new.action, actions)
-            if new.action and not known:
-                strange.append(new.action)
+            ranker, action = lineup.member(new.user).ranker, new.action
+            known = action and known_action(action, ranker.settings.actions)
+            if action and not known:
+                strange[ranker].append(action)
             # A label is named now, so that it is one label however it is spelled, for any later version too.
-            action = (
-                (known if live.counters else None) or new.action or (first_label if new.impression else None)
-            )
+            if ranker.counters:
+                action = known or action or (ranker.counters.layout.labels[0] if new.impression else None)
             moment = now if new.timestamp is None else new.timestamp
-            events.append((new.user, Event(new.item, action, moment, new.id, new.impression)))
-        untrained = service.versions.lineup.new_among([event.item for _, event in events])
+            events.append((new.user, Event(new.item, action or None, moment, new.id, new.impression)))
+        untrained = lineup.new_among([event.item for _, event in events])
 
         def append(store: Store) -> int:
             lessons = lessons_of(events, untrained, store) if untrained else ()
-            added = store.append(events, counted)
-            if lessons:
-                store.edit_items(lessons)
-            return added
+            return store.append(events, lineup.counts_events, lessons)
 
         stored = await service.write(exchange, append, items=bool(untrained))
-        if strange:
-            service.mishaps.unknown_actions.met(strange, actions)
+        for ranker, actions in strange.items():
+            service.mishaps.unknown_actions.met(actions, ranker.settings.actions)
         service.metrics.totals["stored_events"] += stored
         return b'{"stored":%d,"repeated":%d}' % (stored, len(events) - stored)
 

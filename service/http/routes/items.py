@@ -8,12 +8,11 @@ from fastapi import APIRouter, Path, Request, Response
 
 from ....models.errors import RequestError
 from ....models.events import MAX_ID_BYTES
-from ....models.requests.forms import require_object
 from ....models.requests.items import CHANGE_ITEMS, edits_of, forgotten, require_few_attributes
 from ....models.requests.rules import parse_id
+from ....models.stores.store import Store
 from ...core import Service
 from ...errors import ClientLeft, NotFound, Overloaded
-from ...stores.store import Store
 from ...wire.bodies import parse_json
 from ..gate import exchange_of, json_response
 from . import schemas
@@ -74,7 +73,6 @@ def router(service: Service) -> APIRouter:
 
 
 def _parse_query(query: dict[str, str]) -> tuple[str, int]:
-    require_object("query", query, ("q", "limit"))
     text, limit = query.get("q", ""), query.get("limit", str(schemas.DEFAULT_FOUND))
     if len(text.encode()) > MAX_ID_BYTES:
         raise RequestError(f"q: may have at most {MAX_ID_BYTES} bytes")

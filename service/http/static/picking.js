@@ -35,9 +35,16 @@ export async function pick(item, shown) {
 async function store(item, shown, click) {
   // By the counters' own clock: a click dated years after the log would fade every count at once.
   const { timestamp } = await call("v1/models/live");
-  const dated = { ...click, timestamp: timestamp && timestamp + 1 };
+  const stored = await storeAt(timestamp && timestamp + 1, item, shown, click);
+  // Nothing that is dated before a user's erasure is stored, so their click takes the real time.
+  if (!stored && timestamp) await storeAt(undefined, item, shown, click);
+}
+
+async function storeAt(timestamp, item, shown, click) {
+  const dated = { ...click, timestamp };
   if (shown) await call("v1/impressions", { body: { impressions: [{ ...dated, ...shown }] } });
-  await call("v1/events", { body: { events: [{ ...dated, item, impression: shown && click.id }] } });
+  const events = [{ ...dated, item, impression: shown && click.id }];
+  return (await call("v1/events", { body: { events } })).stored;
 }
 
 // It is not part of the address, so that no link can make a visitor write to the store.

@@ -1,0 +1,68 @@
+"""How both stores spell what they keep.
+
+A fact is the JSON array [kind, moment, subject, context], whose subject is a slate's items, a label as
+[item, action], or an erased user's key. It is joined from parts that are JSON already, since Redis's
+own encoder would round the numbers. The key of a fact's user lies beside it, where an erasure can change it.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..feed import Erased, Fact, Labelled, Shown
+from .store import Event, Feed, Impression, Label
+
+SHOWN, LABELLED, ERASED = 0, 1, 2
+
+as_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def label_text(event: Event) -> str:
+    return as_json((event.item, event.action))
+
+
+def fact_text(kind: int, moment: float, subject: str, context: str = "{}") -> str:
+    return f"[{kind},{float(moment)!r},{subject},{context}]"
+
+
+def erasure_text(key: int, moment: float) -> str:
+    return fact_text(ERASED, moment, str(key))
+
+
+def counted_text(event: Event, now: float) -> str:
+    """The fact for an event that names no impression."""
+    moment = now if event.timestamp is None else min(event.timestamp, now)
+    return fact_text(LABELLED, moment, label_text(event))
+
+
+def moment_of(fact: str) -> float:
+    return float(fact.split(",", 2)[1])
+
+
+def read_all(texts: Iterable[str]) -> list[Any]:
+    """Parsing them in one call is several times faster."""
+    return json.loads(f"[{','.join(texts)}]")
+
+
+def read_events(rows: Iterable[Sequence[Any]]) -> list[Event]:
+    """Every ranking for a stored user comes here, so whole rows skip the constructor, which is Python."""
+    new, width = tuple.__new__, len(Event._fields)
+    return [new(Event, row) if len(row) == width else Event(*row) for row in rows]
+
+
+def read_feed(entries: Sequence[Sequence[Any]], after: int, newest: int) -> Feed:
+    """An entry is a position, a user key and a fact's text."""
+    facts: list[Fact] = []
+    for entry, (kind, moment, subject, context) in zip(entries, read_all(e[2] for e in entries), strict=True):
+        if kind == SHOWN:
+            facts.append(Shown(int(entry[1]), moment, subject, context))
+        elif kind == LABELLED:
+            facts.append(Labelled(int(entry[1]), moment, subject[0], subject[1], context))
+        else:
+            facts.append(Erased(subject, moment))
+    return Feed(facts, int(entries[-1][0]) if entries else after, newest)
+
+
+def labels_on(impression: Impression, texts: Iterable[str]) -> list[Label]:
+    """A label for an item that was not shown is kept only to recognise its repeats."""
+    return [(item, action) for item, action in read_all(sorted(texts)) if item in impression.items]

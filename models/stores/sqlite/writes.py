@@ -1,0 +1,168 @@
+"""What adding, expiring and erasing do to the SQLite store's rows. Each runs inside a transaction."""
+
+import json
+import math
+import sqlite3
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
+
+from ...feed import ANONYMOUS, is_erased, user_key
+from ..records import LABELLED, SHOWN, as_json, counted_text, erasure_text, fact_text, label_text
+from ..store import EXPIRED_UNTIL, MAX_EVENTS, REMOVALS_PER_CALL, SPAN, Event, Impression
+from .file import for_all
+from .schema import NEWEST_POSITION, NOTE_SPANS
+
+_ADD_EVENT = (
+    "INSERT OR IGNORE INTO events (user, item, action, time, id, impression) VALUES (?, ?, ?, ?, ?, ?)"
+)
+# Binding a None is slow in Python's sqlite3, so plain events bind one less.
+_ADD_PLAIN_EVENT = "INSERT OR IGNORE INTO events (user, item, action, time, id) VALUES (?, ?, ?, ?, ?)"
+_TRIM = """
+DELETE FROM events WHERE arrival IN (
+    SELECT arrival FROM events WHERE user = ? ORDER BY time DESC, arrival DESC LIMIT -1 OFFSET ?
+)"""
+_EXPIRED_UNTIL = f"SELECT CAST(value AS REAL) FROM settings WHERE name = '{EXPIRED_UNTIL}'"
+
+
+def add_events(database: sqlite3.Connection, events: Sequence[tuple[str, Event]], counted: bool) -> int:
+    users = {user for user, _ in events}
+    if erasures := _erasures_of(database, users):
+        events = [(user, event) for user, event in events if not is_erased(erasures, user, event.timestamp)]
+    if counted or any(event.impression is not None for _, event in events):
+        with _FeedWriter(database) as feed:
+            added = sum(_add_event(database, feed, user, event, counted) for user, event in events)
+    else:
+        rows = ((user, item, action, moment, id) for user, (item, action, moment, id, _) in events)
+        added = database.executemany(_ADD_PLAIN_EVENT, rows).rowcount
+    database.executemany(_TRIM, ((user, MAX_EVENTS) for user in users))
+    return added
+
+
+def add_impressions(database: sqlite3.Connection, impressions: Sequence[Impression]) -> int:
+    erasures = _erasures_of(database, {one.user for one in impressions})
+    kept = (one for one in impressions if not is_erased(erasures, one.user, one.timestamp))
+    with _FeedWriter(database) as feed:
+        return sum(_add_impression(database, feed, one) for one in kept)
+
+
+def relabel(database: sqlite3.Connection, events: Sequence[tuple[str, Event]]) -> None:
+    insert = (
+        "INSERT OR IGNORE INTO labels SELECT user, id, ?, NULL FROM impressions WHERE (user, id) = (?, ?)"
+    )
+    database.executemany(insert, ((label_text(event), user, event.impression) for user, event in events))
+
+
+def erase(database: sqlite3.Connection, user: str) -> int:
+    key = user_key(user)
+    events = database.execute("DELETE FROM events WHERE user = ?", (user,)).rowcount
+    database.execute("DELETE FROM impressions WHERE user = ?", (user,))
+    database.execute("DELETE FROM labels WHERE user = ?", (user,))
+    database.execute("UPDATE feed SET user_key = ? WHERE user_key = ?", (ANONYMOUS, key))
+    with _FeedWriter(database) as feed:
+        feed.add(ANONYMOUS, erasure_text(key, feed.now))
+    database.execute(f"INSERT OR REPLACE INTO erasures VALUES (({NEWEST_POSITION}), ?, ?)", (key, feed.now))
+    return events
+
+
+def expire(database: sqlite3.Connection, arrived_before: float) -> bool:
+    def oldest(select: str) -> list[tuple]:
+        """Only from the front, so that a clock that was set back makes no gap."""
+        rows = database.execute(select, (REMOVALS_PER_CALL,))
+        return [row[1:] for row in takewhile(lambda row: row[0] < arrived_before, rows)]
+
+    impressions = oldest("SELECT arrived, user, id, time FROM impressions ORDER BY arrival LIMIT ?")
+    never_came = oldest(
+        "SELECT waiting_since, user, impression FROM labels WHERE waiting_since NOTNULL ORDER BY 1 LIMIT ?"
+    )
+    facts = oldest("SELECT arrived, position FROM feed ORDER BY position LIMIT ?")
+
+    slates = [(user, id) for user, id, _ in impressions]
+    database.executemany("DELETE FROM impressions WHERE user = ? AND id = ?", slates)
+    database.executemany("DELETE FROM labels WHERE user = ? AND impression = ?", slates + never_came)
+    if impressions:
+        until = max(_expired_until(database), *(moment for _, _, moment in impressions))
+        change_settings(database, {EXPIRED_UNTIL: repr(until)})
+    if facts:
+        (last,) = facts[-1]
+        database.execute("DELETE FROM feed WHERE position <= ?", (last,))
+        database.execute("DELETE FROM spans WHERE span < ?", (last // SPAN,))
+    return bool(impressions or never_came or facts)
+
+
+def change_settings(database: sqlite3.Connection, settings: Mapping[str, str]) -> None:
+    database.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", settings.items())
+
+
+class _FeedWriter:
+    """Gathers one call's facts, and adds them as it ends."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self.now, self._database = time.time(), database
+        self._expired_until, self._rows = _expired_until(database), list[tuple[float, int, str]]()
+
+    def add(self, key: int, fact: str) -> None:
+        self._rows.append((self.now, key, fact))
+
+    def add_of_slate(self, user: str, kind: int, moment: float, subject: str, context: str) -> None:
+        if moment > self._expired_until:
+            self.add(user_key(user), fact_text(kind, moment, subject, context))
+
+    def __enter__(self) -> "_FeedWriter":
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if self._rows and not error:
+            (before,) = self._database.execute(NEWEST_POSITION).fetchone()
+            for_all(self._database, "INSERT INTO feed (arrived, user_key, fact) VALUES {}", self._rows)
+            self._database.execute(NOTE_SPANS, (before,))
+
+
+def _expired_until(database: sqlite3.Connection) -> float:
+    found = database.execute(_EXPIRED_UNTIL).fetchone()
+    return found[0] if found else -math.inf
+
+
+def _erasures_of(database: sqlite3.Connection, users: Iterable[str]) -> dict[int, float]:
+    select = "SELECT user_key, time FROM erasures WHERE user_key IN (VALUES {})"
+    return dict(for_all(database, select, [(user_key(user),) for user in users]))
+
+
+def _add_event(
+    database: sqlite3.Connection, feed: _FeedWriter, user: str, event: Event, counted: bool
+) -> bool:
+    if event.impression is None:
+        added = database.execute(_ADD_EVENT, (user, *event)).rowcount > 0
+        if added and counted:
+            feed.add(user_key(user), counted_text(event, feed.now))
+        return added
+    label = label_text(event)
+    row = user, event.impression, label
+    if database.execute("SELECT 1 FROM labels WHERE (user, impression, label) = (?, ?, ?)", row).fetchone():
+        return False
+    if not database.execute(_ADD_EVENT, (user, *event)).rowcount:
+        return False
+    select = "SELECT items, time, context FROM impressions WHERE user = ? AND id = ?"
+    shown = database.execute(select, (user, event.impression)).fetchone()
+    database.execute("INSERT INTO labels VALUES (?, ?, ?, ?)", (*row, None if shown else feed.now))
+    if shown:
+        items, moment, context = shown
+        if event.item in json.loads(items):
+            feed.add_of_slate(user, LABELLED, moment, label, context)
+    return True
+
+
+def _add_impression(database: sqlite3.Connection, feed: _FeedWriter, impression: Impression) -> bool:
+    id, user, items, context, moment, version = impression
+    items_text, context_text = as_json(items), as_json(context)
+    insert = "INSERT OR IGNORE INTO impressions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
+    if not database.execute(insert, (id, user, items_text, context_text, moment, version, feed.now)).rowcount:
+        return False
+    feed.add_of_slate(user, SHOWN, moment, items_text, context_text)
+    its_own = "WHERE user = ? AND impression = ?"
+    if waiting := database.execute(f"SELECT label FROM labels {its_own}", (user, id)).fetchall():
+        database.execute(f"UPDATE labels SET waiting_since = NULL {its_own}", (user, id))
+        for (label,) in waiting:
+            if json.loads(label)[0] in items:
+                feed.add_of_slate(user, LABELLED, moment, label, context_text)
+    return True

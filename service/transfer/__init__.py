@@ -1,0 +1,1 @@
+"""Moving histories and impressions between a log and a store."""
