@@ -10,6 +10,7 @@ from typing import TypeVar
 from prometheus_client.registry import Collector
 
 from ..models.errors import StoreError
+from ..models.memory import release_freed_memory
 from ..models.ranker import Ranker
 from ..models.requests.history import History
 from ..models.requests.rank import DEFAULT_TIMEOUT_MS, Request
@@ -34,6 +35,7 @@ from .wire.bodies import read_request
 
 Reply = TypeVar("Reply")
 _GLANCE_SECONDS = 0.25  # how often a waiting request looks whether its client is still there
+_RETURN_MEMORY_SECONDS = 2
 _log = logging.getLogger(__name__)
 
 
@@ -57,13 +59,13 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Warms up in the background, so that the probes answer meanwhile."""
-        background = asyncio.create_task(self._keep_up())
-        tidying = asyncio.create_task(self._store.keep_tidy())
+        chores = self._keep_up(), self._store.keep_tidy(), _keep_returning_memory()
+        background = [asyncio.create_task(chore) for chore in chores]
         try:
             yield
         finally:
-            tidying.cancel()
-            background.cancel()
+            for task in background:
+                task.cancel()
             self.scheduler.close()
             self.versions.close()
             self._store.close()
@@ -186,6 +188,13 @@ class Service:
             self.failure = error
         self.after_warm_up()
         await self.versions.follow_pin()
+
+
+async def _keep_returning_memory() -> None:
+    """Or else the server would stay as large as its worst burst of requests."""
+    while True:
+        await asyncio.sleep(_RETURN_MEMORY_SECONDS)
+        await asyncio.to_thread(release_freed_memory)
 
 
 def compile_readers() -> None:

@@ -15,6 +15,7 @@ from ..errors import Overloaded
 
 Result = TypeVar("Result")
 _THREADS = 4
+_OWN_THREADS = 3  # one each for tidying, for reading the pin and for setting it
 _SLOW_SECONDS = 0.5
 _CHORE_SECONDS = 2
 _log = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ class ThreadedStore:
     def __init__(self, store: Store, max_waiting: int) -> None:
         self.store, self._max_waiting, self._waiting = store, max_waiting, 0
         self._threads = ThreadPoolExecutor(_THREADS, "jagrank-store")
+        self._own_threads = ThreadPoolExecutor(_OWN_THREADS, "jagrank-store-own")
         self._timed_out_at, self._cause = 0.0, ""
         self.outage = Outage()
         self.size: Size | None = None  # as it was last measured
@@ -59,32 +61,41 @@ class ThreadedStore:
         if self._waiting >= self._max_waiting:
             raise Overloaded(f"{self._waiting} requests are already waiting for the store")
         self._waiting += 1
-        kind, asked_at = getattr(work, "__code__", type(work)), time.monotonic()
         try:
-            result = await asyncio.wrap_future(self._threads.submit(self._attempt, work, asked_at))
-        except StoreError as error:
-            self.outage.failed(kind, error)
-            raise
+            return await self._call_in(self._threads, work)
         finally:
             self._waiting -= 1
-        self.outage.worked(kind, asked_at)
-        return result
+
+    async def call_ahead(self, work: Callable[[Store], Result]) -> Result:
+        """For the server's own few calls. They pass the queue, so that overload never stops a rollback."""
+        return await self._call_in(self._own_threads, work)
 
     async def keep_tidy(self) -> None:
         """Runs until cancelled. The outage has logged any failure, and the next round tries again."""
         while True:
-            with suppress(StoreError, Overloaded):
-                self.size = await self.call(lambda store: store.size())
+            with suppress(StoreError):
+                self.size = await self.call_ahead(lambda store: store.size())
             await asyncio.sleep(_CHORE_SECONDS)
-            with suppress(StoreError, Overloaded):
-                await self.call(lambda store: store.finish_erasures())
-            with suppress(StoreError, Overloaded):
-                while await self.call(expire_some):
+            with suppress(StoreError):
+                await self.call_ahead(lambda store: store.finish_erasures())
+            with suppress(StoreError):
+                while await self.call_ahead(expire_some):
                     pass
 
     def close(self) -> None:
         self._threads.shutdown()
+        self._own_threads.shutdown()
         self.store.close()
+
+    async def _call_in(self, threads: ThreadPoolExecutor, work: Callable[[Store], Result]) -> Result:
+        kind, asked_at = getattr(work, "__code__", type(work)), time.monotonic()
+        try:
+            result = await asyncio.wrap_future(threads.submit(self._attempt, work, asked_at))
+        except StoreError as error:
+            self.outage.failed(kind, error)
+            raise
+        self.outage.worked(kind, asked_at)
+        return result
 
     def _attempt(self, work: Callable[[Store], Result], queued_at: float) -> Result:
         # Those that queued behind a time-out share its fate, or each would wait out its own.

@@ -23,7 +23,7 @@ from ...models.storage.versions import accepted_in, last_number, versions_in
 from ...models.stores.pins import UNPINNED, Pin, Pins
 from ...models.stores.store import Store
 from ..engine.threaded_store import ThreadedStore
-from ..errors import Conflict, NotFound, Overloaded
+from ..errors import Conflict, NotFound
 from ..options import ServeOptions
 from .lineup import Lineup
 from .served import Served
@@ -125,7 +125,7 @@ class Versions:
         if shares == self._pin.shares:  # the same order again does not start its experiment again
             after = self._pin.after
         else:
-            after = await self._store.call(lambda store: store.newest_impression())
+            after = await self._store.call_ahead(lambda store: store.newest_impression())
         await self._order(Pin.splitting(shares, after))
 
     async def follow_pin(self) -> None:
@@ -138,8 +138,8 @@ class Versions:
         """One look at the pin, and one try at what it says."""
         async with self._following:
             known = pin = self._pin
-            with suppress(StoreError, Overloaded, InputError, OSError):  # the last two are the folder's
-                pin = await self._store.call(self._attend)
+            with suppress(StoreError, InputError, OSError):  # the last two are the folder's
+                pin = await self._store.call_ahead(self._attend)
             self._newest_pinned = max(self._newest_pinned, *pin.versions, 0)
             resting = pin == self._failed and time.monotonic() < self._retry_at
             if pin in (UNPINNED, known) or known is not self._pin or self._ordered or resting:
@@ -169,9 +169,9 @@ class Versions:
         self._ordered = True
         try:
             async with self._changing_to(pin):
-                await self._store.call(lambda _: self._pins.set(pin))
-            with suppress(StoreError, Overloaded):
-                await self._store.call(self._attend)
+                await self._store.call_ahead(lambda _: self._pins.set(pin))
+            with suppress(StoreError):
+                await self._store.call_ahead(self._attend)
         finally:
             self._ordered = False
 

@@ -1,9 +1,11 @@
 """The ASGI application."""
 
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import Depends, Request, Response
+from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
 from ...models.errors import RequestError
@@ -20,6 +22,7 @@ def create_app(service: Service) -> App:
         title="jagrank",
         version=version("jagrank"),
         lifespan=lambda _: service.running(),
+        openapi_url=None,
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
@@ -31,8 +34,18 @@ def create_app(service: Service) -> App:
     impressions.add_to(app, service)
     for module in items, models, inference, probes, page:
         app.include_router(module.router(service))
-    if service.options.api_key:
-        _document_key(app.openapi())
+
+    @cache
+    def description() -> bytes:
+        """FastAPI's own route would encode it for each caller, which costs as much as several rankings."""
+        if service.options.api_key:
+            _document_key(app.openapi())
+        return to_json(app.openapi())
+
+    @app.api_route("/openapi.json", methods=["GET", "HEAD"], include_in_schema=False)
+    async def openapi() -> Response:
+        return Response(description(), media_type="application/json")
+
     return app
 
 

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Request, Response
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from ....models.ranker import Ranker
 from ....models.requests.rules import parse_id
-from ....models.requests.stored import ADD_EVENTS
+from ....models.requests.stored import ADD_EVENTS, NewEvent
 from ....models.scoring.actions import known_action
 from ....models.stores.store import Event, Store
 from ...core import Service
 from ...engine.histories import lessons_of
+from ...engine.lineup import Lineup
 from ...exchange import Exchange
 from ...wire.bodies import parse_json
 from ..gate import exchange_of, json_response
@@ -35,27 +35,22 @@ def add_to(app: App, service: Service) -> None:
     async def add_events(exchange: Exchange) -> bytes:
         """Store all the events durably, or none. A user's repeated `id` or label is stored once."""
         service.store_for(exchange)
-        now, lineup, events = round(time.time(), 6), service.versions.lineup, []
-        strange = defaultdict[Ranker, list[str]](list)  # actions that the user's version does not know
+        now, events = round(time.time(), 6), []
+        strange = defaultdict[tuple[str, ...], list[str]](list)  # unknown actions, by a version's known ones
         for new in ADD_EVENTS.parse(parse_json(exchange.body)).events:
-            ranker, action = lineup.member(new.user).ranker, new.action
-            known = action and known_action(action, ranker.settings.actions)
-            if action and not known:
-                strange[ranker].append(action)
-            # A label is named now, so that it is one label however it is spelled, for any later version too.
-            if ranker.counters:
-                action = known or action or (ranker.counters.layout.labels[0] if new.impression else None)
+            action = _action_of(new, service.versions.lineup, strange)
             moment = now if new.timestamp is None else new.timestamp
-            events.append((new.user, Event(new.item, action or None, moment, new.id, new.impression)))
-        untrained = lineup.new_among([event.item for _, event in events])
+            events.append((new.user, Event(new.item, action, moment, new.id, new.impression)))
+        untrained = service.versions.lineup.new_among([event.item for _, event in events])
+        counted = service.versions.lineup.counts_events
 
         def append(store: Store) -> int:
             lessons = lessons_of(events, untrained, store) if untrained else ()
-            return store.append(events, lineup.counts_events, lessons)
+            return store.append(events, counted, lessons)
 
         stored = await service.write(exchange, append, items=bool(untrained))
-        for ranker, actions in strange.items():
-            service.mishaps.unknown_actions.met(actions, ranker.settings.actions)
+        for known, unknown in strange.items():
+            service.mishaps.unknown_actions.met(unknown, known)
         service.metrics.totals["stored_events"] += stored
         return b'{"stored":%d,"repeated":%d}' % (stored, len(events) - stored)
 
@@ -76,6 +71,18 @@ def add_to(app: App, service: Service) -> None:
 
     app.post_bare("/v1/events", add_events, tags=routes.tags, **schemas.EVENTS)
     app.include_router(routes)
+
+
+def _action_of(new: NewEvent, lineup: Lineup, strange: defaultdict[tuple[str, ...], list[str]]) -> str | None:
+    """As it is to be stored. One that the user's version does not know is also added to `strange`."""
+    ranker = lineup.member(new.user).ranker
+    known = new.action and known_action(new.action, ranker.settings.actions)
+    if new.action and not known:
+        strange[ranker.settings.actions].append(new.action)
+    if not ranker.counters:
+        return new.action or None
+    # A label is named now, so that it is one label however it is spelled, for any later version too.
+    return known or new.action or (ranker.counters.layout.labels[0] if new.impression else None)
 
 
 def _as_json(event: Event) -> dict[str, Any]:
