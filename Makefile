@@ -9,24 +9,31 @@ INSTALL := pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 export OMP_WAIT_POLICY := passive
 
-# `make bounds` runs the tests of Numba code with bounds checks. An error inside a kernel only shows as a warning.
+# `make bounds` runs the tests of Numba code again, with bounds checks. An error inside a kernel only shows as a warning.
 COMPILED := tests/kernels/test_attention.py tests/kernels/test_interaction.py tests/embeddings/test_planner.py \
 	tests/models/test_fused.py tests/models/test_networks.py tests/models/test_ranker.py tests/service/test_bodies.py \
 	tests/models/test_counters.py tests/models/test_head.py tests/models/test_catalogue.py tests/models/test_search.py
 
-.PHONY: demo test suite bounds lint gpu-check gpu-compile
+.PHONY: demo test suite bounds soak lint gpu-check gpu-compile
 
 demo: .venv/product
 	$(BIN)/jagrank demo
 
 test: .venv/tools .venv/kserve/ready
 	$(MAKE) -j2 --output-sync suite lint
+	$(MAKE) bounds
+	$(MAKE) soak
 
 suite: .venv/tools .venv/kserve/ready
-	KSERVE_PYTHON=$(CURDIR)/.venv/kserve/bin/python $(BIN)/pytest -n 2 --dist loadfile
+	KSERVE_PYTHON=$(CURDIR)/.venv/kserve/bin/python $(BIN)/pytest -n 2 --dist loadfile -m 'not alone'
 
 bounds: .venv/tools
-	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=0 $(BIN)/pytest -k 'not triton' -W error::pytest.PytestUnraisableExceptionWarning $(COMPILED)
+	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=0 $(BIN)/pytest -n 2 --dist loadfile -k 'not triton' \
+		-W error::pytest.PytestUnraisableExceptionWarning $(COMPILED)
+
+# Its conditions need the whole machine.
+soak: .venv/tools
+	$(BIN)/pytest -m alone tests/deploy/test_soak.py
 
 lint: .venv/tools
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""A million items over HTTP, beside the last release. Both open one folder, of the released format."""
+"""A million items over HTTP, beside the first release. Both open one folder, of the released format."""
 
 import json
 import random
@@ -34,7 +34,11 @@ _TURNS, _SECONDS = 3, 4
 @cache
 def folder(quick: bool) -> Path:
     """Beauty as the release trains it. Each item then gets variants, whose vectors lie around its own."""
-    trained = (tree := released.unpacked()) / "trained" / f"beauty-for-variants{'-quick' * quick}"
+    trained = (
+        (tree := released.unpacked(released.FIRST_RELEASE))
+        / "trained"
+        / f"beauty-for-variants{'-quick' * quick}"
+    )
     if (large := trained.with_name(f"{trained.name}-large")).exists():
         return large
     if not (trained / "1").exists():
@@ -93,7 +97,7 @@ def _serving(
             "--store",
             f"{scratch}/store.db",
         ]
-        tree = released.unpacked() if release else _ROOT
+        tree = released.unpacked(released.FIRST_RELEASE) if release else _ROOT
         with started([*command, "--history-cache-mb", 0, *flags], samples or [b"{}"], tree) as server:
             yield server
 

@@ -1,4 +1,4 @@
-"""The DIEN ranker beside that of the last release: served in-process, and in training."""
+"""The DIEN ranker beside that of the first release: served in-process, and in training."""
 
 import csv
 import re
@@ -20,7 +20,9 @@ _REQUESTS, _TRAINING_SECONDS = 128, 20
 def run(only: str) -> Iterator[Row]:
     races = {"dien/served": _served, "dien/training-step": _training}
     for case in (case for case in races if re.search(only, case)):
-        if (users := workloads.users_of("movielens", quick=False)) and (tree := released.unpacked()):
+        if (users := workloads.users_of("movielens", quick=False)) and (
+            tree := released.unpacked(released.FIRST_RELEASE)
+        ):
             with tempfile.TemporaryDirectory() as scratch:
                 _write_log(users, Path(scratch, "events.csv"))
                 yield {"case": case, "peer": "released"} | races[case](tree, users, Path(scratch))

@@ -1,4 +1,4 @@
-"""One side of the training race with the last release. It runs in either tree, so it watches through torch.
+"""One side of the training race with the first release. It runs in either tree, so it watches through torch.
 
 It prints where jagrank came from, and runs the command line that it was given. For each line of input it lets
 that take a few steps, and prints the events that they learned from in a second.

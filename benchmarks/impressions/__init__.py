@@ -18,13 +18,14 @@ if TYPE_CHECKING:
 def run(device: "torch.device", quick: bool = False, only: str = "") -> Iterator[Row]:
     """Always on the CPU, as the peers are."""
     # Not at the top: the LightGBM server's workers import this package, and need none of these.
-    from . import ingest, quality, serving, training, workloads
+    from . import ingest, quality, serving, start_up, training, workloads
 
     cases = {
         "quality/kuairand": (quality.compare, workloads.kuairand),
         "quality/news": (quality.compare, workloads.news),
         "serving/news": (serving.race, workloads.news),
         "ingest": (ingest.measure, workloads.news),
+        "start-up": (start_up.measure, workloads.news),
         "training/kuairand": (training.whole, workloads.kuairand),
         "training/news": (training.growth, workloads.news),
     }

@@ -1,42 +1,54 @@
-"""How fast one client can report impressions to a server on SQLite."""
+"""How fast one client can report impressions to a server on SQLite, beside the last release."""
 
 import json
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 
 from .. import Row
+from ..serving import over_http, released
 from . import commands, traffic
 from .workloads import Workload
 
-_SLATES_A_CALL = 100
+_SLATES_A_CALL, _CALLS_A_TURN, _SECONDS = 100, 10, 30
 
 
 def measure(case: str, work: Workload) -> Iterator[Row]:
-    """Each call of impressions is followed by one with their clicks. The first pair is a warm-up."""
-    slates, seconds = traffic.slates(work), {"impressions": 0.0, "events": 0.0}
-    sample = json.dumps({"user": slates[0].impression["user"], "candidates": slates[0].impression["items"]})
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        commands.served(commands.impression_model(work, Path(scratch)), [sample.encode()]) as server,
-        server.running(),
-        traffic.connect(server.url) as client,
-    ):
-        traffic.report(client, slates[:_SLATES_A_CALL])
-        for start in range(_SLATES_A_CALL, len(slates), _SLATES_A_CALL):
-            shown, clicks = zip(*slates[start : start + _SLATES_A_CALL], strict=True)
-            for route, records in (
-                ("impressions", list(shown)),
-                ("events", [x for own in clicks for x in own]),
-            ):
-                started = time.perf_counter()
-                traffic.store(client, route, records)
-                seconds[route] += time.perf_counter() - started
-    items = sum(len(slate.impression["items"]) for slate in slates[_SLATES_A_CALL:])
-    yield {
-        "case": case,
-        "shown": items,
-        "shown_a_second": items / seconds["impressions"],
-        "with_their_clicks": items / sum(seconds.values()),
-    }
+    """Shown items a second. Each call of impressions is followed by one with their clicks."""
+    if not (tree := released.unpacked()):
+        return
+    slates = traffic.slates(work)[: _SLATES_A_CALL * _CALLS_A_TURN]
+    first = slates[0].impression
+    samples = [json.dumps({"user": first["user"], "candidates": first["items"]}).encode()]
+    with tempfile.TemporaryDirectory() as scratch:
+        model, no_store = commands.impression_model(work, Path(scratch)), shutil.ignore_patterns("store.db*")
+        own, other = (shutil.copytree(model, Path(scratch, name), ignore=no_store) for name in "ab")
+        with over_http.jagrank(own, samples) as ours, over_http.jagrank(other, samples, tree) as theirs:
+            turns = _reporting(ours, slates), _reporting(theirs, slates)
+            yield {"case": case, "peer": "released"} | released.race(*turns, 0 if work.quick else _SECONDS)
+
+
+def _reporting(server: over_http.Server, slates: list[traffic.Slate]) -> released.Turn:
+    """Each turn reports the same slates under new ids."""
+    numbers = count()
+
+    def turn() -> float:
+        prefix = f"{next(numbers)}-"
+        renamed = [
+            traffic.Slate(
+                shown | {"id": prefix + shown["id"]},
+                [click | {"impression": prefix + shown["id"]} for click in clicks],
+            )
+            for shown, clicks in slates
+        ]
+        with server.running(), traffic.connect(server.url) as client:
+            started = time.perf_counter()
+            for start in range(0, len(renamed), _SLATES_A_CALL):
+                traffic.report(client, renamed[start : start + _SLATES_A_CALL])
+            seconds = time.perf_counter() - started
+        return sum(len(shown["items"]) for shown, _ in slates) / seconds
+
+    return turn

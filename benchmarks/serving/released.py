@@ -23,7 +23,8 @@ from . import over_http, workloads
 from .peers import require_same_replies
 from .workloads import Workload
 
-RELEASED = "4c5d73c"
+RELEASED = "e8804a8"
+FIRST_RELEASE = "4c5d73c"  # with no fused DIEN and no shared scan, so it is the peer of those
 _ROOT = Path(__file__).resolve().parents[2]
 _PACKAGES = ("kernels", "models", "service")
 _IN_PROCESS_SECONDS, _HTTP_SECONDS = 30, 80
@@ -50,15 +51,15 @@ def run(quick: bool, only: str) -> Iterator[Row]:
 
 
 @cache
-def unpacked() -> Path | None:
+def unpacked(commit: str = RELEASED) -> Path | None:
     """A folder in which Python imports the released `jagrank` and `benchmarks`, whatever is installed."""
-    if (tree := _ROOT / "build" / f"released-{RELEASED}").exists():
+    if (tree := _ROOT / "build" / f"released-{commit}").exists():
         return tree
     try:
-        command = ["git", "archive", RELEASED, "benchmarks", *_PACKAGES]
+        command = ["git", "archive", commit, "benchmarks", *_PACKAGES]
         archive = subprocess.run(command, cwd=_ROOT, capture_output=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError):
-        print(f"Skipping the released cases: they need git and the commit {RELEASED}.", file=sys.stderr)
+        print(f"Skipping the released cases: they need git and the commit {commit}.", file=sys.stderr)
         return None
     tree.parent.mkdir(exist_ok=True)
     draft = Path(tempfile.mkdtemp(dir=tree.parent))

@@ -33,7 +33,7 @@ class ImpressionLog:
     user_ids: list[str]
     item_ids: list[str]
     labels: tuple[str, ...]
-    slate_ids: list[str] | None  # None without --slate-col. Slates from different files may share one
+    slate_ids: list[str] | None  # None without --slate-col. Slates of different days may share one
     users: np.ndarray  # [slates], indices into user_ids
     moments: np.ndarray  # [slates], Unix seconds: the earliest of its rows
     context: dict[str, Column]  # [slates] each, under the name that the file gives it

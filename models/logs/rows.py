@@ -35,7 +35,6 @@ class Rows:
         for view in open_each(database, source, options.text, header_words(options), options.query):
             with blaming(view.source):
                 self._append(view)
-        self.files = len(self._views)
         self.exact = any(view.exact for view in self._views)
         self.use("SELECT rowid AS row, rowid AS origin, * FROM rows WHERE NOT is_header")
 

@@ -39,6 +39,10 @@ class Checkpoints(ABC):
         return None
 
     @abstractmethod
+    def drop_erased(self) -> None:
+        """Remove those that predate an erasure. A server that counts saves a new one soon after each."""
+
+    @abstractmethod
     def _write(self, token: str, number: int, chunk: memoryview) -> None: ...
 
     @abstractmethod

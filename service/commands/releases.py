@@ -61,14 +61,18 @@ def prune(
     echo(f"Deleted: {deleted or 'nothing'}." + f" Kept, as they are in use: {in_use}." * bool(in_use))
 
 
+def _served(pins: Pins, any_channel: bool = False) -> frozenset[int]:
+    with suppress(StoreError):  # a managed Redis may not list its clients
+        return pins.served(any_channel)
+    return frozenset()
+
+
 def _wanted_versions(folder: Path, own: Store, others: dict[str, Store]) -> set[int]:
     """Those that are pinned or served, by any store that the folder has been served with."""
 
     def wanted_by(store: Store) -> set[int]:
-        wanted = set((pins := Pins(store, folder)).pinned_anywhere())
-        with suppress(StoreError):  # a managed Redis may not list its clients, which leaves their locks
-            wanted |= pins.served(any_channel=True)
-        return wanted
+        pins = Pins(store, folder)
+        return {*pins.pinned_anywhere(), *_served(pins, any_channel=True)}
 
     wanted = wanted_by(own)
     for line, store in others.items():
@@ -108,7 +112,7 @@ def evaluate(
     if not version:
         with store_of(store, folder) as opened:
             pins = Pins(opened, folder, channel)
-            wanted = [*(pins.read().versions or pins.served()), *versions.accepted_in(folder)[::-1]]
+            wanted = [*(pins.read().versions or _served(pins)), *versions.accepted_in(folder)[::-1]]
         version = sorted(list(dict.fromkeys(wanted))[:2])
     with ExitStack() as stack, progress_display(True) as show:
         rankers = [

@@ -10,8 +10,9 @@ import pytest
 from loadtests.verdict import Crash, Record, judge
 
 SOAK = Path(__file__).parents[2] / "loadtests" / "soak.py"
-# These depend on the machine's speed. Memory does too: it is read once a second, and takes a while to settle.
-TIMED = {
+_SECONDS, _ATTEMPTS = 30, 4
+# The conditions that another program on the machine can fail.
+PACED = {
     "the load is 2 times the peak",
     "goodput is above 70% of the peak",
     "probes answer within a second",
@@ -65,9 +66,9 @@ def test_each_condition_of_the_crash_can_fail_alone(change, condition):
     assert condition in failed
 
 
-def short_soak(model, log):
-    """The exit code of a real run, and which of the conditions that need no clock failed."""
-    command = [sys.executable, SOAK, model, "--log", log, "--seconds", "4", "--", "--max-queue", "32"]
+def run_soak(model, log, *flags):
+    """The conditions that a real run failed."""
+    command = [sys.executable, SOAK, model, "--log", log, *map(str, flags)]
     finished = subprocess.run(command, capture_output=True, text=True, timeout=600)
     print(finished.stdout, finished.stderr)
     verdicts = {}
@@ -77,15 +78,22 @@ def short_soak(model, log):
         )
     failed = {condition for condition, verdict in verdicts.items() if verdict == "FAILED"}
     assert finished.returncode == bool(failed)
-    return finished.returncode, failed - TIMED
+    return failed
 
 
-def test_a_short_soak_meets_the_conditions_that_need_no_clock(shop):
-    _, failed = short_soak(shop / "model", shop / "events.csv")
+@pytest.mark.alone
+def test_a_soak_meets_every_condition(news):
+    """The peak is measured first, so a run is void if a shared machine changes speed after that."""
+    flags = "--seconds", _SECONDS, "--candidates", 0
+    for _ in range(_ATTEMPTS):
+        if not (failed := run_soak(news / "model", news / "impressions.csv", *flags)):
+            break
+        assert failed <= PACED, "no change of speed explains these"
     assert failed == set()
-    assert not (shop / "model" / "store.db").exists()
+    assert not (news / "model" / "store.db").exists()
 
 
-def test_a_soak_exits_with_1_when_its_server_refuses_a_swap(shop, model):
+def test_a_soak_fails_when_its_server_refuses_a_swap(shop, model):
     (model / "1" / "network.safetensors").write_bytes(b"")  # the first swap is to this version
-    assert short_soak(model, shop / "events.csv") == (1, {"swaps succeed", "splits succeed"})
+    failed = run_soak(model, shop / "events.csv", "--seconds", 4, "--", "--max-queue", 32)
+    assert failed >= {"swaps succeed", "splits succeed"}

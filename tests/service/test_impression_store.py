@@ -13,7 +13,7 @@ import redis
 
 from jagrank.models.errors import StoreError
 from jagrank.models.feed import ANONYMOUS, Erased, Labelled, Shown, user_key
-from jagrank.models.stores import checkpoints, open_store
+from jagrank.models.stores import checkpoints, open_store, rewrites
 from jagrank.models.stores.retention import expire_some, set_retention
 from jagrank.models.stores.store import (
     IMPRESSIONS_PER_PAGE,
@@ -349,6 +349,13 @@ class TestCheckpoints:
         store.save_counts("after", 1, b"3")
         store.save_counts("last", 1, b"4")
         assert (store.saved_counts("behind"), store.saved_counts("after")) == (None, (1, b"3"))
+
+    def test_the_rewrite_after_an_erasure_drops_them_too(self, store, location, monkeypatch):
+        monkeypatch.setattr(rewrites, "_LONGEST_WAIT_SECONDS", 0)
+        store.save_counts("before", 0, b"secret")
+        store.erase("u")
+        store.finish_erasures()
+        assert store.saved_counts("before") is None and not holds_bytes(location, b"secret")
 
     def test_a_half_written_one_is_never_returned_and_goes(self, store, location, clock):
         store.save_counts("a", 1, b"whole")

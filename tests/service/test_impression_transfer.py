@@ -115,6 +115,16 @@ def test_days_that_are_read_together_stay_apart_too(store, tmp_path):
     assert labelled_slates(store) == [(["a", "b"], ["a"]), (["a", "b"], ["b"])]
 
 
+def test_days_in_one_file_stay_apart_but_a_row_dated_by_its_late_click_stays_in_its_slate(tmp_path):
+    joined = log_of(tmp_path, day(0, "a") + day(1, "b"), slate_col="page", label="click")
+    assert (joined.offsets.tolist(), joined.outcomes[:, 0].tolist()) == (
+        [0, 2, 4],
+        [True, False, False, True],
+    )
+    late = log_of(tmp_path, day(0, None, "ab") + day(1, "c", "c"), slate_col="page", label="click")
+    assert late.offsets.tolist() == [0, 3]
+
+
 def test_a_slate_that_was_reported_is_known_in_a_log_with_another_clock(store, tmp_path):
     store.add_impressions([slate("1", timestamp=(now := time.time()))])
     text = f"page,user,item,time,click\n1,u,a,{now - 5 * 3_600},1\n1,u,b,{now - 5 * 3_600},0\n"

@@ -69,7 +69,7 @@ def test_every_link_leads_somewhere():
         titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
         return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
-    for page in ROOT / "README.md", *DOCS.glob("*.md"):
+    for page in *ROOT.glob("*.md"), *DOCS.glob("*.md"):
         for link in re.findall(r"\]\((?!http)([^)\s]+)\)", page.read_text()):
             path, _, anchor = link.partition("#")
             target = page.parent / path if path else page

@@ -9,9 +9,10 @@ from ...events import context_value
 from ..checks.columns import check_columns
 from ..checks.repeats import copies, crawled
 from ..columns import numbered
-from ..impression_log import MAX_SLATE_ROWS, SAME_SLATE_SECONDS, Column, ImpressionLog, only_used
+from ..impression_log import MAX_SLATE_ROWS, Column, ImpressionLog, only_used
 from ..rows import Rows
-from .showings import Showings, Timeline, from_actions, from_labels, from_lists, number_of_showing
+from .reused_ids import split_reused
+from .showings import Showings, Timeline, from_actions, from_labels, from_lists
 
 
 def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
@@ -71,34 +72,7 @@ def _named_slates(rows: Rows, moments: np.ndarray) -> tuple[np.ndarray | None, n
         return None, np.full(rows.count, -1)
     ids, codes = rows.number("slate")
     unnamed = int(ids[0] == "")
-    ids, codes = np.array(ids[unnamed:], object), codes.astype(np.int64) - unnamed
-    return _apart_by_file(rows, moments, ids, codes) if rows.files > 1 else (ids, codes)
-
-
-def _apart_by_file(
-    rows: Rows, moments: np.ndarray, ids: np.ndarray, codes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each day's file may number its slates anew. So an id that another file shows later is a new slate."""
-    named = np.flatnonzero(codes >= 0)
-    shown = np.ones(rows.count, bool)
-    if rows.options.shown_action:
-        names, actions = rows.actions()
-        shown = actions == number_of_showing(rows, names, rows.options.shown_action)
-    # By id and then by time, so that a label joins the newest slate that began before it.
-    order = named[np.lexsort([~shown[named], moments[named], codes[named]])]
-    starts = np.diff(codes[order], prepend=-1) != 0
-
-    places = np.flatnonzero(shown[order])
-    earlier, later = order[places[:-1]], order[places[1:]]
-    files = rows.file_numbers()
-    starts[places[1:]] |= (
-        (codes[earlier] == codes[later])
-        & (files[earlier] != files[later])
-        & (moments[later] - moments[earlier] > SAME_SLATE_SECONDS)
-    )
-    slates = np.full(rows.count, -1)
-    slates[order] = starts.cumsum() - 1
-    return ids[codes[order[starts]]], slates
+    return split_reused(rows, moments, np.array(ids[unnamed:], object), codes.astype(np.int64) - unnamed)
 
 
 def _number_in_time_order(

@@ -9,6 +9,9 @@ class RedisCheckpoints(Checkpoints):
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
+    def drop_erased(self) -> None:
+        self._connection.run(scripts.DROP_ERASED)
+
     def _write(self, token: str, number: int, chunk: memoryview) -> None:
         with self._connection.client() as client:
             draft = scripts.DRAFT + token

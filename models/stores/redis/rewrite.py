@@ -7,6 +7,7 @@ from typing import Any
 import redis
 
 from ...errors import StoreError
+from ..checkpoints import Checkpoints
 from ..rewrites import REWRITE_BEGUN, REWRITE_TRIED, REWRITTEN_TO, is_due
 from .scripts import ERASED_USERS, LAST_ERASURE, SETTINGS
 
@@ -17,8 +18,8 @@ _log = logging.getLogger(__name__)
 class Rewrites:
     """Redis rewrites in the background, so each call takes one step."""
 
-    def __init__(self) -> None:
-        self._warned = False
+    def __init__(self, checkpoints: Checkpoints) -> None:
+        self._checkpoints, self._warned = checkpoints, False
 
     def step(self, client: Any) -> None:
         settings, erasure = client.pipeline().hgetall(SETTINGS).get(LAST_ERASURE).execute()
@@ -31,6 +32,7 @@ class Rewrites:
             if begun := settings.get(REWRITE_BEGUN):
                 _finish(client, begun, info)
             elif is_due(_oldest_pending(client, settings), info["used_memory"], settings):
+                self._checkpoints.drop_erased()
                 _begin(client, erasure, info)
         except redis.ResponseError as error:
             if isinstance(error, redis.ReadOnlyError):

@@ -333,25 +333,34 @@ call('ZADD', '{ERASED_USERS}', now, key)
 return events
 """
 
+_CHECKPOINTS = f"""{SHARED}
+local function drop(name)
+    call('UNLINK', '{CHUNKS}' .. call('HGET', '{COUNTS}', name):match('%S+'))
+    call('HDEL', '{COUNTS}', name)
+end
+-- Drops those that predate an erasure, and the one that is being replaced. Returns the others.
+local function drop_erased(replaced)
+    local last_erasure, others = tonumber(call('GET', LAST_ERASURE) or -math.huge), {{}}
+    for _, name in ipairs(call('HKEYS', '{COUNTS}')) do
+        local covered, feed_position, arrival = call('HGET', '{COUNTS}', name):match('(%S+) %S+ (%S+) (%S+)$')
+        if name == replaced or math.min(covered, feed_position) < last_erasure then
+            drop(name)
+        else
+            others[#others + 1] = {{name = name, arrival = tonumber(arrival)}}
+        end
+    end
+    return others
+end
+"""
+DROP_ERASED = f"{_CHECKPOINTS} drop_erased()"
+
 # The name, the draft's token, the position, and the number of chunks.
-PUBLISH = f"""{SHARED}
+PUBLISH = f"""{_CHECKPOINTS}
 local name, token, position, count = unpack(ARGV)
 if call('LLEN', '{DRAFT}' .. token) ~= tonumber(count) then return 0 end
 local saved = {{token, position, count, call('GET', POSITION) or 0, padded(take_arrivals(1) + 1)}}
 
-local function drop(other)
-    call('UNLINK', '{CHUNKS}' .. call('HGET', '{COUNTS}', other):match('%S+'))
-    call('HDEL', '{COUNTS}', other)
-end
-local last_erasure, others = tonumber(call('GET', LAST_ERASURE) or -math.huge), {{}}
-for _, other in ipairs(call('HKEYS', '{COUNTS}')) do
-    local covered, feed_position, arrival = call('HGET', '{COUNTS}', other):match('(%S+) %S+ (%S+) (%S+)$')
-    if other == name or math.min(covered, feed_position) < last_erasure then
-        drop(other)
-    else
-        others[#others + 1] = {{name = other, arrival = tonumber(arrival)}}
-    end
-end
+local others = drop_erased(name)
 table.sort(others, function(a, b) return a.arrival > b.arrival end)
 for n = {KEPT_NAMES}, #others do drop(others[n].name) end
 

@@ -54,7 +54,7 @@ class RedisStore:
         # One thread at a time uses it, so it is a single connection, and has a single name.
         self._named, self._marking = Connection(url, decode=True, checks=False), threading.Lock()
         self._checkpoints, self._items = RedisCheckpoints(self._binary), RedisItems(self._text)
-        self._rewrites = Rewrites()
+        self._rewrites = Rewrites(self._checkpoints)
 
     def append(self, events: Sequence[tuple[str, Event]], counted: bool = False, edits: Edits = ()) -> int:
         now, arguments = time.time(), []

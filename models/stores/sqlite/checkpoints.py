@@ -29,6 +29,11 @@ class SqliteCheckpoints(Checkpoints):
     def __init__(self, writer: Connection, reader: Connection) -> None:
         self._writer, self._reader = writer, reader
 
+    def drop_erased(self) -> None:
+        with self._writer.writing() as database:
+            database.execute(_DROP_ERASED, ("",))
+        self._tidy("")
+
     def _write(self, token: str, number: int, chunk: memoryview) -> None:
         if not number:
             self._tidy(token)  # make room first, or saves that keep crashing would fill the disk

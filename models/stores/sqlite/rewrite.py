@@ -9,6 +9,7 @@ import sqlite3
 import time
 
 from ...errors import StoreError
+from ..checkpoints import Checkpoints
 from ..rewrites import REWRITE_TRIED, REWRITTEN_TO, is_due
 from .file import Connection
 from .writes import change_settings
@@ -19,7 +20,7 @@ FROM erasures WHERE position > ?"""
 _log = logging.getLogger(__name__)
 
 
-def rewrite_if_due(writer: Connection) -> None:
+def rewrite_if_due(writer: Connection, checkpoints: Checkpoints) -> None:
     """Of several processes, one does it."""
     with writer.reading() as database:
         if not _due(database):
@@ -28,6 +29,7 @@ def rewrite_if_due(writer: Connection) -> None:
         if not (position := _due(database)):
             return
         change_settings(database, {REWRITE_TRIED: repr(start := time.time())})
+    checkpoints.drop_erased()
     with writer.in_turn() as database:
         database.execute("VACUUM")
         if database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:

@@ -140,7 +140,7 @@ class SqliteStore:
 
     def finish_erasures(self) -> None:
         if not self._unmade():
-            rewrite_if_due(self._writer)
+            rewrite_if_due(self._writer, self._checkpoints)
 
     def erasures(self, since: float = -math.inf) -> dict[int, float]:
         return dict(self._select("SELECT user_key, time FROM erasures WHERE time >= ? ORDER BY time", since))

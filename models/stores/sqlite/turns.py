@@ -15,9 +15,6 @@ from pathlib import Path
 from ...disk import open_for_locking
 from ...errors import StoreError
 
-if sys.platform != "win32":
-    import fcntl
-
 WAIT_SECONDS = 30  # only a stopped process, or the rewrite of a very large file, holds a turn so long
 _POLL_SECONDS = 0.001
 
@@ -53,6 +50,8 @@ def _locked(descriptor: int, deadline: float) -> Iterator[None]:
     if sys.platform == "win32":
         yield
         return
+    import fcntl
+
     while not _try_lock(descriptor):
         if time.monotonic() > deadline:
             raise StoreError(f"another process has been writing to it for over {WAIT_SECONDS} s")
@@ -64,6 +63,8 @@ def _locked(descriptor: int, deadline: float) -> Iterator[None]:
 
 
 def _try_lock(descriptor: int) -> bool:
+    import fcntl
+
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
