@@ -24,7 +24,7 @@ class Labelled(NamedTuple):
     moment: float
     item: str
     action: str | None  # None is the first label
-    context: dict[str, str]
+    context: dict[str, str] | None  # its impression's; None for an event that names no impression
 
 
 class Erased(NamedTuple):

@@ -153,7 +153,7 @@ class LiveCounters:
             np.array([fact.user for fact in facts], np.int64),
             np.array([f.moment for f in facts], float),
         )
-        codes = np.array([self.layout.codes(fact.context) for fact in facts], np.int64)
+        codes = np.array([self.layout.codes(fact.context or {}) for fact in facts], np.int64)
         return Slates(users, moments, codes, bits == 0, offsets_of(sizes), keys, rows, bits.repeat(sizes))
 
     def _meet(self, newcomers: dict[int, str]) -> None:

@@ -32,7 +32,7 @@ def erasure_text(key: int, moment: float) -> str:
 def counted_text(event: Event, now: float) -> str:
     """The fact for an event that names no impression."""
     moment = now if event.timestamp is None else min(event.timestamp, now)
-    return fact_text(LABELLED, moment, label_text(event))
+    return fact_text(LABELLED, moment, label_text(event), "null")
 
 
 def moment_of(fact: str) -> float:

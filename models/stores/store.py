@@ -99,6 +99,10 @@ class Store(Protocol):
         """Far quicker than all of a long one."""
         ...
 
+    def has_plain_events(self) -> bool:
+        """Whether any user may have an event that names no impression. It is quick, whatever the size."""
+        ...
+
     def edit_items(self, edits: Edits) -> int:
         """Apply all durably, or none, and count the items that changed. Raises RequestError past a limit."""
         ...

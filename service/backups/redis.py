@@ -144,6 +144,7 @@ class _Writer:
 
     def __init__(self, pipeline: Any) -> None:
         self.pipeline, self.last_arrival = pipeline, 0
+        self._has_plain_events = False
         self.spans: dict[int, float] = {}  # the newest moment in each
 
     def settings(self, name: str, value: str) -> None:
@@ -157,6 +158,9 @@ class _Writer:
         self.pipeline.zadd(keys.EVENTS + user, {self._padded(arrival) + as_json(event): moment})
         if event.id is not None:
             self.pipeline.sadd(keys.IDS + user, event.id)
+        if event.impression is None and not self._has_plain_events:
+            self._has_plain_events = True
+            self.pipeline.set(keys.PLAIN_EVENTS, 1)
 
     def impressions(
         self,

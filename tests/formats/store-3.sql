@@ -48,6 +48,7 @@ CREATE INDEX impression_times ON impressions (time);
 CREATE INDEX waiting_labels ON labels (waiting_since) WHERE waiting_since NOTNULL;
 CREATE INDEX feed_users ON feed (user_key);
 CREATE INDEX erasure_times ON erasures (time);
+CREATE INDEX plain_events ON events (impression) WHERE impression ISNULL;
 CREATE INDEX span_times ON spans (newest)
     ;
 DELETE FROM "sqlite_sequence";

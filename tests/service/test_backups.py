@@ -46,6 +46,7 @@ def seen(store):
         store.saved_counts("token"),
         store.settings(),
         store.spans_since(0),
+        store.has_plain_events(),
     )
 
 

@@ -126,9 +126,9 @@ def test_a_plain_event_is_fed_only_if_counted_and_never_from_the_future(store, c
     )
     assert store.append([("u", event) for event in events], counted=True) == 3
     assert facts(store) == [
-        Labelled(U, T, "a", "buy", {}),
-        Labelled(U, clock.now, "b", None, {}),
-        Labelled(U, clock.now, "c", None, {}),
+        Labelled(U, T, "a", "buy", None),
+        Labelled(U, clock.now, "b", None, None),
+        Labelled(U, clock.now, "c", None, None),
     ]
 
 
@@ -171,7 +171,7 @@ def test_any_order_of_calls_with_any_retries_gives_the_same_facts(store):
 
         with ThreadPoolExecutor(1 + seed % 3) as pool:
             assert sum(pool.map(send, calls)) == len(slates) + len(set(labels)) + len(plain)
-        expected = [Labelled(user_key(user), event.timestamp, "p", None, {}) for user, event in plain]
+        expected = [Labelled(user_key(user), event.timestamp, "p", None, None) for user, event in plain]
         for id, user, items, context, moment, _ in slates:
             expected.append(Shown(user_key(user), moment, items, context))
             for labeller, event in set(labels):

@@ -187,3 +187,11 @@ def test_a_split_history_holds_each_event_once_whatever_the_ties_and_missing_tim
             assert [event[:3] for event in newest] == [event[:3] for event in whole[-cut:]]
             assert sorted(older.split(b"\xff")[:-1]) == sorted(x.item.encode() for x in whole[:-cut])
             assert not older or oldest_time == whole[0].timestamp
+
+
+def test_a_store_tells_whether_any_event_names_no_impression(store):
+    assert not store.has_plain_events()
+    store.append([("ada", Event("a", "click", 1.0, None, "slate"))])
+    assert not store.has_plain_events()
+    store.append([("ada", Event("a", "order", 2.0))])
+    assert store.has_plain_events()

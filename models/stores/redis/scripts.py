@@ -20,6 +20,7 @@ Under `jagrank:`, with SLATE for a user and an impression id together:
     counts             hash by name: "token position chunks feed_position arrival"
     counts:TOKEN       list: a checkpoint's chunks. It is draft:TOKEN, which expires, until it is whole
     settings           hash by name
+    plain-events       present once there has been an event that names no impression
     arrivals, position, last-erasure, format
 
 Lua's numbers are doubles, and print with 14 digits, so keys and moments pass through as text.
@@ -39,6 +40,7 @@ AWAITED, FED = "jagrank:awaited", "jagrank:fed:"
 ARRIVALS, LAST_ERASURE = "jagrank:arrivals", "jagrank:last-erasure"
 ARRIVED, SPANS, SETTINGS = "jagrank:arrived", "jagrank:spans", "jagrank:settings"
 ITEMS, REVISIONS, ITEM_COUNT = "jagrank:items", "jagrank:item-revisions", "jagrank:item-count"
+PLAIN_EVENTS = "jagrank:plain-events"
 ARRIVAL_DIGITS = 16
 
 SHARED = rf"""
@@ -152,7 +154,7 @@ return {{newest_revision(), '[' .. table.concat(rows, ',') .. ']'}}
 # is a label or counted. Returns nothing if another write of those items came between.
 APPEND = f"""{SHARED}
 if not swap_items(ARGV[1]) then return false end
-local now, count, added, users = ARGV[2], (#ARGV - 2) / 6, 0, {{}}
+local now, count, added, users, plain = ARGV[2], (#ARGV - 2) / 6, 0, {{}}, false
 local arrival = take_arrivals(count)
 
 local function set_label(user, key, id, label)
@@ -170,6 +172,7 @@ for n = 1, count do
     local repeated = impression and call('SISMEMBER', LABELS .. slate_of(user, impression), text) == 1
     if not (repeated or is_erased(key, time)) and (id == '' or call('SADD', IDS .. user, id) == 1) then
         added, users[user] = added + call('ZADD', EVENTS .. user, time, padded(arrival + n) .. event), true
+        plain = plain or not impression
         if impression then
             set_label(user, key, impression, text)
         elseif text then
@@ -177,6 +180,7 @@ for n = 1, count do
         end
     end
 end
+if plain then call('SET', '{PLAIN_EVENTS}', 1) end
 for user in pairs(users) do
     for _ = {MAX_EVENTS + 1}, call('ZCARD', EVENTS .. user) do
         local id = cjson.decode(call('ZPOPMIN', EVENTS .. user)[1]:sub(DIGITS + 1))[4]

@@ -76,6 +76,10 @@ class RedisStore:
             members = client.zrange(scripts.EVENTS + user, -newest, -1)
         return read_events(read_all([member[scripts.ARRIVAL_DIGITS :] for member in members]))
 
+    def has_plain_events(self) -> bool:
+        with self._text.client() as client:
+            return bool(client.exists(scripts.PLAIN_EVENTS))
+
     def split_history(self, user: str, newest: int) -> SplitHistory:
         older, members = self._text.run(scripts.SPLIT_HISTORY, user, newest)
         events = read_events(

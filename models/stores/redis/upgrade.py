@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from ..store import FORMAT, PIN, RESTORING
-from .scripts import ARRIVED, PREFIX, SETTINGS, SHARED, STORED_FORMAT
+from .scripts import ARRIVALS, ARRIVED, PLAIN_EVENTS, PREFIX, SETTINGS, SHARED, STORED_FORMAT
 
 _IF_STILL_OLD = f"""{SHARED}
 local format = tonumber(call('GET', '{STORED_FORMAT}'))
@@ -36,6 +36,8 @@ for _, name in ipairs(ARGV) do
     call('HSET', '{SETTINGS}', name, call('GET', '{PREFIX}' .. name))
     call('DEL', '{PREFIX}' .. name)
 end
+-- Only a pass over every history could tell that there are none.
+if call('EXISTS', '{ARRIVALS}') == 1 then call('SET', '{PLAIN_EVENTS}', 1) end
 call('SET', '{STORED_FORMAT}', {FORMAT})
 """
 

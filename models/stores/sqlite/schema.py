@@ -60,6 +60,7 @@ _STEPS = (
     """
     -- Older formats did not record an impression's arrival, so its retention counts from the upgrade.
     ALTER TABLE impressions ADD COLUMN arrived REAL NOT NULL DEFAULT {now};
+    CREATE INDEX plain_events ON events (impression) WHERE impression ISNULL;
     CREATE TABLE spans (span INTEGER PRIMARY KEY, newest REAL NOT NULL);
     CREATE INDEX span_times ON spans (newest)
     """,

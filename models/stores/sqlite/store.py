@@ -81,6 +81,9 @@ class SqliteStore:
             (oldest_time,) = database.execute(_OLDEST_TIME, (user,)).fetchone()
         return SplitHistory(b"".join(part + b"\xff" for (part,) in parts if part), oldest_time, events)
 
+    def has_plain_events(self) -> bool:
+        return bool(self._select("SELECT 1 FROM events WHERE impression ISNULL LIMIT 1"))
+
     def edit_items(self, edits: Edits) -> int:
         with self._writer.writing() as database:
             return edit_items(database, edits)
