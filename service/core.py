@@ -183,7 +183,7 @@ class Service:
             await self.versions.warm_up()
             await asyncio.to_thread(compile_readers)
             self.warm = True
-            _log.info("Ready, with %s", self.versions.lineup)
+            _log.info("Ready, with %s", str(self.versions.lineup))
         except Exception as error:
             self.failure = error
         self.after_warm_up()

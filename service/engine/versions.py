@@ -222,7 +222,7 @@ class Versions:
         for served in lineup.members.values():
             served.keep_up(self.saves)
         _in_own_thread(lambda: _retire(retiring))
-        _log.info("Serving %s", lineup)
+        _log.info("Serving %s", str(lineup))  # a handler that keeps records must not keep the versions
 
     def _stats_with(self, members: Collection[Served]) -> tuple[CacheStats, HistoryStats]:
         scorers = [served.ranker.scorer for served in members]

@@ -193,7 +193,7 @@ def test_a_new_item_ranks_by_what_it_resembles_counts_in_histories_and_can_be_fo
     )
     ranker.forget_item("sku-9")
     assert ranker.item("sku-9") is None
-    assert ranker.rank(["sku-9"], ["sku-9"]).items == [("sku-9", None, None, None)]
+    assert ranker.rank(["sku-9"], ["sku-9"]).items == [("sku-9", None, None, None, None)]
     assert "sku-9" not in ids(ranker.rank(campers, top_k=10_000))
 
 

@@ -111,7 +111,7 @@ def test_ranks_as_the_ranker_does(client, ranker):
 
 @pytest.mark.parametrize("user", ["a/b", ".", "..", "../x/events", "/", "50%2F ?#é", 7])
 def test_stores_reads_and_erases_any_user(client, user):
-    event = {"item": IDS[0], "timestamp": 5, "id": "first"}
+    event = {"item": IDS[0], "timestamp": round(time.time(), 6), "id": "first"}  # after any earlier erasure
     assert [client.add_events([event | {"user": user}]) for _ in range(2)] == [1, 0]
     assert client.events(user) == [event]
     assert client.rank(user=user).history.used == 1

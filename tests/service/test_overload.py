@@ -11,7 +11,7 @@ import uvloop
 
 from jagrank.service.engine.admission import Admission
 from jagrank.service.http.accepting import accept_forever, listen
-from jagrank.service.http.gate import Gate
+from jagrank.service.http.strangers import Strangers
 from tests.servers import eventually, serving
 from tests.sockets import KEY, PROBE, connect, rank, read, send
 
@@ -19,7 +19,7 @@ from tests.sockets import KEY, PROBE, connect, rank, read, send
 @pytest.fixture
 def full(shop, monkeypatch):
     """One request computes and one waits, until `release`. `long_way` lists what has passed the gate."""
-    release, long_way, refusal = threading.Event(), [], Gate._refusal
+    release, long_way, refusal = threading.Event(), [], Strangers.refusal
     with serving(shop / "model", max_queue=1, api_key="secret") as server, ExitStack() as stack:
         scorer, busy = server.service.versions.live.scorer, threading.Event()
         compute = scorer.compute
@@ -28,7 +28,7 @@ def full(shop, monkeypatch):
         for arrived in busy.is_set, lambda: len(server.service.scheduler):
             send(stack.enter_context(connect(server)), rank(b'{"timeout_ms": 600000}'))
             eventually(arrived)
-        monkeypatch.setattr(Gate, "_refusal", lambda *given: long_way.append(given) or refusal(*given))
+        monkeypatch.setattr(Strangers, "refusal", lambda *given: long_way.append(given) or refusal(*given))
         server.release, server.long_way = release.set, long_way
         yield server
 

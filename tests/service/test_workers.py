@@ -166,8 +166,10 @@ def test_sigterm_finishes_a_request_and_leaves_nothing_behind(server):
     assert "Traceback" not in server.log()
 
 
-def test_workers_share_redis_and_do_not_outlive_a_killed_supervisor(news, redis_server):
-    with two_workers(news / "model", "--store", redis_server.url) as server:
+def test_workers_share_redis_and_do_not_outlive_a_killed_supervisor(news, redis_server, tmp_path):
+    with two_workers(
+        shutil.copytree(news / "model", tmp_path / "model"), "--store", redis_server.url
+    ) as server:
         with a_client_for_each(server) as clients:
             check_that_writes_reach_the_other_worker(*clients)
         workers = server.workers()
