@@ -85,7 +85,7 @@ def test_a_snapshot_carries_on_as_the_counters_would(model):
 
 
 def test_an_erased_user_looks_like_a_stranger(model):
-    counters = counted(model, [*traffic(0), Erased(USERS[1])])
+    counters = counted(model, [*traffic(0), Erased(USERS[1], np.inf)])
     assert_same(signals(counters, model, USERS[1]), signals(counters, model, user_key("stranger")))
     assert signals(counters, model, USERS[2])["repeats: shows"].all()
 

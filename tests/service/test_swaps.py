@@ -1,7 +1,6 @@
 # ruff: noqa: F811
 import gc
 import json
-import logging
 import re
 import shutil
 import threading
@@ -164,14 +163,13 @@ def test_a_pin_that_will_not_load_is_tried_ever_more_seldom_and_holds_up_no_swap
 
 
 @pytest.mark.parametrize("kind", ["shop", "news"])
-def test_the_first_version_is_freed_though_the_collector_is_frozen(kind, request, tmp_path, caplog):
+def test_the_first_version_is_freed_though_the_collector_is_frozen(kind, request, tmp_path):
     def freeze(service):
         first.extend(map(weakref.ref, (service.versions.live, service.versions.live.scorer.forward._cache)))
         gc.freeze()
 
     first, folder = [], shutil.copytree(request.getfixturevalue(kind) / "model", tmp_path / "model")
     (folder / "3").mkdir()  # the error of passing it over is garbage that leads to the frames which load
-    caplog.set_level(logging.ERROR)  # a captured record would keep that error too
     gc.disable()
     try:
         with serving(folder, before_start=freeze, cache_rows=64) as server:
