@@ -19,7 +19,10 @@ COMPILED := tests/kernels/test_attention.py tests/kernels/test_interaction.py te
 demo: .venv/product
 	$(BIN)/jagrank demo
 
+# Its three runs share the models that the tests train.
+test: export JAGRANK_FIXTURES := $(CURDIR)/build/fixtures
 test: .venv/tools .venv/kserve/ready
+	rm -rf $(JAGRANK_FIXTURES) && mkdir -p $(JAGRANK_FIXTURES)
 	$(MAKE) -j2 --output-sync suite lint
 	$(MAKE) bounds
 	$(MAKE) soak

@@ -16,11 +16,12 @@ from jagrank.models.networks.history import Events
 from jagrank.models.networks.network import Network
 from jagrank.models.networks.settings import Settings
 from jagrank.models.scoring.batch import JaggedBatch, Query
-from jagrank.models.scoring.counts import Blend, Counts
 from jagrank.models.scoring.forward import Forward
 from jagrank.models.scoring.scorer import Scorer
+from jagrank.models.scoring.stages import Stages
 from jagrank.models.signals.neighbours import Neighbours
 from jagrank.models.signals.popularity import Popularity
+from jagrank.models.signals.retriever import Blend, Retriever
 from jagrank.models.transfers import download, upload
 
 from . import Row
@@ -33,11 +34,13 @@ _TOLERANCES = {"float32": 1e-4, "bfloat16": 5e-2, "float16": 1e-2}  # of the lar
 
 def run(device: torch.device, quick: bool = False) -> Iterator[Row]:
     network, random = build_network(Settings()).eval(), np.random.default_rng(0)
-    for parameter in network.parameters():  # the candidate-aware term starts at zero
+    for parameter in network.parameters():  # some start at zero
         parameter.data += 0.05 * torch.randn_like(parameter)
     network, nothing = network.to(device), np.zeros(ITEMS, np.float32)
-    counts = Counts(Popularity(nothing), np.ones(0), Neighbours.none(ITEMS), nothing, Blend())
-    scorer = partial(Scorer, network, Table(0.3 * torch.randn(ITEMS, Settings.width, device=device)), counts)
+    stages = Stages.blended(
+        Retriever(Popularity(nothing), np.ones(0), Neighbours.none(ITEMS), nothing, Blend())
+    )
+    scorer = partial(Scorer, network, Table(0.3 * torch.randn(ITEMS, Settings.width, device=device)), stages)
     eager = scorer()
     eager.forward = Forward(network)
     for precision in _TOLERANCES if device.type == "cuda" else ["float32"]:
@@ -65,7 +68,7 @@ def _scores(scorer: Scorer, queries: list[Query]) -> np.ndarray:
 class _Padded(Forward):
     def __init__(self, network: Network, rows: Tensor, dtype: torch.dtype) -> None:
         super().__init__(network)
-        self._module = Padded(network, rows, True, dtype, as_complex=True)
+        self._module = Padded(network, rows, dtype, as_complex=True)
 
     def rank(self, rows: Tensor, batch: JaggedBatch, offsets: np.ndarray) -> np.ndarray:
         sent = (upload(rows.device, x) for x in inputs_of(batch))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import relu, scaled_dot_product_attention, silu
+from torch.nn.functional import relu, scaled_dot_product_attention
 
 from jagrank.models.networks.network import Network
 from jagrank.models.scoring.batch import JaggedBatch
@@ -18,27 +18,25 @@ def inputs_of(batch: JaggedBatch) -> tuple[np.ndarray, ...]:
     real = np.arange(lengths.max()) < lengths[:, None]
     columns = np.zeros((3, *real.shape), np.int64)
     columns[:, real] = batch.columns[:3]
-    return columns, lengths - 1, batch.candidates.reshape(len(lengths), -1), batch.request_gaps
+    return columns, lengths - 1, batch.candidates.reshape(len(lengths), -1)
 
 
 class Padded(nn.Module):
     """As in ours, the last layer is computed for last events only. Compilers take no complex numbers."""
 
-    def __init__(
-        self, network: Network, rows: Tensor, with_term: bool, dtype: torch.dtype, as_complex: bool
-    ) -> None:
+    def __init__(self, network: Network, rows: Tensor, dtype: torch.dtype, as_complex: bool) -> None:
         super().__init__()
         self.net: Any = copy.deepcopy(network).requires_grad_(False)
-        self.with_term, self.as_complex, self.dtype = with_term, as_complex, dtype
+        self.as_complex, self.dtype = as_complex, dtype
         self.rows, self.turns = rows, torch.view_as_real(self.net.attend.rotary.turns).clone()
         for module in self.net.attend, *self.net.blocks:
             module.rotary = None
         for parameter in self.net.parameters():
             parameter.data = parameter.data.to(dtype)
 
-    def forward(self, columns: Tensor, last: Tensor, listed: Tensor, request_gaps: Tensor) -> Tensor:
-        """[B, C, 2 + actions], from items, actions and gaps [3, B, N], and [B], [B, C] and [B]."""
-        net, step, places = self.net, self.net.attend, torch.arange(columns.shape[2], device=last.device)
+    def forward(self, columns: Tensor, last: Tensor, listed: Tensor) -> Tensor:
+        """[B, C, 2 + actions], from items, actions and gaps [3, B, N], and [B] and [B, C]."""
+        net, places = self.net, torch.arange(columns.shape[2], device=last.device)
         x = self._rows(columns[0]) + net.embed.actions(columns[1]) + net.embed.gaps(columns[2])
         turns, mask = self.turns[None, : columns.shape[2]], None
         for block in net.blocks:
@@ -57,10 +55,6 @@ class Padded(nn.Module):
             x = x + block.shrink(relu(block.expand(block.feed_norm(x))))
         users, items = net.user_norm(x), self._rows(listed)
         parts = [dots := items @ users.transpose(1, 2), torch.zeros_like(dots)]
-        if self.with_term:
-            recalled = _flash(self._heads(step.query(items), turns), *memory, mask)
-            context = step.context(users) + step.request_gaps(request_gaps)[:, None]
-            parts[1] = step.term(silu(step.mix(recalled * items) + context))
         parts += [net.action_head(users, items).softmax(-1)] if net.action_head else []
         return torch.cat(parts, -1)
 

@@ -17,7 +17,8 @@ import torch
 from jagrank.models.logs.items import read_items
 from jagrank.models.logs.options import LogOptions, TextOptions
 from jagrank.models.logs.reader import read_log
-from jagrank.models.training.next_item.run import train
+from jagrank.models.tasks.choosing import train
+from jagrank.models.tasks.data import Data
 from jagrank.models.training.options import Part, TrainOptions
 
 from . import Row
@@ -61,7 +62,6 @@ def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[R
     cases = {f"default/{name}": source for name, source in SOURCES.items()} | {"text/beauty": _WITH_TEXT}
     seeds = dict.fromkeys(cases, _SEEDS[: 1 if quick else None])
     departures: dict[str, Any] = {f"without-{part}": {"without": (part,)} for part in get_args(Part)}
-    del departures["without-term"]  # as are the defaults
     departures |= {"with-term": {"term": True}}
     departures |= {"hstu": {"arch": "hstu"}, "quick": {"effort": "quick"}, "best": {"effort": "best"}}
     for (departure, changes), (name, source) in product(departures.items(), SOURCES.items()):
@@ -90,7 +90,7 @@ def _train(path: Path, source: Source, options: TrainOptions) -> dict[str, Any]:
     log = read_log(path, source.options)
     items = read_items(path.with_name(source.items), source.item_text, "item") if source.items else None
     with tempfile.TemporaryDirectory() as folder:
-        _, report = train(log, items, Path(folder), options)
+        _, report = train(Data(log, items), Path(folder), options)
     figures = {"seconds": time.perf_counter() - started, "cpu_seconds": time.process_time() - computed}
     figures |= report["size"] | {name: report[name] for name in ("best_epoch", "shortlist_recall")}
     for name, part in report["parts"].items():

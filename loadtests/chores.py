@@ -58,6 +58,12 @@ async def update_items(site: Site, turn: int) -> int:
     return reply.status
 
 
+async def stock_up(site: Site) -> None:
+    """Store the items that are later repriced. They make rankings dearer, so the peak must have them too."""
+    for turn in range(_RANGE // _REPRICED):
+        await update_items(site, turn)
+
+
 async def back_up(site: Site, turn: int) -> int:
     command = "-m", "jagrank.service", "backup", "--store", site.store, "--out", f"{site.store}.backup"
     process = await asyncio.create_subprocess_exec(

@@ -53,7 +53,7 @@ class Load:
 
         async def every(period: float, step: Callable[[], Awaitable[None]]) -> None:
             while time.monotonic() < start + seconds:
-                await asyncio.gather(step(), asyncio.sleep(period))
+                await asyncio.gather(step(), asyncio.sleep(min(period, start + seconds - time.monotonic())))
 
         async with SlowClients(self._port, self.record) as slow, asyncio.TaskGroup() as tasks:
             tasks.create_task(every(0.25, self._probe))
@@ -61,7 +61,7 @@ class Load:
             tasks.create_task(every(1, slow.arrive))
             for name, (period, chore) in CHORES.items():
                 self.record.chores[name] = Counter()
-                tasks.create_task(every(min(period, seconds / 4), partial(self._do, name, chore)))
+                tasks.create_task(every(period, partial(self._do, name, chore)))
             while (elapsed := time.monotonic() - start) < seconds:
                 sent, due = due, int(rate * elapsed)
                 # What does not fit is never sent, and the check of the offered load shows that.

@@ -22,7 +22,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import uvloop
-from chores import Site
+from chores import Site, stock_up
 from load import MAX_IN_FLIGHT, Load
 from traffic import Body, rank_requests
 from verdict import OVERLOAD, Check, Crash, Record, judge
@@ -91,6 +91,7 @@ async def soak(model: Path, bodies: list[Body], seconds: float, flags: list[str]
         shutil.copytree(model, folder, ignore=shutil.ignore_patterns("store.db*"))
         with server_on(folder, path, flags) as (server, port):
             load = Load(site := Site(port, folder, path), bodies)
+            await stock_up(site)
             peak, record = await overload(load, seconds)
             exit_code = server.poll()
             await kill_at_work(load, server)

@@ -8,12 +8,12 @@ from .networks.settings import Settings
 from .requests.ranking import HistoryUse, RankedItem, Ranking
 
 if TYPE_CHECKING:
+    from .api import train
     from .networks.architectures import register_architecture
     from .networks.history import Histories
     from .networks.network import Encoding, EventEmbedding, Network, Prefixes
     from .networks.transformer import Transformer
     from .ranker import Ranker
-    from .training.api import train
 
 # Torch takes seconds to import, and the client and the log reader do without it.
 _IMPORTED_ON_USE = {
@@ -22,7 +22,7 @@ _IMPORTED_ON_USE = {
     **dict.fromkeys(("Encoding", "EventEmbedding", "Network", "Prefixes"), "networks.network"),
     "Transformer": "networks.transformer",
     "Ranker": "ranker",
-    "train": "training.api",
+    "train": "api",
 }
 __all__ = [
     "Encoding",

@@ -15,7 +15,6 @@ import torch
 
 from .catalogue.describer import Describer
 from .catalogue.editor import Editor
-from .catalogue.vocabulary import texts_at
 from .devices import choose_device
 from .disk import Lock
 from .embeddings.placement import serving_table
@@ -27,15 +26,14 @@ from .requests.rank import RANK, Request
 from .requests.ranking import RankedItem, Ranking
 from .requests.rules import parse_id
 from .scoring.actions import is_wanted
-from .scoring.choice import choose
+from .scoring.choice import choose, ids_at
 from .scoring.explanation import Explanation
 from .scoring.live_catalogue import LiveCatalogue
 from .scoring.reply import ItemWriter
 from .scoring.resolve import Job, Resolver
-from .scoring.resolve_live import LiveResolver
 from .scoring.scorer import Scorer, Scores
-from .signals.live import LiveCounters
-from .signals.trends import TrendCounters
+from .signals.following import together
+from .signals.source import Serving
 from .storage.catalogue import kept_index
 from .storage.folder import load_version
 from .storage.model import Model
@@ -63,27 +61,20 @@ class Ranker:
         self.settings = model.settings
         self._in_use: Lock | None = None
         self._erasures: ErasureWatch | None = None
-        live, network = model.live, model.network.to(table.device).eval()
-        self.scorer = Scorer(
-            network, table, model.counts, history_bytes, live.head if live else None, precision
-        )
-        self.counters: LiveCounters | None = None
-        if live:
-            self.counters = LiveCounters(live.layout, model.vocabulary, live.boundary)
-            self.counters.restore(live.snapshot)
-        if model.trend:
-            counts, wanted = model.counts.popularity.counts, partial(is_wanted, model.settings)
-            self.scorer.trends = TrendCounters(model.trend, counts, model.vocabulary, wanted)
-        describer = model.describer or Describer.without_tags(model.vectors, model.counts.popularity.counts)
+        serving = Serving(model.vocabulary, model.stages.retriever, partial(is_wanted, model.settings))
+        sources = model.stages.sources.changed(lambda _, source: source.opened(serving))
+        stages, network = model.stages._replace(sources=sources), model.network.to(table.device).eval()
+        self.scorer = Scorer(network, table, stages, history_bytes, precision)
+        self.counters = stages.counters and stages.counters.live  # of shows and labels, by user and item
+        self.following = together([x for source in sources.by_name.values() if (x := source.following)])
+        self.knows_users = bool(self.counters) or model.settings.has_user_file
+
+        describer = model.describer or Describer.without_tags(model.vectors, model.popularity.counts)
         editor = Editor(model.vocabulary, model.names, model.attributes)
         self.catalogue = LiveCatalogue(editor, describer, self.scorer, self.counters)
-        if live and self.counters:
-            self._resolver = LiveResolver(self.catalogue, model.settings, self.counters, live.networked)
-            self._predicted = live.layout.labels
-        else:
-            self._resolver = Resolver(self.catalogue, model.settings)
-            self._predicted = model.settings.predicted if network.action_head else ()
-        self.resolve, self._write_items = self._resolver.resolve, ItemWriter(self._predicted)
+        self._resolver = Resolver(self.catalogue, model.settings, stages)
+        self._outputs, self._write_items = stages.outputs, ItemWriter(stages.outputs.actions)
+        self.resolve = self._resolver.resolve
 
     @staticmethod
     def load(
@@ -111,15 +102,15 @@ class Ranker:
             raise InputError(f"retrieval must be exact or index, not {retrieval!r}")
         device = choose_device(device)
         version, model = load_version(Path(folder), version)
-        in_use, popularity = mark_loaded(Path(folder), version), model.counts.popularity
+        in_use, popularity = mark_loaded(Path(folder), version), model.popularity
         table = serving_table(model.vectors, popularity.order, popularity.counts, device, cache_rows)
         ranker = Ranker(model, version, table, history_cache_mb << 20, precision)
         ranker._in_use = in_use
-        if ranker.counters:
-            ranker._erasures = ErasureWatch(location, Path(folder), ranker.counters.erase)
-        if retrieval == "index" and not model.live:
+        if ranker.knows_users and ranker.following:
+            ranker._erasures = ErasureWatch(location, Path(folder), ranker.following.counts.erase)
+        if retrieval == "index":
             path, scorer = Path(folder, str(version)), ranker.scorer
-            scorer.index = kept_index(path, model.vectors.numpy(), scorer.build_index)
+            scorer.shortlister.index = kept_index(path, model.vectors.numpy(), scorer.build_index)
         return ranker
 
     @property
@@ -136,15 +127,17 @@ class Ranker:
     ) -> Ranking:
         """The arguments are the fields of `POST /v1/rank`. Raises RequestError for a bad one."""
         request = RANK.parse({"history": history, "candidates": candidates} | fields)
-        if request.user is not None and not self.counters:
+        if request.user is not None and not self.knows_users:
             raise RequestError("user: only a server has stored histories; pass the user's `history`")
         if request.model_version not in (None, self.version):
             raise RequestError(f"model_version: this is version {self.version}, not {request.model_version}")
         return next(self.rank_all([request]))
 
     def rank_all(self, requests: Iterable[Request]) -> Iterator[Ranking]:
-        jobs, ahead = tee(map(self._resolve_unerased, requests))
-        return map(self.answer, jobs, self.scorer.score_all(job.query for job in ahead))
+        """The steps of every ranking. A server takes the same ones, with a queue before the scorer."""
+        jobs, ahead = tee(map(self._resolve_unerased, requests))  # ids to rows, and events to one history
+        scores = self.scorer.score_all(job.query for job in ahead)  # retrieval, signals and the head
+        return map(self.answer, jobs, scores)  # rules, caps and top_k, and the reply
 
     def _resolve_unerased(self, request: Request) -> Job:
         """A server calls `resolve` itself, since its counters follow the store."""
@@ -168,28 +161,28 @@ class Ranker:
         return bool(self.catalogue.edit([(parse_id("item", item), forgotten)]))
 
     def explanation(self, job: Job, found: Scores) -> Explanation:
-        return Explanation(self._resolver, self.scorer.table, job, found)
+        return Explanation(self._resolver, self.scorer, job, found)
 
     def answer(self, job: Job, found: Scores) -> Ranking:
-        scores, order, unknown = choose(job, found)
-        ids, rows = job.listed or (job.listing.vocabulary.ids, found.rows)
-        nothing, predicted, because = [None] * len(order), self._predicted, found.because
+        scores, order, unknown = choose(job, found, self._outputs)
+        nothing, predicted, because = [None] * len(order), self._outputs.actions, found.because
         if job.explained and because is None:
             explanation = self.explanation(job, found)
             because = explanation.because(self.scorer.score_all(explanation.queries))
-        chances = found.actions[order].astype(np.float64).round(6).tolist()
-        foretold = predicted and job.query.like is None
-        actions = [dict(zip(predicted, row, strict=True)) for row in chances] if foretold else nothing
-        columns = texts_at(ids, found.rows[order]), scores[order].tolist(), job.listing.names_of(rows[order])
+        actions = nothing
+        if predicted and job.query.similar_to is None:
+            chances = found.actions[order].astype(np.float64).round(6).tolist()
+            actions = [dict(zip(predicted, row, strict=True)) for row in chances]
+        columns = ids_at(job, found, order), scores[order].tolist(), job.listing.names_of(found.rows[order])
         items = list(map(RankedItem, *columns, actions, because or nothing))
         return Ranking(self.version, items + [RankedItem(item, None) for item in unknown], job.history)
 
     def answer_as_json(self, job: Job, found: Scores) -> bytes:
         """`answer(...).to_dict()`, encoded. For a usual request, no object is made for an item."""
-        if job.explained or job.query.like is not None:
+        if job.explained or job.query.similar_to is not None:
             return json.dumps(self.answer(job, found).to_dict(), separators=(",", ":")).encode()
-        scores, order, unknown = choose(job, found)
-        items = self._write_items(order, found.rows, scores, found.actions, job.listing, job.listed)
+        scores, order, unknown = choose(job, found, self._outputs)
+        items = self._write_items(order, found.rows, scores, found.actions, job.listing, found.ids)
         parts = [_HEAD % self.version, items]
         if unknown:
             others = b",".join(b'{"item":%s,"score":null}' % json.dumps(item).encode() for item in unknown)

@@ -38,7 +38,7 @@ def check_kernels(device: torch.device) -> None:
 def check_scores(ranker: Ranker) -> None:
     """Runs every kind of query, as it will be served, and then with no GPU, cache or fused kernel."""
     scorer = ranker.scorer
-    rows = scorer.counts.popularity.order[: ranker.settings.max_history].astype(np.int64)
+    rows = ranker.model.popularity.order[: ranker.settings.max_history].astype(np.int64)
     history = Events(rows, np.zeros_like(rows), 60 * np.arange(len(rows)))
     queries = [Query(history, rows), Query(history.take(slice(0)), rows), Query(history.take(slice(1)), None)]
     try:
@@ -78,6 +78,6 @@ def _reference_for(ranker: Ranker) -> Scorer:
     if scorer.table.device.type != "cpu":
         network = build_network(ranker.settings).eval()
         network.load_state_dict(scorer.network.state_dict())
-    plain = Scorer(network, Table(ranker.model.vectors), scorer.counts)
-    plain.forward, plain.trends = Forward(network), scorer.trends
+    plain = Scorer(network, Table(ranker.model.vectors), scorer.stages)
+    plain.forward = Forward(network, bool(scorer.stages.retriever.blend.term))
     return plain

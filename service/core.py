@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from ..models.errors import StoreError
 from ..models.memory import release_freed_memory
 from ..models.ranker import Ranker
-from ..models.requests.history import History
+from ..models.requests.history import NO_HISTORY, History
 from ..models.requests.rank import DEFAULT_TIMEOUT_MS, Request
 from ..models.scoring.batch import Query
 from ..models.scoring.resolve import Job
@@ -20,9 +20,9 @@ from ..models.scoring.scorer import Scores
 from ..models.selfcheck import check_scores
 from ..models.stores.store import Store
 from .engine.admission import Admission
-from .engine.histories import history_for
 from .engine.lanes import Lanes
 from .engine.scheduler import Entry
+from .engine.served import Served
 from .engine.threaded_store import ThreadedStore
 from .engine.versions import Standing, Versions
 from .errors import ClientLeft, Forbidden, TimedOut, Unavailable
@@ -115,20 +115,16 @@ class Service:
         self, request: Request, exchange: Exchange, render: Callable[[Ranker, Job, Scores], Reply]
     ) -> Reply:
         timeout_ms = request.timeout_ms or DEFAULT_TIMEOUT_MS
-        stored = None
-        if request.user is not None:
-            self.store_for(exchange)  # counters are stored data too
-            if not (
-                served := self.versions.lineup.member(request.user, request.model_version)
-            ).ranker.counters:
-                stored = await self._stored_history(served.ranker, request.user, exchange, timeout_ms)
-        self.require_ready()
-        served, request = (lineup := self.versions.lineup).route(request)  # a swap may have come meanwhile
+        stored, asked = NO_HISTORY, None
+        while True:  # a swap may come while the store is read, and versions need different parts of a history
+            self.require_ready()
+            served, routed = (lineup := self.versions.lineup).route(request)
+            if request.user is None or served is asked:
+                break
+            asked, stored = served, await self._stored_history(served, request.user, exchange, timeout_ms)
         if request.user is not None and served.may_hold_erased_users:
             raise Unavailable("user: the store has not answered since the start, so its erasures are unknown")
-        if stored is not None and not served.ranker.counters:
-            request = request._replace(history=stored.then(request.history))
-        job = (ranker := served.ranker).resolve(request)
+        job = (ranker := served.ranker).resolve(routed, stored)
         exchange.finished("parse")
         (entry,) = await self._scored(ranker, [job.query], exchange, timeout_ms)
         exchange.finished("queue", entry.started)
@@ -167,12 +163,15 @@ class Service:
         return entries
 
     async def _stored_history(
-        self, ranker: Ranker, user: str, exchange: Exchange, timeout_ms: int
+        self, served: Served, user: str, exchange: Exchange, timeout_ms: int
     ) -> History:
+        store = self.store_for(exchange)  # counters are stored data too
+        if not served.needs_stored_history:
+            return NO_HISTORY
         exchange.finished("parse")
         try:
             async with asyncio.timeout(exchange.arrived + timeout_ms / 1000 - time.perf_counter()):
-                history = await self.store_for(exchange).call(lambda store: history_for(ranker, store, user))
+                history = await store.call(lambda _: served.history(user))
         except TimeoutError:
             raise TimedOut("timeout_ms: the store did not answer in time") from None
         exchange.finished("store")

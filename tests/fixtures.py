@@ -17,9 +17,13 @@ NEWS_FLAGS = {
 
 
 def built_once(tmp_path_factory, name, build):
-    """A folder that all workers share. `build(folder)` must end with version 2 of model/."""
+    """A folder that all workers share. `build(folder)` must end with version 2 of model/.
+
+    Runs that name the same JAGRANK_FIXTURES share it too.
+    """
     base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = Path(os.environ.get("JAGRANK_FIXTURES", base), name)
     with FileLock(f"{folder}.lock"):
         if not (folder / "model" / "2").exists():
             shutil.rmtree(folder, ignore_errors=True)
@@ -33,7 +37,8 @@ def shop(tmp_path_factory):
     """A folder with events.csv, items.csv and model/, whose versions 1 and 2 score differently. Read only."""
     from benchmarks.datasets import log_of
     from jagrank.models.logs.values.features import item_file
-    from jagrank.models.training.next_item.run import train
+    from jagrank.models.tasks.choosing import train
+    from jagrank.models.tasks.data import Data
     from jagrank.models.training.options import TrainOptions
     from jagrank.service.commands.shop import ITEMS, shoppers, write_shop
 
@@ -43,7 +48,9 @@ def shop(tmp_path_factory):
         events, (ids, names, *_) = log_of(list(shoppers(300))), map(list, zip(*ITEMS, strict=True))
         catalogue = item_file(ids, names, [{"department": item[2], "style": item[3]} for item in ITEMS])
         for seed in 1, 2:
-            train(events, catalogue, folder / "model", TrainOptions(epochs=2, seed=seed, max_history=32))
+            train(
+                Data(events, catalogue), folder / "model", TrainOptions(epochs=2, seed=seed, max_history=32)
+            )
 
     return built_once(tmp_path_factory, "shop", build)
 

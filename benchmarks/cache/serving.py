@@ -20,10 +20,11 @@ from jagrank.models.embeddings.table import Table
 from jagrank.models.networks.architectures import build_network
 from jagrank.models.networks.settings import Settings
 from jagrank.models.scoring.batch import Query
-from jagrank.models.scoring.counts import Blend, Counts
 from jagrank.models.scoring.scorer import Scorer
+from jagrank.models.scoring.stages import Stages
 from jagrank.models.signals.neighbours import Neighbours
 from jagrank.models.signals.popularity import Popularity
+from jagrank.models.signals.retriever import Blend, Retriever
 from jagrank.models.storage.folder import Model, add_version, load_version
 
 from .. import Row
@@ -45,9 +46,9 @@ def stored_model(folder: Path, zipf: DriftingZipf) -> Model:
     """An untrained model with no counted neighbours, written to `folder` and mapped from there."""
     settings, vocabulary = Settings(), Vocabulary.of(map(str, range(zipf.items)))
     popularity, prior = Popularity(zipf.counts, zipf.by_count), np.zeros(zipf.items, np.float32)
-    counts = Counts(popularity, np.empty(0), Neighbours.none(zipf.items), prior, Blend())
+    stages = Stages.blended(Retriever(popularity, np.empty(0), Neighbours.none(zipf.items), prior, Blend()))
     vectors = torch.randn(zipf.items, settings.width)
-    add_version(folder, Model(settings, build_network(settings), vectors, counts, vocabulary, None, {}))
+    add_version(folder, Model(settings, build_network(settings), vectors, stages, vocabulary, None, {}))
     return load_version(folder)[1]
 
 
@@ -84,14 +85,14 @@ def serve(scorer: Scorer, batches: Batches) -> np.ndarray:
 
 def waiting(model: Model, batches: Batches) -> Iterator[Row]:
     """The link is set so that the LRU cache's copies take half as long as compute, then just as long."""
-    popularity, cpu = model.counts.popularity, torch.device("cpu")
-    counts, by_count = popularity.counts, popularity.order
+    popularity, cpu = model.popularity, torch.device("cpu")
+    stages, by_count = popularity.counts, popularity.order
     plain = _scorer(model, Table(model.vectors))
     expected, compute = (
         serve(plain, batches),
         median(_compute_seconds(plain, batch) for batch in batches[:32]),
     )
-    stream = Stream("requests", counts, by_count, [_distinct_rows(batch) for batch in batches])
+    stream = Stream("requests", stages, by_count, [_distinct_rows(batch) for batch in batches])
 
     def waited(table: Table, link: SlowLink, seconds_per_row: float) -> float:
         link.seconds_per_row = seconds_per_row
@@ -108,7 +109,7 @@ def waiting(model: Model, batches: Batches) -> Iterator[Row]:
         for load in 0.5, 1.0:
             pace = load * compute / misses
             ours = waited(
-                CachedTable(model.vectors, by_count, counts, cpu, capacity, link.engine), link, pace
+                CachedTable(model.vectors, by_count, stages, cpu, capacity, link.engine), link, pace
             )
             theirs = waited(LruTable(model.vectors, by_count, capacity, link.engine), link, pace)
             yield {
@@ -125,7 +126,7 @@ def throughput(
     model: Model, batches: Batches, rounds: int, device: torch.device, share: float
 ) -> Iterator[Row]:
     """Scoring alone, with no HTTP to dilute what the cache costs."""
-    vectors, popularity = model.vectors, model.counts.popularity
+    vectors, popularity = model.vectors, model.popularity
     cached = serving_table(vectors, popularity.order, popularity.counts, device, round(share * len(vectors)))
     tables = {"ours": cached, "resident table": Table(vectors.to(device, copy=True))}
     if device.type == "cpu":
@@ -151,7 +152,7 @@ def throughput(
 
 
 def _scorer(model: Model, table: Table) -> Scorer:
-    return Scorer(model.network.to(table.device).eval(), table, model.counts)
+    return Scorer(model.network.to(table.device).eval(), table, model.stages)
 
 
 def _compute_seconds(scorer: Scorer, batch: list[Query]) -> float:

@@ -18,12 +18,19 @@ if TYPE_CHECKING:
 def run(device: "torch.device", quick: bool = False, only: str = "") -> Iterator[Row]:
     """Always on the CPU, as the peers are."""
     # Not at the top: the LightGBM server's workers import this package, and need none of these.
-    from . import ingest, quality, serving, start_up, training, workloads
+    from . import events, ingest, quality, retrieval, serving, start_up, training, workloads
 
     cases = {
         "quality/kuairand": (quality.compare, workloads.kuairand),
         "quality/news": (quality.compare, workloads.news),
+        "quality/ranklens": (quality.compare, workloads.ranklens),
+        "events/ranklens": (events.from_other_people, workloads.ranklens),
+        "events/shop": (events.from_orders, events.shop),
+        "retrieval/kuairand": (retrieval.recall, workloads.kuairand),
+        "retrieval/ranklens": (retrieval.recall, workloads.ranklens),
+        "retrieval/probes": (retrieval.probes, retrieval.large_catalogue),
         "serving/news": (serving.race, workloads.news),
+        "released/news": (serving.beside_release, workloads.news),
         "ingest": (ingest.measure, workloads.news),
         "start-up": (start_up.measure, workloads.news),
         "training/kuairand": (training.whole, workloads.kuairand),
@@ -34,7 +41,9 @@ def run(device: "torch.device", quick: bool = False, only: str = "") -> Iterator
         for case, (measure, write) in cases.items():
             if not re.search(only, case):
                 continue
-            if measure is serving.race and not all(map(shutil.which, ("wrk", "redis-server"))):
+            if measure in (serving.race, serving.beside_release) and not all(
+                map(shutil.which, ("wrk", "redis-server"))
+            ):
                 print(f"Skipping {case}: it needs the programs wrk and redis-server.", file=sys.stderr)
             elif work := load(write):
                 yield from measure(case, work)

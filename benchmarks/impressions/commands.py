@@ -22,18 +22,32 @@ sys.exit(code)
 """
 
 
-def jagrank(*arguments: object, **keywords: object) -> dict[str, float]:
-    """Returns the command's `seconds` and `peak_mb`."""
+def jagrank(*arguments: object, tree: Path | None = None, **keywords: object) -> dict[str, float]:
+    """Returns the command's `seconds` and `peak_mb`. `tree` is that of another commit."""
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in keywords.items()]
     command = [sys.executable, "-m", "jagrank.service", *map(str, arguments), *flags]
-    done = subprocess.run([sys.executable, "-c", _MEASURED, *command], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", _MEASURED, *command], capture_output=True, text=True, cwd=tree
+    )
     if done.returncode:
         raise RuntimeError(f"jagrank {arguments[0]} failed:\n{done.stderr}")
     return json.loads(done.stdout)
 
 
-def train(log: Path, out: Path, keywords: Mapping[str, str], quick: bool) -> dict[str, float]:
-    return jagrank("train", log, out=out, device="cpu", **keywords, **({"epochs": 1} if quick else {}))
+def train(
+    log: Path, out: Path, keywords: Mapping[str, str], quick: bool, tree: Path | None = None
+) -> dict[str, float]:
+    return jagrank(
+        "train", log, tree=tree, out=out, device="cpu", **keywords, **({"epochs": 1} if quick else {})
+    )
+
+
+def evaluate(model: Path, log: Path, *flags: object) -> dict[str, dict[str, float]]:
+    """The figures of each version."""
+    command = [sys.executable, "-m", "jagrank.service", "evaluate", model, log, "--json", *flags]
+    return json.loads(subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, check=True).stdout)[
+        "versions"
+    ]
 
 
 def impression_model(work: Workload, folder: Path) -> Path:
@@ -43,6 +57,13 @@ def impression_model(work: Workload, folder: Path) -> Path:
         columns = {name: value for name, value in work.keywords.items() if name not in ("items", "users")}
         jagrank("import", work.earlier, trained, **columns)
     return shutil.copytree(trained, folder / "ours")
+
+
+def released_model(work: Workload, tree: Path) -> Path:
+    """As the release trains it, which both can serve. The training is done once."""
+    if not (trained := work.earlier.with_name("released")).exists():
+        train(work.earlier, trained, work.keywords, work.quick, tree)
+    return trained
 
 
 def next_item_model(work: Workload, folder: Path) -> Path:

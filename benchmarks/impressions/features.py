@@ -37,7 +37,9 @@ class Features(NamedTuple):
 
     @classmethod
     def of(cls, work: Workload) -> "Features":
-        items, users = (pd.read_csv(work.keywords[name], index_col=0) for name in ("items", "users"))
+        items, users = pd.read_csv(work.keywords["items"], index_col=0), work.keywords.get("users")
+        users = pd.read_csv(users, index_col=0) if users else pd.DataFrame(index=work.rows.user.unique())
+        items = items.reindex(items.index.union(work.rows["item"].unique(), sort=False))
         tags = items.pop(work.tags).fillna("").str.replace(",", "|")
         first_tags = tags.str.split("|", expand=True).iloc[:, :_TAGS_COUNTED].fillna("")
         named = np.column_stack([first_tags, *(f"{name}=" + items[name].astype(str) for name in work.groups)])

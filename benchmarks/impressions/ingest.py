@@ -24,8 +24,8 @@ def measure(case: str, work: Workload) -> Iterator[Row]:
     first = slates[0].impression
     samples = [json.dumps({"user": first["user"], "candidates": first["items"]}).encode()]
     with tempfile.TemporaryDirectory() as scratch:
-        model, no_store = commands.impression_model(work, Path(scratch)), shutil.ignore_patterns("store.db*")
-        own, other = (shutil.copytree(model, Path(scratch, name), ignore=no_store) for name in "ab")
+        model = commands.released_model(work, tree)
+        own, other = (shutil.copytree(model, Path(scratch, name)) for name in "ab")
         with over_http.jagrank(own, samples) as ours, over_http.jagrank(other, samples, tree) as theirs:
             turns = _reporting(ours, slates), _reporting(theirs, slates)
             yield {"case": case, "peer": "released"} | released.race(*turns, 0 if work.quick else _SECONDS)

@@ -26,7 +26,7 @@ def replay(ranker: Ranker, work: Workload) -> np.ndarray:
         for _, slate in groupby(together, lambda row: row.slate):
             rows = list(slate)
             user, items = str(rows[0].user), [str(row.item) for row in rows]
-            context = {work.keywords["context"]: str(rows[0].context)}
+            context = {key: str(rows[0].context) for key in ranker.settings.context}
             ranking = ranker.rank(user=user, candidates=items, context=context, timestamp=moment)
             ranked = {entry.item: list(entry.actions.values()) for entry in ranking.items}
             chances += map(ranked.get, items)

@@ -32,8 +32,7 @@ def _figures(work: Workload, label: str, chances: np.ndarray) -> Row:
         return row
     new = ~later["item"].isin(work.rows["item"][: work.cut]).to_numpy()
     unseen = np.isin(slates, slates[new & (truth == 1)])
-    return row | {
-        "slate_auc": auc(chances, truth, slates),
-        "ndcg@10": ndcg(chances, truth, slates),
-        "unseen_slate_auc": auc(chances[unseen], truth[unseen], slates[unseen]),
-    }
+    row |= {"slate_auc": auc(chances, truth, slates), "ndcg@10": ndcg(chances, truth, slates)}
+    if unseen.any():
+        row["unseen_slate_auc"] = auc(chances[unseen], truth[unseen], slates[unseen])
+    return row

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,7 +12,17 @@ from pathlib import Path
 import numpy as np
 
 from .. import Row
-from ..serving.over_http import P99_LIMIT_MS, Server, drive, goodput_of, median_curve, redis_server, started
+from ..serving import released
+from ..serving.over_http import (
+    P99_LIMIT_MS,
+    Server,
+    drive,
+    goodput_of,
+    jagrank,
+    median_curve,
+    redis_server,
+    started,
+)
 from . import commands, lightgbm_server, redis_counts, traffic, tuned
 from .features import Features, replay
 from .workloads import Workload
@@ -58,6 +69,19 @@ def race(case: str, work: Workload) -> Iterator[Row]:
         } | setup
     for name, curve in curves.items():
         yield from ({"case": f"curve-{case}", "server": name} | point for point in curve)
+
+
+def beside_release(case: str, work: Workload) -> Iterator[Row]:
+    """Each commit serves the model that it trains by default, with one process."""
+    if not (tree := released.unpacked()):
+        return
+    bodies = requests(work)
+    with tempfile.TemporaryDirectory() as scratch:
+        (file := Path(scratch, "bodies")).write_bytes(b"\n".join(bodies))
+        own = commands.impression_model(work, Path(scratch))
+        other = shutil.copytree(commands.released_model(work, tree), Path(scratch, "released"))
+        with jagrank(own, bodies[:20]) as ours, jagrank(other, bodies[:20], tree) as theirs:
+            yield {"case": case, "peer": "released"} | released.race_over_http(ours, theirs, file, work.quick)
 
 
 def requests(work: Workload, context: bool = True) -> list[bytes]:

@@ -39,7 +39,7 @@ def _past_slate(number: int) -> Impression:
 
 def _catch_up_seconds(model: Path, store: Store) -> float:
     with Ranker.load(model, device="cpu") as ranker:
-        follower = Follower(ranker, store)
+        follower = Follower(ranker.following, store)
         follower.warm_up()
         started = time.perf_counter()
         follower.catch_up()

@@ -34,7 +34,11 @@ def predictions(work: Workload) -> dict[str, np.ndarray]:
 
 def _place(work: Workload, suffix: str) -> Path:
     """Named by all that the result depends on. A quick run's goes with its workload."""
-    data = work.earlier, work.later, Path(work.keywords["items"]), Path(work.keywords["users"])
+    data = (
+        work.earlier,
+        work.later,
+        *(Path(work.keywords[x]) for x in ("items", "users") if x in work.keywords),
+    )
     digest = hashlib.sha256(lightgbm.__version__.encode())
     for path in *data, *map(Path(__file__).with_name, _SOURCES):
         digest.update(path.read_bytes())

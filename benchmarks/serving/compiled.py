@@ -17,7 +17,7 @@ from jagrank.models.scoring.scorer import Scorer
 from ..padded import Padded, inputs_of
 
 Run = Callable[..., np.ndarray]
-_NAMES = "columns", "last", "listed", "request_gaps"
+_NAMES = "columns", "last", "listed"
 
 
 def installed() -> list[str]:
@@ -29,8 +29,7 @@ class Compiled(Forward):
     def __init__(self, scorer: Scorer, compiler: str, folder: Path) -> None:
         """What is exported stays in `folder`, for other processes."""
         super().__init__(scorer.network)
-        term = bool(scorer.counts.blend.term)
-        module = Padded(scorer.network, scorer.table.vectors.clone(), term, torch.float32, as_complex=False)
+        module = Padded(scorer.network, scorer.table.vectors.clone(), torch.float32, as_complex=False)
         compile_with = {"onnxruntime": _onnxruntime, "openvino": _openvino, "torch.compile": _inductor}
         self._run = compile_with[compiler](module.eval(), folder)
 
@@ -40,7 +39,7 @@ class Compiled(Forward):
 
 
 def _example() -> tuple[Tensor, ...]:
-    return tuple(torch.zeros(shape, dtype=torch.int64) for shape in ((3, 4, 9), (4,), (4, 7), (4,)))
+    return tuple(torch.zeros(shape, dtype=torch.int64) for shape in ((3, 4, 9), (4,), (4, 7)))
 
 
 def _onnxruntime(module: Padded, folder: Path) -> Run:
@@ -49,7 +48,7 @@ def _onnxruntime(module: Padded, folder: Path) -> Run:
     if not (file := folder / "peer.onnx").exists():
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         free = torch.export.Dim.DYNAMIC
-        shapes = {1: free, 2: free}, {0: free}, {0: free, 1: free}, {0: free}
+        shapes = {1: free, 2: free}, {0: free}, {0: free, 1: free}
         # From this operator set on, attention stays one operator.
         options = {"input_names": _NAMES, "dynamic_shapes": shapes, "opset_version": 23, "verbose": False}
         torch.onnx.export(module, _example(), file, **options)
@@ -65,7 +64,7 @@ def _openvino(module: Padded, folder: Path) -> Run:
     import openvino
 
     if not (file := folder / "peer.xml").exists():
-        shapes = [[3, -1, -1], [-1], [-1, -1], [-1]]
+        shapes = [[3, -1, -1], [-1], [-1, -1]]
         model = openvino.convert_model(module, example_input=_example(), input=shapes)
         openvino.save_model(model, file, compress_to_fp16=False)
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import relu, silu
+from torch.nn.functional import relu
 from torch.nn.functional import scaled_dot_product_attention as flash
 
 from jagrank.models import Ranker
@@ -38,13 +38,12 @@ class Recipe(NamedTuple):
 class _Plain(Forward):
     """The transformer over tensors [..., W], with the layout left to a subclass."""
 
-    def __init__(self, network: Any, with_term: bool) -> None:
-        super().__init__(network, with_term)
+    def __init__(self, network: Any) -> None:
+        super().__init__(network)
         self.net, self.heads, self.turns = network, network.attend.heads, network.attend.rotary.turns
 
-    def layers(
-        self, rows: Tensor, columns: Tensor, causal: Attend, last: Any, whole: Attend
-    ) -> tuple[Tensor, ...]:
+    def layers(self, rows: Tensor, columns: Tensor, causal: Attend, last: Any, whole: Attend) -> Tensor:
+        """The users [B, 1, W]."""
         items, actions, gaps, positions, _ = columns
         net, turns = self.net, self.turns[positions]
         x = torch.embedding(rows, items) + net.embed.actions(actions) + net.embed.gaps(gaps)
@@ -57,21 +56,13 @@ class _Plain(Forward):
             q = _rotate(block.query(normed).unflatten(-1, (self.heads, -1)), turns)
             x = x + block.project(attend(q, k, v).flatten(-2))
             x = x + block.shrink(relu(block.expand(block.feed_norm(x)), inplace=True))
-        return net.user_norm(x), k, v, turns
+        return net.user_norm(x)
 
-    def score(
-        self, encoded: Any, request_gaps: np.ndarray, rows: Tensor, listed: np.ndarray, offsets: np.ndarray
-    ) -> np.ndarray:
+    def score(self, encoded: Tensor, rows: Tensor, listed: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Every request has equally many candidates, so these need no padding."""
-        (users, k, v, turns), whole = encoded
-        users, step, head = users.view(len(request_gaps), 1, -1), self.net.attend, self.net.action_head
-        items = torch.embedding(rows, torch.from_numpy(listed).to(rows.device).view(len(request_gaps), -1))
+        users, head = encoded.view(len(encoded), 1, -1), self.net.action_head
+        items = torch.embedding(rows, torch.from_numpy(listed).to(rows.device).view(len(users), -1))
         parts = [dots := items @ users.mT, torch.zeros_like(dots)]
-        if self._with_term:
-            q = _rotate(step.query(items).unflatten(-1, (self.heads, -1)), turns.view(len(users), 1, 1, -1))
-            gaps = step.request_gaps(torch.from_numpy(request_gaps).to(rows.device))[:, None]
-            recalled = step.mix(whole(q, k, v).flatten(-2) * items)
-            parts[1] = step.term(silu(recalled + step.context(users) + gaps))
         parts += [head(users, items).softmax(-1)] if head else []
         return torch.cat(parts, -1).flatten(0, 1).cpu().numpy()
 
@@ -88,10 +79,10 @@ class _Padded(_Plain):
             return lambda *qkv: flash(*(x.transpose(1, 2) for x in qkv), **options).transpose(1, 2)
 
         last, whole = (np.arange(len(lengths))[:, None], lengths[:, None] - 1), attend(attn_mask=mask)
-        encoded = self.layers(
+        users = self.layers(
             rows, torch.from_numpy(columns).to(rows.device), attend(is_causal=True), last, whole
         )
-        return encoded[0], (encoded, whole)
+        return users, users
 
 
 class _Flat(_Plain):
@@ -111,8 +102,8 @@ class _Flat(_Plain):
             return torch.cat([flash(*row) for row in by_row]).transpose(1, 2)
 
         last = torch.from_numpy(batch.offsets[1:, None] - 1)
-        encoded = self.layers(rows, torch.from_numpy(batch.columns).to(rows.device), causal, last, whole)
-        return encoded[0], (encoded, whole)
+        users = self.layers(rows, torch.from_numpy(batch.columns).to(rows.device), causal, last, whole)
+        return users, users
 
 
 def _rotate(x: Tensor, turns: Tensor) -> Tensor:
@@ -122,8 +113,7 @@ def _rotate(x: Tensor, turns: Tensor) -> Tensor:
 def plain_ranker(folder: Path, layout: str, device: torch.device | str) -> Ranker:
     ranker = Ranker.load(folder, device=device)
     plain, scorer = {"padded": _Padded, "flat": _Flat}.get(layout), ranker.scorer
-    with_term = bool(scorer.counts.blend.term)
-    scorer.forward = plain(scorer.network, with_term) if plain else Compiled(scorer, layout, folder)
+    scorer.forward = plain(scorer.network) if plain else Compiled(scorer, layout, folder)
     return ranker
 
 

@@ -116,6 +116,15 @@ def _contender(tree: Path, work: Workload, file: Path) -> Iterator[tuple[Turn, l
 
 
 def _over_http(tree: Path, work: Workload, file: Path, quick: bool) -> Row:
+    start = partial(over_http.jagrank, work.folder, work.bodies()[:20])
+    with start(_ROOT) as ours, start(tree) as theirs:
+        require_same_replies("released", theirs.replies, ours.replies)
+        return race_over_http(ours, theirs, file, quick)
+
+
+def race_over_http(ours: over_http.Server, theirs: over_http.Server, file: Path, quick: bool) -> Row:
+    """`file` has a request on each line."""
+
     def turn(server: over_http.Server) -> float:
         with server.running():
             point = over_http.drive(server.url, file, _CONNECTIONS, seconds=1)  # the least that wrk takes
@@ -123,10 +132,7 @@ def _over_http(tree: Path, work: Workload, file: Path, quick: bool) -> Row:
             raise RuntimeError(f"{point['errors']} requests failed, so the rates cannot be compared")
         return point["qps"]
 
-    start = partial(over_http.jagrank, work.folder, work.bodies()[:20])
-    with start(_ROOT) as ours, start(tree) as theirs:
-        require_same_replies("released", theirs.replies, ours.replies)
-        return race(partial(turn, ours), partial(turn, theirs), 0 if quick else _HTTP_SECONDS)
+    return race(partial(turn, ours), partial(turn, theirs), 0 if quick else _HTTP_SECONDS)
 
 
 def race(ours: Turn, theirs: Turn, seconds: float) -> Row:

@@ -12,14 +12,15 @@ import numpy as np
 import torch
 
 from jagrank.models.logs.event_log import ItemFile
-from jagrank.models.training.next_item.run import train
+from jagrank.models.tasks.choosing import train
+from jagrank.models.tasks.data import Data
 from jagrank.models.training.options import TrainOptions
 
 from .. import datasets
 from ..datasets import Event
 
 # `full` stays as it is whatever the defaults become. Only the weights of the first two matter.
-_FULL = TrainOptions(width=64, layers=2, term=True, without=("head", "trend"))
+_FULL = TrainOptions(width=64, layers=2, without=("head", "trend"))
 MODELS = {
     "full": _FULL,
     "default": TrainOptions(),
@@ -69,7 +70,7 @@ def load(name: str, device: torch.device, quick: bool) -> Workload | None:
             log.item_ids, [f"The item numbered {item}" for item in log.item_ids], np.empty((0, 2), int)
         )
         options = replace(MODELS[model], split="none", device=str(device))
-        train(log, names, folder, replace(options, epochs=1) if quick else options)
+        train(Data(log, names), folder, replace(options, epochs=1) if quick else options)
     return draw(name, users, folder)
 
 

@@ -98,7 +98,7 @@ def without_times(options: LogOptions) -> str:
 
 def header_words(options: LogOptions) -> frozenset[str]:
     """The names by which a log's header is known."""
-    flags = [options.user_col, options.item_col, options.action_col, *_impression_flags(options).values()]
+    flags = [options.user_col, options.item_col, options.action_col, *_further_roles(options).values()]
     flags += (options.time_col or "").split(",")
     return frozenset().union(*USUAL_NAMES.values(), RARER_NAMES["user"], (plain(f) for f in flags if f))
 
@@ -126,7 +126,7 @@ def choose_columns(file: Columns, options: LogOptions) -> Roles:
         "time": time,
         "tie": options.order_col or tie,
     }
-    given |= {"action": options.action_col} | _impression_flags(options)
+    given |= {"action": options.action_col} | _further_roles(options)
     roles: Roles = dict.fromkeys(given)
     for role, name in given.items():
         if name and not (name.lower() == "none" and role in ("time", "tie", "action")):
@@ -135,7 +135,8 @@ def choose_columns(file: Columns, options: LogOptions) -> Roles:
     # Beside labels, an action column would only repeat them.
     for role in *needed, "time", *([] if options.label or options.shown_col else ["action"]):
         if not given[role]:
-            roles[role] = _usual_column(role, file, roles)
+            shared = dict(options.beside).get(role)
+            roles[role] = shared if shared in columns else _usual_column(role, file, roles)
     for role in needed:
         _require(role, roles, columns)
     if roles["user"] == roles["item"]:
@@ -146,15 +147,16 @@ def choose_columns(file: Columns, options: LogOptions) -> Roles:
     if options.impressions:
         for role in ("time", "action") if options.shown_action else ("time",):
             _require(role, roles, columns)
+    if options.impressions or options.context:
         _refuse_shared(roles)
     return roles
 
 
-def _impression_flags(options: LogOptions) -> Roles:
-    if not options.impressions:
-        return {}
-    flags = {"slate": options.slate_col, "position": options.position_col}
-    flags |= {"shown": options.shown_col, "clicked": options.clicked_col}
+def _further_roles(options: LogOptions) -> Roles:
+    flags: Roles = {}
+    if options.impressions:
+        flags = {"slate": options.slate_col, "position": options.position_col}
+        flags |= {"shown": options.shown_col, "clicked": options.clicked_col}
     for kind, text, most in (
         ("label", options.label, MAX_LABELS),
         ("context", options.context, MAX_CONTEXT_COLUMNS),

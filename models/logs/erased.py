@@ -6,8 +6,8 @@ from itertools import compress
 import numpy as np
 
 from ..feed import Erasures, user_key
-from .event_log import EventLog
-from .impression_log import Column, ImpressionLog, only_used
+from .event_log import EventLog, context_of
+from .impression_log import ImpressionLog, only_used
 
 
 def events_after(erasures: Erasures, log: EventLog) -> EventLog:
@@ -27,6 +27,7 @@ def events_after(erasures: Erasures, log: EventLog) -> EventLog:
         actions=log.actions[kept],
         moments=log.moments[kept],
         undated=None if log.undated is None else log.undated[kept],
+        context=context_of(log.context, kept),
     )
 
 
@@ -45,7 +46,7 @@ def slates_after(erasures: Erasures, log: ImpressionLog) -> ImpressionLog:
         slate_ids=None if log.slate_ids is None else list(compress(log.slate_ids, kept)),
         users=users,
         moments=log.moments[kept],
-        context={name: Column(values, codes[kept]) for name, (values, codes) in log.context.items()},
+        context=context_of(log.context, kept),
         offsets=np.append(0, sizes[kept].cumsum()),
         items=items,
         positions=None if log.positions is None else log.positions[rows],

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,20 @@ def doublings(sizes: np.ndarray, counted: str) -> list[dict[str, int]]:
         {"from": 2**power, "to": 2 ** (power + 1) - 1, counted: int(count)}
         for power, count in enumerate(np.bincount(np.frexp(sizes)[1] - 1))
     ]
+
+
+class Column(NamedTuple):
+    values: list[str]  # distinct, the most frequent first
+    codes: np.ndarray  # int32 indices into values; -1 where missing
+
+
+def context_at(context: Mapping[str, Column], at: int) -> dict[str, str]:
+    """As a request would give it."""
+    return {name: values[codes[at]] for name, (values, codes) in context.items() if codes[at] >= 0}
+
+
+def context_of(context: Mapping[str, Column], some: np.ndarray | slice) -> dict[str, Column]:
+    return {name: Column(values, codes[some]) for name, (values, codes) in context.items()}
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,7 @@ class EventLog:
     skipped_rows: int
     warnings: dict[str, str] = field(default_factory=dict)  # by kind
     undated: np.ndarray | None = None  # [events], those of an export that have no time and got the earliest
+    context: dict[str, Column] = field(default_factory=dict)  # [events] each
 
     @property
     def timed(self) -> bool:
@@ -56,7 +71,7 @@ class EventLog:
             "columns": self.columns,
             "actions": dict(zip(self.action_names, counts, strict=True)),
             "history_lengths": doublings(np.diff(self.offsets), "users"),
-        }
+        } | ({"context": {name: len(x.values) for name, x in self.context.items()}} if self.context else {})
 
 
 @dataclass(frozen=True)

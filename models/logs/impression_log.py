@@ -2,22 +2,17 @@
 
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
-from .event_log import doublings
+from .event_log import Column, EventLog, doublings
 
 MAX_LABELS = 16
 MAX_CONTEXT_COLUMNS = 32
 MAX_SLATE_ROWS = 10_000
 SAME_SLATE_SECONDS = 600  # two files' slates that share an id are one only if their times are this close
-
-
-class Column(NamedTuple):
-    values: list[str]  # distinct, the most frequent first
-    codes: np.ndarray  # int32 indices into values; -1 where missing
 
 
 def only_used(ids: list[str], codes: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -45,6 +40,7 @@ class ImpressionLog:
     skipped_rows: int
     unmatched_events: int = 0  # with --shown-action, the other actions that follow no showing
     warnings: dict[str, str] = field(default_factory=dict)  # by kind
+    events: EventLog | None = None  # those actions, if they are many
 
     def require_both_values(self) -> None:
         """Training needs each label both set and unset. Importing or inspecting a log does not."""
@@ -65,8 +61,8 @@ class ImpressionLog:
             f"Read {rows:,} rows in {slates:,} slates, of {users:,} users and {items:,} items."
             + f" Skipped {self.skipped_rows:,} rows that lack a user, an item or an action."
             * bool(self.skipped_rows)
-            + f" Skipped {self.unmatched_events:,} actions that follow no showing."
-            * bool(self.unmatched_events)
+            + f" {'Took as history' if self.events else 'Skipped'} {self.unmatched_events:,} actions that "
+            "follow no showing." * bool(self.unmatched_events)
         )
 
     def summary(self) -> dict[str, Any]:

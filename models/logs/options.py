@@ -24,8 +24,10 @@ TEXT_FLAGS = {
     "format": "csv, parquet or json, if the file's name does not say.",
 }
 FILE_FLAGS = {
-    f"{files}_{flag}": f"As --{flag}, for --{files}." for files in ("items", "users") for flag in TEXT_FLAGS
-}
+    f"{files}_{flag}": f"As --{flag}, for --{files}."
+    for files in ("items", "users", "events")
+    for flag in TEXT_FLAGS
+} | {"events_query": "As --query, for --events."}
 # What every command that reads a log takes, with its help.
 LOG_FLAGS = {
     "user_col": "The column of user or session ids.",
@@ -63,7 +65,6 @@ _NEEDS = {
     "--shown-col": ("--clicked-col",),
     "--clicked-col": ("--shown-col",),
     "--slate-col": _FORMS,
-    "--context": _FORMS,
     "--position-col": ("--label", "--shown-action"),
 }
 
@@ -84,7 +85,7 @@ class TextOptions:
 
     @property
     def for_log(self) -> bool:
-        return self.prefix == "--"
+        return self.prefix in ("--", "--events-")
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,8 @@ class LogOptions:
     ids: str | None = None
     duplicates: str | None = None
     crawlers: str | None = None
+    # For --events: the impression log's column for each role, which is taken if this log has it too.
+    beside: tuple[tuple[str, str], ...] = ()
 
     @staticmethod
     def of(**flags: Any) -> "LogOptions":

@@ -8,15 +8,16 @@ from ..errors import InputError
 from ..memory import memory_size
 from .checks.columns import check_columns
 from .checks.repeats import copies, crawled
-from .columns import without_times
+from .columns import numbered, without_times
 from .database import Database
-from .event_log import EventLog
+from .event_log import EventLog, context_of
 from .histories import unpack_lists
 from .impression_log import ImpressionLog
 from .impressions.slates import group_into_slates
 from .options import LogOptions, Source
 from .rows import Rows
 from .source import TOO_LARGE, blaming
+from .values.context import as_context
 from .values.times import read_times
 
 _BYTES_PER_EVENT = 120  # the arrays at their peak, and a quarter of memory for the database
@@ -65,7 +66,19 @@ def _group_by_user(rows: Rows, moments: np.ndarray) -> EventLog:
     if (dropped := copies(rows, order, users, moments) | crawled(rows, user_ids, users, items)).any():
         order, users, items, moments = (array[~dropped] for array in (order, users, items, moments))
     offsets = np.concatenate([[0], np.bincount(users).cumsum()])
+    named = numbered(rows.roles, "context")
+    context = {column: as_context(*rows.number(role), order) for role, column in named.items()}
     return EventLog(
-        user_ids, item_ids, action_names, offsets, items, actions[order], moments, rows.roles, rows.skipped,
-        rows.warnings, undated[order] if undated.any() else None,
-    )  # fmt: skip
+        user_ids,
+        item_ids,
+        action_names,
+        offsets,
+        items,
+        actions[order],
+        moments,
+        columns={role: column for role, column in rows.roles.items() if role not in named},
+        skipped_rows=rows.skipped,
+        warnings=rows.warnings,
+        undated=undated[order] if undated.any() else None,
+        context=context_of(context, order),
+    )

@@ -9,7 +9,7 @@ SIZES = {"max_history": 10_000, "width": 4_096, "layers": 64, "heads": 256}  # t
 
 @dataclass(frozen=True)
 class Settings:
-    """Everything that a network's shape and its inputs depend on."""
+    """A network's shape, its inputs, and what a request may give."""
 
     arch: str = "transformer"
     width: int = 64
@@ -19,3 +19,5 @@ class Settings:
     actions: tuple[str, ...] = ()  # numbered from 1
     predicted: tuple[str, ...] = ()  # those of them that are worth predicting
     exclude_seen: bool = False  # the default when ranking the whole catalogue
+    context: tuple[str, ...] = ()  # the keys of a request's `context`
+    has_user_file: bool = False

@@ -30,6 +30,8 @@ class History(NamedTuple):
     def then(self, later: History) -> History:
         if not len(later.items):
             return self
+        if not len(self.items):
+            return later
         return History(
             self.items + later.items, self.actions + later.actions, np.append(self.times, later.times)
         )

@@ -1,9 +1,9 @@
 """Packing queries into one jagged batch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,15 @@ from ...kernels.jit import cached_jit
 from ..catalogue.selection import Selection
 from ..embeddings.table import Lease, Table
 from ..events import NO_TIME
+from ..feed import ANONYMOUS
 from ..networks.history import Events, gap_buckets, history_columns
+from ..signals.counters.visitor import Surprises, Visitor
 from ..signals.newcomers import Lifts
+from ..strings import Strings
 
 SHORTLIST = 500
 NO_ROWS = np.empty(0, np.int64)
+_NO_CONTEXT: Mapping[str, str] = {}
 
 
 class Query(NamedTuple):
@@ -26,13 +30,24 @@ class Query(NamedTuple):
     timestamp: int = NO_TIME
     excluded: np.ndarray = NO_ROWS  # from the whole catalogue
     shortlist: int = SHORTLIST
-    # For an impression version: the signals of all its candidates, and which of them `candidates` are.
-    signals: np.ndarray | None = None
-    networked: np.ndarray = NO_ROWS
-    selection: Selection | None = None  # only where there are rules or stored items
+    selection: Selection | None = None  # the rules, if there are any, and the catalogue that they apply to
     top_k: int = 1  # how many the caps must let through from the shortlist
     lifts: Lifts | None = None
-    like: int | None = None  # the row whose like is sought, in place of a history
+    similar_to: int | None = None  # the table row of the request's `similar_to`
+    user: int = ANONYMOUS  # their key, for a version with a user file
+    context: Mapping[str, str] = _NO_CONTEXT
+    # For a version with live counters, which can score an id that the catalogue lacks:
+    visitor: Visitor | None = None
+    surprises: Surprises | None = None
+    ids: Strings | None = None  # of the candidates, some of whose rows may be UNKNOWN
+    excluded_keys: np.ndarray = NO_ROWS
+
+    @property
+    def table_rows(self) -> np.ndarray:
+        """The named candidates as rows that the table has. The first row stands in for an unknown id."""
+        if self.candidates is None:
+            return NO_ROWS
+        return self.candidates if self.visitor is None else np.maximum(self.candidates, 0)
 
 
 @dataclass(frozen=True)
@@ -46,26 +61,28 @@ class JaggedBatch:
     offsets: np.ndarray  # [B + 1]
     columns: np.ndarray  # [5, L], see history_columns; items index the leased rows
     candidates: np.ndarray  # [C], indices into the leased rows
-    request_gaps: np.ndarray  # [B]
 
     @property
     def lengths(self) -> np.ndarray:
         return self.offsets[1:] - self.offsets[:-1]
 
+    @property
+    def request_gaps(self) -> np.ndarray:
+        """[B], the bucket of the time from each history's last event to its request."""
+        timestamps = np.array([query.timestamp for query in self.queries])
+        return gap_buckets(self.events.times[self.offsets[1:] - 1], timestamps)
+
 
 def pack(queries: list[Query], table: Table) -> JaggedBatch:
     events = Events(*map(np.concatenate, zip(*(query.history for query in queries), strict=True)))
-    named = [query.candidates for query in queries if query.candidates is not None]
+    named = [query.table_rows for query in queries]
     wanted = np.concatenate([events.items, *named])
     rows, inverse = (None, wanted) if table.in_place(wanted) else _unique(wanted)
     offsets, total = offsets_along([query.history.items for query in queries]), len(events.items)
     columns = history_columns(inverse[:total], events.actions, events.times, offsets)
-    request_gaps = gap_buckets(
-        events.times[offsets[1:] - 1], np.array([query.timestamp for query in queries])
-    )
     identities = table.identities(events.items)
     lease = None if rows is None else table.lease(rows)
-    return JaggedBatch(queries, lease, events, identities, offsets, columns, inverse[total:], request_gaps)
+    return JaggedBatch(queries, lease, events, identities, offsets, columns, inverse[total:])
 
 
 def _unique(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +93,7 @@ def _unique(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @cached_jit
-def _with_places(rows: Any) -> Any:
+def _with_places(rows: np.ndarray) -> np.ndarray:
     keyed = np.empty(len(rows), np.int64)
     for index in range(len(rows)):
         keyed[index] = rows[index] << 32 | index
@@ -84,7 +101,7 @@ def _with_places(rows: Any) -> Any:
 
 
 @cached_jit
-def _split_keys(keyed: Any) -> tuple[Any, Any]:
+def _split_keys(keyed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     distinct, inverse, last = np.empty(len(keyed), np.int64), np.empty(len(keyed), np.int64), -1
     for index in range(len(keyed)):
         last += index == 0 or keyed[index] >> 32 != keyed[index - 1] >> 32

@@ -5,27 +5,56 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...kernels.jit import cached_jit
+from ..catalogue.vocabulary import texts_at
+from .outputs import Outputs
 from .resolve import Job
-from .scorer import Scores, best_first
+from .scorer import Scores
 
 
 class Choice(NamedTuple):
     scores: np.ndarray  # final, for all that was scored
     order: np.ndarray  # the indices of those to give
-    unknown: Sequence[str]  # the unknown candidates that still fit
+    unscored: Sequence[str]  # the unknown candidates that still fit
 
 
-def choose(job: Job, found: Scores) -> Choice:
+def choose(job: Job, found: Scores, outputs: Outputs) -> Choice:
     scores, lifts, selection = found.scores, job.query.lifts, job.query.selection
     if lifts:
         scores = scores + lifts.of(found.rows)
     if job.weights is not None:
-        # A next-item version's probabilities are given that the user engages, and a label's are not.
-        scores = (0 if job.listed else scores) + np.log((found.actions @ job.weights).clip(1e-300))
-    rows = job.listed[1] if job.listed else found.rows
+        probabilities = found.actions if found.actions.shape[1] else np.ones((len(scores), 1))
+        scores = outputs.weighted(scores, np.log((probabilities @ job.weights).clip(1e-300)))
     if selection and selection.boosts:
-        scores = scores + (selection.gains(rows) if job.gains is None else job.gains)
+        scores = scores + (selection.gains(found.rows) if job.named.gains is None else job.named.gains)
     scores, order = best_first(scores)
     if selection and selection.caps:
-        order = order[selection.capped(rows[order], job.top_k or len(order))]
-    return Choice(scores, order[: job.top_k], job.unknown[: job.top_k and max(0, job.top_k - len(order))])
+        order = order[selection.capped(found.rows[order], job.top_k or len(order))]
+    room = job.top_k and max(0, job.top_k - len(order))
+    return Choice(scores, order[: job.top_k], job.named.unscored[:room])
+
+
+def ids_at(job: Job, found: Scores, order: np.ndarray) -> list[str]:
+    """The ids of these scored items."""
+    if found.ids is not None:
+        return texts_at(found.ids, order)
+    return texts_at(job.listing.vocabulary.ids, found.rows[order])
+
+
+@cached_jit
+def best_first(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The scores as replies give them, and their order. Those that print alike keep their order."""
+    count = len(scores)
+    rounded, order, merged = np.empty(count), np.arange(count), np.empty(count, np.int64)
+    for index in range(count):
+        rounded[index] = np.rint(scores[index] * 1e6) / 1e6
+    run = 1
+    while run < count:  # NumPy's sort would hand the interpreter to another thread, once for every reply
+        for start in range(0, count, 2 * run):
+            middle, stop = min(start + run, count), min(start + 2 * run, count)
+            left, right = start, middle
+            for at in range(start, stop):
+                later = right < stop and (left == middle or rounded[order[right]] > rounded[order[left]])
+                merged[at], left, right = order[right if later else left], left + (not later), right + later
+        order, merged, run = merged, order, 2 * run
+    return rounded, order

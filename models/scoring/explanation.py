@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 from torch.nn import functional
 
-from ..catalogue.vocabulary import UNKNOWN, texts_at
+from ..catalogue.vocabulary import UNKNOWN
 from ..embeddings.table import Table
 from ..strings import Strings
-from .choice import choose
+from .choice import choose, ids_at
 from .resolve import Job, Resolver
-from .scorer import Scores
+from .scorer import Scorer, Scores
 
 _NEWEST, _CLOSEST, _NAMED = 10, 6, 3
 _LEAST_DROP = 1e-4  # scores may differ by so much for no reason
@@ -19,12 +19,13 @@ _LEAST_DROP = 1e-4  # scores may differ by so much for no reason
 class Explanation:
     """Score its `queries`, and give the scores to `because`."""
 
-    def __init__(self, resolver: Resolver, table: Table, job: Job, found: Scores) -> None:
+    def __init__(self, resolver: Resolver, scorer: Scorer, job: Job, found: Scores) -> None:
         assert job.explained
-        (request, history), (scores, order, _) = job.explained, choose(job, found)
-        ids, rows = job.listed or (job.listing.vocabulary.ids, found.rows)
-        self._scores, listed = scores[order], Strings.of(texts_at(ids, found.rows[order]))
-        self._suspects = _suspects(history, job, table, rows[order]) if len(order) else []
+        request, stored, history = job.explained
+        self._outputs = scorer.stages.outputs
+        scores, order, _ = choose(job, found, self._outputs)
+        self._scores, listed = scores[order], Strings.of(ids_at(job, found, order))
+        self._suspects = _suspects(history, job, scorer.table, found.rows[order]) if len(order) else []
         again = request._replace(
             candidates=listed,
             top_k=None,
@@ -34,12 +35,12 @@ class Explanation:
             max_per=(),
             explain=False,
         )
-        self._jobs = [resolver.resolve(again, item, job.listing) for item in self._suspects]
+        self._jobs = [resolver.resolve(again, stored, item, job.listing) for item in self._suspects]
         self.queries = [own.query for own in self._jobs]
 
     def because(self, found: Iterable[Scores]) -> list[list[str]]:
         """For each listed item, those whose removal lowers its score most."""
-        without = [choose(job, own).scores for job, own in zip(self._jobs, found, strict=True)]
+        without = [choose(job, own, self._outputs).scores for job, own in zip(self._jobs, found, strict=True)]
         drops = self._scores - np.reshape(without, (len(without), len(self._scores)))
         return [
             [self._suspects[at] for at in np.argsort(-own, kind="stable")[:_NAMED] if own[at] > _LEAST_DROP]

@@ -22,24 +22,22 @@ class HistoryStats(NamedTuple):
 
 
 class Forward:
-    def __init__(self, network: Network, with_term: bool = True) -> None:
-        """A candidate-aware term that is left out is zero."""
+    def __init__(self, network: Network, with_term: bool = False) -> None:
+        """Only this way of running a network has the candidate-aware term. Left out, it is zero."""
         self._network, self._with_term = network, with_term
 
     def rank(self, rows: Tensor, batch: JaggedBatch, offsets: np.ndarray) -> np.ndarray:
         """Both halves, for a batch whose queries all name their candidates."""
-        return self.score(self.encode(rows, batch)[1], batch.request_gaps, rows, batch.candidates, offsets)
+        return self.score(self.encode(rows, batch)[1], rows, batch.candidates, offsets)
 
     def encode(self, rows: Tensor, batch: JaggedBatch) -> tuple[Tensor, Any]:
         """The users [B, W], and whatever `score` needs of their histories."""
         encoding = self._network.encode(rows, histories_on(rows.device, batch.columns, batch.offsets))
-        return encoding.users, encoding
+        return encoding.users, (encoding, batch.request_gaps)
 
-    def score(
-        self, encoded: Any, request_gaps: np.ndarray, rows: Tensor, listed: np.ndarray, offsets: np.ndarray
-    ) -> np.ndarray:
+    def score(self, encoded: Any, rows: Tensor, listed: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """[C, 2 + actions] for `rows[listed]`: the dot product, the term, and each action's chance."""
-        users, memory = encoded
+        (users, memory), request_gaps = encoded
         owners = np.repeat(np.arange(len(users)), np.diff(offsets))
         sent = [upload(rows.device, x) for x in (listed, request_gaps, owners)]
         vectors, prefixes = rows.index_select(0, sent[0]), Prefixes(users, sent[1], memory.lengths, sent[2])

@@ -1,5 +1,6 @@
 """Which way a network is run, on which device and in which precision."""
 
+import logging
 from typing import TypeGuard, get_args
 
 import torch
@@ -14,6 +15,7 @@ from .fused.forward import FusedForward, is_fusable
 from .fused.products import PRECISIONS
 
 _WIDEST_IN_FLOAT32 = 256  # without tensor cores, wider products are left to cuBLAS
+_log = logging.getLogger(__name__)
 
 
 def forward_for(
@@ -21,17 +23,21 @@ def forward_for(
 ) -> Forward:
     if precision not in get_args(Precision):
         raise InputError(f"the precision must be one of {', '.join(get_args(Precision))}, not {precision!r}")
+    if with_term:
+        if precision != "float32" or history_bytes:
+            _log.info("This version has a candidate-aware term, so it runs in float32 with no history cache")
+        return Forward(network, with_term)
     if backend_for(device) == "triton" and _suits_the_gpu_kernels(network, device, precision):
         from .gpu.forward import GpuForward  # Triton loads slowly, and only Linux has it
 
-        return GpuForward(network, device, getattr(torch, precision), history_bytes, with_term)
+        return GpuForward(network, device, getattr(torch, precision), history_bytes)
     if device.type == "cpu" and is_fusable(network):
         if precision not in PRECISIONS:
             raise InputError(f"--precision {precision}: this CPU has only {' and '.join(PRECISIONS)}")
-        return FusedForward(network, history_bytes, with_term, precision)
+        return FusedForward(network, history_bytes, precision)
     if precision != "float32":
         raise InputError(f"--precision {precision} is not available for this model on {device}; use float32")
-    return Forward(network, with_term)
+    return Forward(network)
 
 
 def _suits_the_gpu_kernels(

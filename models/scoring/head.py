@@ -6,7 +6,7 @@ It is the sum of a linear part, a small network and boosted trees. The last two 
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,12 +49,25 @@ class Head(NamedTuple):
     layers: Layers = Layers()
     trees: Trees = Trees()
 
+    @staticmethod
+    def blank(labels: int, signals: int) -> Head:
+        """One that gives zeros, for gathering the signals that a head is then fitted on."""
+        return Head(np.zeros((labels, signals + 1), np.float32))
+
     def logits(self, signals: np.ndarray) -> np.ndarray:
         """[C, labels] from [C, signals] float32."""
         logits = np.empty((len(signals), len(self.linear)))
         if not _run(logits, signals, self.linear, self.layers, self.trees):
             raise FloatingPointError("the model gave a score that is huge or not a number")
         return logits
+
+    def with_added(self, count: int) -> Head:
+        """A head that reads so many more signals, and adds them to its logits as they are."""
+        before_bias, layers = [-1] * count, self.layers
+        if len(layers.first):
+            standard = np.pad(layers.standard, ((0, 0), (0, count)))
+            layers = layers._replace(standard=standard, first=np.insert(layers.first, before_bias, 0, 1))
+        return Head(np.insert(self.linear, before_bias, 1, 1), layers, self.trees)
 
     def check(self, labels: int, signals: int) -> None:
         """Compiled code trusts these arrays, so a damaged file must not get that far."""
@@ -121,7 +134,7 @@ def _add_layers(total: Array, layers: Layers, tile: Array) -> None:
 
 
 @subroutine
-def _add_trees(total: Array, trees: Trees, x: Array, below: Any) -> None:
+def _add_trees(total: Array, trees: Trees, x: Array, below: Array) -> None:
     """Every node is computed for every lane, from the leaves up, which needs no branch and no gather."""
     clear(below[: LEAF + 1])
     for tree in range(len(trees.labels)):

@@ -3,7 +3,6 @@
 import json
 import threading
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +14,10 @@ from ..catalogue.search import Found, Search
 from ..catalogue.text import text_of
 from ..catalogue.vocabulary import UNKNOWN
 from ..requests.items import Edits, Record, StoredItem, edited
-from ..signals.live import LiveCounters
+from ..signals.counters.live import LiveCounters
 from ..signals.newcomers import Learned, Newcomers
+from ..signals.retriever import Blend
 from ..strings import Strings
-from .counts import Blend
 from .scorer import Scorer
 
 _EVENTS_TO_HALVE = 10  # after so many, a new item's vector is half what its description gives
@@ -39,12 +38,13 @@ class LiveCatalogue:
         self, editor: Editor, describer: Describer, scorer: Scorer, counters: LiveCounters | None
     ) -> None:
         self.listing, self.trained = editor.first, len(editor.first)
-        blend = _NEIGHBOURS_ALONE if scorer.counts.learned else scorer.counts.blend
-        self.newcomers = Newcomers(scorer.counts.popularity.counts, blend.boost)
+        retriever = scorer.stages.retriever
+        blend = retriever.blend if scorer.stages.is_blend else _NEIGHBOURS_ALONE
+        self.newcomers = Newcomers(retriever.popularity.counts, blend.boost)
         self._editor, self._describer, self._scorer, self._counters = editor, describer, scorer, counters
         self._descriptions: dict[int, _Description] = {}  # of each new row
         self._texts: dict[int, np.ndarray] = {}
-        self._search = Search(editor.first, scorer.counts.popularity.order)
+        self._search = Search(editor.first, retriever.popularity.order)
         self._searched = self.listing, np.empty(0, np.int64)  # with the rows that are new or renamed
         self.stored: dict[str, StoredItem] = {}
         self._changing = threading.RLock()
@@ -132,7 +132,7 @@ class LiveCatalogue:
                 before = scorer.table.read(np.array([*learned.sources])).cpu().numpy()
                 usual = np.average(before, 0, [*learned.sources.values()])
                 vector += learned.events / (learned.events + _EVENTS_TO_HALVE) * (usual - vector)
-        scorer.add_rows(np.array(rows), vectors, partial(described.likenesses, self._describer.rarities))
+        scorer.add_rows(np.array(rows), vectors, described, self._describer.rarities)
 
     def _note_names(self, edit: Edit) -> None:
         before, renamed = self._searched

@@ -41,16 +41,14 @@ class ItemWriter:
         scores: np.ndarray,
         chances: np.ndarray,
         listing: Listing,
-        listed: tuple[Strings, np.ndarray] | None,
+        ids: Strings | None,
     ) -> Bytes:
-        """The objects for `rows[order]`, with commas between.
-
-        `rows` index the catalogue, or else `listed`: other ids, with their catalogue rows or UNKNOWN.
-        """
-        (ids, own_rows), names = listed or (listing.vocabulary.ids, rows), listing.names
+        """The objects for the catalogue's `rows[order]`, with commas between. `ids` are theirs, if given."""
+        places = rows if ids is None else np.arange(len(rows))
+        ids, names = listing.vocabulary.ids if ids is None else ids, listing.names
         numbers = np.ascontiguousarray(scores), np.ascontiguousarray(chances, np.float32)
         texts = ids.data, ids.starts, names.data, names.starts
-        return _write(order, rows, listing.records_of(own_rows), *numbers, *texts, *self._form)
+        return _write(order, places, listing.records_of(rows), *numbers, *texts, *self._form)
 
 
 @partial(cached_jit, error_model="numpy")

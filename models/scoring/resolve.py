@@ -1,30 +1,53 @@
-"""From a request's ids to table rows."""
+"""From a request's ids to a query, which is in terms of table rows."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ...kernels.jit import cached_jit, subroutine
+from ...kernels.jit import cached_jit
 from ..catalogue.listing import Listing
 from ..catalogue.selection import Selection
-from ..catalogue.vocabulary import UNKNOWN, Vocabulary, texts_at
+from ..catalogue.vocabulary import UNKNOWN, keys_of, subset, texts_at
 from ..errors import RequestError
-from ..events import NO_ACTION, NO_TIME, action_name, events_to_drop
+from ..events import NO_TIME
+from ..feed import ANONYMOUS, user_key
 from ..networks.history import Events
 from ..networks.settings import Settings
 from ..requests.forms import require_object
+from ..requests.history import NO_HISTORY, History
 from ..requests.rank import DEFAULT_TOP_K, Request
 from ..requests.ranking import HistoryUse
+from ..signals.counters.live import LiveCounters
+from ..signals.counters.recent import Entries
+from ..signals.counters.state import MAX_HISTORY
+from ..signals.counters.visitor import NO_ENTRIES, Visitor
 from ..strings import Strings
 from .actions import known_action
 from .batch import NO_ROWS, SHORTLIST, Query
+from .histories import UNDATED, ActionNumbers, as_entries, events_of, newest_events
 from .live_catalogue import LiveCatalogue
-
-subroutine(events_to_drop)
-
+from .stages import Stages
 
 MAX_EXPLAINED = 1_000
+_NO_EVENTS = Events(NO_ROWS, NO_ROWS, NO_ROWS)
+
+
+class Explained(NamedTuple):
+    request: Request
+    stored: History
+    items: list[str]  # the history's distinct items, newest first
+
+
+class Named(NamedTuple):
+    """The candidates that a request names, without repeats and without those that it rules out."""
+
+    rows: np.ndarray | None = None  # None for the whole catalogue
+    ids: Strings | None = None  # only if the version scores unknown ids too
+    gains: np.ndarray | None = None  # from boosts
+    unscored: Sequence[str] = ()  # the unknown ids, otherwise
+    distinct: int = 0  # how many, before the rules
+    unknown: int = 0  # how many of them the version knows nothing of
 
 
 class Job(NamedTuple):
@@ -35,166 +58,216 @@ class Job(NamedTuple):
     top_k: int | None
     weights: np.ndarray | None  # [predicted actions]
     history: HistoryUse
-    unknown: Sequence[str] = ()  # candidates
-    candidates: int = 0  # how many the request named, after exclusions
-    unknown_candidates: int = 0  # those of them of which the version knows nothing
-    listed: tuple[Strings, np.ndarray] | None = None  # with signals: the candidates' ids, and rows or UNKNOWN
+    named: Named
     unknown_actions: Sequence[str] = ()  # one for each event whose action the version does not know
-    gains: np.ndarray | None = None  # of the candidates, from boosts
-    explained: tuple[Request, list[str]] | None = None  # with the history's distinct items, newest first
+    explained: Explained | None = None
 
 
 class Resolver:
-    def __init__(self, catalogue: LiveCatalogue, settings: Settings) -> None:
-        self._catalogue, self._settings = catalogue, settings
-        numbers = {name: number for number, name in enumerate(settings.actions, 1)}
-        # The usual spellings are looked up in compiled code.
-        pointed = {
-            f"{name}.0": number for name, number in numbers.items() if action_name(f"{name}.0") == name
-        }
-        self._actions = {"": NO_ACTION} | numbers | pointed
-        self._spellings, self._numbers = Vocabulary.of(self._actions), np.array(list(self._actions.values()))
+    def __init__(self, catalogue: LiveCatalogue, settings: Settings, stages: Stages) -> None:
+        self._catalogue, self._settings, self._actions = catalogue, settings, ActionNumbers(settings.actions)
+        self._predicted = stages.outputs.actions or settings.predicted
+        self._counters = stages.counters and stages.counters.live
+        self._known = stages.known_to_network
+        self._with_surprises = any(source.reads_surprises for source in stages.sources.by_name.values())
 
-    def resolve(self, request: Request, without: str | None = None, listing: Listing | None = None) -> Job:
-        """For an explanation, the history is taken `without` one item, and the catalogue as it was."""
+    def resolve(
+        self,
+        request: Request,
+        stored: History = NO_HISTORY,
+        without: str | None = None,
+        listing: Listing | None = None,
+    ) -> Job:
+        """`stored` are the user's events in the store.
+
+        For an explanation, the history is taken `without` one item, and the catalogue as it was.
+        """
         listing = self._catalogue.listing if listing is None else listing
         if request.similar_to is not None:
-            return self._for_likeness(request, request.similar_to, listing)
+            return _similar(request, request.similar_to, listing)
         if request.explain and (request.top_k or len(request.candidates or ())) > MAX_EXPLAINED:
             raise RequestError(f"explain: at most {MAX_EXPLAINED:,} items may be explained; set top_k")
-        return self._for_history(request, without, listing)
-
-    def _for_history(self, request: Request, without: str | None, listing: Listing) -> Job:
+        if request.exclude_seen is None and request.candidates is None:
+            request = request._replace(exclude_seen=self._settings.exclude_seen)
         if request.context:
-            require_object("context", request.context, ())
-        seen, exclude_seen = listing.find(request.history.items), request.exclude_seen
-        if exclude_seen is None:
-            exclude_seen = request.candidates is None and self._settings.exclude_seen
+            require_object("context", request.context, self._settings.context)
+        if self._counters:
+            return self._with_counters(self._counters, request, stored, without, listing)
+        return self._with_events(request, stored, without, listing)
+
+    def _with_events(self, request: Request, stored: History, without: str | None, listing: Listing) -> Job:
+        """The history is the events themselves, and only items of the catalogue can be scored."""
+        history = stored.then(request.history)
+        seen = listing.find(history.items)
         if without is not None:
             seen[seen == listing.vocabulary.rows([without])] = UNKNOWN
-        actions, strange = self.action_numbers(request.history.actions)
-        history, use = self._history(seen, actions, request.history.times)
-        timestamp = NO_TIME if request.timestamp is None else int(request.timestamp // 1)
-        if lifts := self._catalogue.newcomers.lifts(history.items):
+        actions, strange = self._actions.of(history.actions)
+        events, use = newest_events(seen, actions, history.times, self._settings.max_history)
+        if lifts := self._catalogue.newcomers.lifts(events.items):
             lifts = lifts.below(len(listing))  # an item may have come since the listing was taken
-        query = Query(history, None, timestamp, selection=Selection.of(listing, request), lifts=lifts)
 
-        job = Job(query, listing, None, weight_vector(request.weights, self._settings.predicted), use)
-        job = _with_candidates(job, request, request.history.items if exclude_seen else None, seen)
+        selection, excluded = Selection.of(listing, request), _excluded_rows(request, listing, seen)
+        named = _listed(request, listing, selection, excluded, history.items)
+        timestamp = NO_TIME if request.timestamp is None else int(request.timestamp // 1)
+        query = Query(events, named.rows, timestamp, selection=selection, lifts=lifts)
+        if request.context or self._settings.has_user_file:
+            user = ANONYMOUS if request.user is None else user_key(request.user)
+            query = query._replace(user=user, context=request.context or {})
+        explained = None
         if request.explain:
-            newest = texts_at(listing.vocabulary.ids, history.items[::-1].copy())
-            job = job._replace(explained=(request, list(dict.fromkeys(newest))))
-        return job._replace(unknown_actions=strange) if strange else job
+            newest = texts_at(listing.vocabulary.ids, events.items[::-1].copy())
+            explained = Explained(request, stored, list(dict.fromkeys(newest)))
+        job = Job(query, listing, request.top_k, self._weights(request), use, named, strange, explained)
+        return _for_catalogue(job, excluded) if named.rows is None else job
 
-    def _for_likeness(self, request: Request, item: str, listing: Listing) -> Job:
-        others = {"history": request.history.items, "user": request.user, "weights": request.weights}
-        if given := [name for name, value in (others | {"explain": request.explain}).items() if value]:
-            raise RequestError(f"similar_to: stands in place of a history, so it cannot go with `{given[0]}`")
-        if (rows := listing.find(ids := Strings.of([item])))[0] == UNKNOWN:
-            raise RequestError(f"similar_to: {item[:60]!r} is not in the catalogue; POST /v1/items adds one")
-        nothing, selection = Events(NO_ROWS, NO_ROWS, NO_ROWS), Selection.of(listing, request)
-        query = Query(nothing, None, selection=selection, like=int(rows[0]))
-        return _with_candidates(Job(query, listing, None, None, HistoryUse(0, 0, 0)), request, ids, rows)
+    def _with_counters(
+        self, counters: LiveCounters, request: Request, stored: History, without: str | None, listing: Listing
+    ) -> Job:
+        """The history also has the labels that were counted, and any id can be scored."""
+        visitor, strange = self._visitor(counters, request, stored, without, listing)
+        selection = Selection.of(listing, request)
+        excluded_keys = keys_of(Strings.of(request.exclude)) if request.exclude else NO_ROWS
+        if request.exclude_seen:
+            seen = counters.read(visitor, NO_ROWS, NO_ROWS).history
+            excluded_keys = np.concatenate([excluded_keys, seen["key"]])
+        named, keys = _any_ids(request, listing, selection, excluded_keys)
+        rows = NO_ROWS if named.rows is None else named.rows
+        signals, history, forgotten, surprises = counters.read(visitor, keys, rows, self._with_surprises)
 
-    def _history(self, rows: np.ndarray, actions: np.ndarray, times: np.ndarray) -> tuple[Events, HistoryUse]:
-        if need_sorting(times):
-            order = np.argsort(times, kind="stable")
-            rows, actions, times = rows[order], actions[order], times[order]
-        kept, unknown, dropped = _keep(rows, actions, times, self._settings.max_history)
-        return Events(kept[0], kept[1], kept[2]), HistoryUse(kept.shape[1], unknown, dropped)
-
-    def action_numbers(self, actions: Strings) -> tuple[np.ndarray, Sequence[str]]:
-        """Also gives those that count as no action, because the version does not know them."""
-        numbers = self._spellings.find(actions)
-        if not _renumber(numbers, self._numbers):
-            return numbers, ()
-        others = np.flatnonzero(numbers == UNKNOWN)
-        texts = texts_at(actions, others)
-        names = {text: known_action(text, self._settings.actions) for text in set(texts)}
-        numbers[others] = [self._actions[names[text] or ""] for text in texts]
-        return numbers, [text for text in texts if not names[text]]
-
-
-def _with_candidates(job: Job, request: Request, seen: Strings | None, seen_rows: np.ndarray) -> Job:
-    """Completes a job. The `seen` items are excluded, if they are given."""
-    query, listing, named = job.query, job.listing, request.candidates
-    excluded = listing.vocabulary.rows(request.exclude) if request.exclude else NO_ROWS
-    excluded = excluded if seen is None else np.concatenate([excluded, seen_rows])
-    if named is None:
-        top_k = request.top_k or DEFAULT_TOP_K
-        shortlist = len(listing) if len(listing) <= 2 * SHORTLIST else SHORTLIST  # so few need no narrowing
-        query = query._replace(
-            excluded=excluded[excluded != UNKNOWN], shortlist=max(shortlist, top_k), top_k=top_k
-        )
-        return job._replace(query=query, top_k=top_k)
-    wanted, _, unknown_count = distinct_known(rows := listing.find(named), excluded)
-    unknown, gains = [], None
-    if unknown_count:
-        unwanted = {*request.exclude, *(() if seen is None else seen.tolist())}
-        ids = dict.fromkeys(texts_at(named, np.flatnonzero(rows == UNKNOWN)))
-        unknown = [item for item in ids if item not in unwanted]
-    counts = len(wanted) + len(unknown), len(unknown)
-    if query.selection:
-        allowed = (gains := query.selection.gains(wanted)) != -np.inf
-        wanted, gains = wanted[allowed], gains[allowed]
-        unknown = unknown if unknown and query.selection.gains(np.array([UNKNOWN])) != -np.inf else []
-    return Job(
-        Query(query[0], wanted, *query[2:]), listing, request.top_k, *job[3:5], unknown, *counts, gains=gains
-    )
-
-
-def weight_vector(weights: dict[str, float] | None, predicted: tuple[str, ...]) -> np.ndarray | None:
-    if weights is None:
-        return None
-    weights = {known_action(action, predicted) or action: weight for action, weight in weights.items()}
-    if strange := [action for action in weights if action not in predicted]:
-        known = ", ".join(predicted) or "no actions"
-        raise RequestError(f"weights: {strange[0][:60]!r} is not predicted; this model predicts {known}")
-    return np.array([weights.get(action, 0.0) for action in predicted])
-
-
-@cached_jit
-def _renumber(rows: Any, numbers: Any) -> bool:
-    """In place. Returns whether any are unknown; those stay so."""
-    unknown = False
-    for index in range(len(rows)):
-        if rows[index] == UNKNOWN:
-            unknown = True
+        used = min(len(history), max(MAX_HISTORY, self._settings.max_history))
+        use = HistoryUse(used, 0, len(history) - used + forgotten)
+        events = events_of(history, self._known, self._settings.max_history)
+        explained = None
+        if request.explain:
+            spelled = stored.then(request.history).items
+            explained = Explained(request, stored, _ids_of(history[:used], spelled, listing, counters))
+        if named.rows is None:
+            selection = selection or Selection(listing)
         else:
-            rows[index] = numbers[rows[index]]
-    return unknown
+            visitor = visitor._replace(signals=signals)
+            named = named._replace(unknown=counters.never_shown(signals[rows == UNKNOWN]))
+        query = Query(
+            events,
+            named.rows,
+            int(visitor.moment // 1),
+            selection=selection,
+            visitor=visitor,
+            surprises=surprises,
+            ids=named.ids,
+            excluded_keys=excluded_keys,
+        )
+        job = Job(query, listing, request.top_k, self._weights(request), use, named, strange, explained)
+        if named.rows is None:
+            return _for_catalogue(job, _excluded_rows(request, listing, history["row"].astype(np.int64)))
+        return job
+
+    def _visitor(
+        self, counters: LiveCounters, request: Request, stored: History, without: str | None, listing: Listing
+    ) -> tuple[Visitor, Sequence[str]]:
+        """With the unknown actions of the request's own events."""
+        layout, context = counters.layout, request.context or {}
+        moment = counters.newest if request.timestamp is None else request.timestamp
+
+        def entries(history: History, undated: float) -> tuple[Entries, Sequence[str]]:
+            if not len(history.items):
+                return NO_ENTRIES, ()
+            actions, strange = self._actions.of(history.actions, UNKNOWN)
+            return as_entries(history, actions, undated, listing, layout), strange
+
+        sent, strange = entries(request.history, moment)
+        visitor = Visitor(
+            user=ANONYMOUS if request.user is None else user_key(request.user),
+            moment=float(moment),
+            codes=np.array(layout.codes(context), np.int64),
+            sent=sent,
+            stored=entries(stored, UNDATED)[0],
+            without=0 if without is None else int(keys_of(Strings.of([without]))[0]),
+        )
+        return visitor, strange
+
+    def _weights(self, request: Request) -> np.ndarray | None:
+        if request.weights is None:
+            return None
+        predicted = self._predicted
+        weights = {known_action(name, predicted) or name: weight for name, weight in request.weights.items()}
+        if strange := [action for action in weights if action not in predicted]:
+            known = ", ".join(predicted) or "no actions"
+            raise RequestError(f"weights: {strange[0][:60]!r} is not predicted; this model predicts {known}")
+        return np.array([weights.get(action, 0.0) for action in predicted])
+
+
+def _similar(request: Request, item: str, listing: Listing) -> Job:
+    others = {"history": request.history.items, "user": request.user, "weights": request.weights}
+    if given := [name for name, value in (others | {"explain": request.explain}).items() if value]:
+        raise RequestError(f"similar_to: stands in place of a history, so it cannot go with `{given[0]}`")
+    if (rows := listing.find(ids := Strings.of([item])))[0] == UNKNOWN:
+        raise RequestError(f"similar_to: {item[:60]!r} is not in the catalogue; POST /v1/items adds one")
+    request, selection = request._replace(exclude_seen=True), Selection.of(listing, request)
+    excluded = _excluded_rows(request, listing, rows)
+    named = _listed(request, listing, selection, excluded, ids)
+    query = Query(_NO_EVENTS, named.rows, selection=selection, similar_to=int(rows[0]))
+    job = Job(query, listing, request.top_k, None, HistoryUse(0, 0, 0), named)
+    return _for_catalogue(job, excluded) if named.rows is None else job
+
+
+def _excluded_rows(request: Request, listing: Listing, seen: np.ndarray) -> np.ndarray:
+    excluded = listing.vocabulary.rows(request.exclude) if request.exclude else NO_ROWS
+    return np.concatenate([excluded, seen]) if request.exclude_seen else excluded
+
+
+def _for_catalogue(job: Job, excluded: np.ndarray) -> Job:
+    top_k, items = job.top_k or DEFAULT_TOP_K, len(job.listing)
+    shortlist = max(top_k, items if items <= 2 * SHORTLIST else SHORTLIST)  # so few need no narrowing
+    query = job.query._replace(excluded=excluded[excluded != UNKNOWN], shortlist=shortlist, top_k=top_k)
+    return job._replace(query=query, top_k=top_k)
+
+
+def _listed(
+    request: Request, listing: Listing, selection: Selection | None, excluded: np.ndarray, seen: Strings
+) -> Named:
+    """The request's candidates, of which only those of the catalogue are scored."""
+    if (ids := request.candidates) is None:
+        return Named()
+    all_rows = listing.find(ids)
+    rows, _, any_unknown = distinct_known(all_rows, excluded)
+    unscored, gains = [], None
+    if any_unknown:
+        unwanted = {*request.exclude, *(seen.tolist() if request.exclude_seen else ())}
+        unknown_ids = dict.fromkeys(texts_at(ids, np.flatnonzero(all_rows == UNKNOWN)))
+        unscored = [item for item in unknown_ids if item not in unwanted]
+    count, unknown = len(rows) + len(unscored), len(unscored)
+    if selection:
+        allowed = (gains := selection.gains(rows)) != -np.inf
+        rows, gains = rows[allowed], gains[allowed]
+        unscored = unscored if unscored and selection.gains(np.array([UNKNOWN])) != -np.inf else []
+    return Named(rows, None, gains, unscored, count, unknown)
+
+
+def _any_ids(
+    request: Request, listing: Listing, selection: Selection | None, excluded_keys: np.ndarray
+) -> tuple[Named, np.ndarray]:
+    """The request's candidates, all of which are scored, and their keys."""
+    if (ids := request.candidates) is None:
+        return Named(), NO_ROWS
+    keys, places, _ = distinct_known(keys_of(ids), excluded_keys)
+    rows, gains = listing.find(ids)[places], None
+    if selection:
+        allowed = (gains := selection.gains(rows)) != -np.inf
+        keys, places, rows, gains = keys[allowed], places[allowed], rows[allowed], gains[allowed]
+    return Named(rows, ids if len(keys) == len(ids) else subset(ids, places), gains, (), len(keys)), keys
+
+
+def _ids_of(history: Entries, spelled: Strings, listing: Listing, counters: LiveCounters) -> list[str]:
+    """The history's distinct items. The counters keep only keys, so an id that nothing spells is left out."""
+    rows = history["row"].astype(np.int64)
+    ids = spelled.tolist() + texts_at(listing.vocabulary.ids, rows[(rows >= 0) & (rows < len(listing))])
+    by_key = counters.newcomers() | dict(zip(keys_of(Strings.of(ids)).tolist(), ids, strict=True))
+    return [by_key[key] for key in dict.fromkeys(history["key"].tolist()) if key in by_key]
 
 
 @cached_jit
-def need_sorting(times: Any) -> bool:
-    """Only if every event has a time."""
-    backwards = False
-    for index in range(len(times)):
-        if np.isnan(times[index]):
-            return False
-        backwards |= index > 0 and times[index] < times[index - 1]
-    return backwards
-
-
-@cached_jit
-def _keep(rows: Any, actions: Any, times: Any, max_history: int) -> tuple[Any, int, int]:
-    """The newest known events [3, n], and how many were unknown and too old."""
-    known = 0
-    for row in rows:
-        known += row != UNKNOWN
-    dropped = events_to_drop(known, max_history)
-    kept, at = np.empty((3, known - dropped), np.int64), -dropped
-    for index in range(len(rows)):
-        if rows[index] != UNKNOWN and at >= 0:
-            kept[0, at], kept[1, at] = rows[index], actions[index]
-            kept[2, at] = NO_TIME if np.isnan(times[index]) else np.int64(np.floor(times[index]))
-        at += rows[index] != UNKNOWN
-    return kept, len(rows) - known, dropped
-
-
-@cached_jit
-def distinct_known(rows: Any, excluded: Any) -> tuple[Any, Any, int]:
-    """In the order sent, with where each first stands; and the number of unknown ones."""
+def distinct_known(rows: np.ndarray, excluded: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """The distinct rows in the order sent, where each first stands, and the number of unknown ones."""
     mask = 63
     while mask < 4 * (len(rows) + len(excluded)):
         mask = 2 * mask + 1

@@ -9,87 +9,156 @@ import torch
 from torch import Tensor
 
 from ..catalogue.index import Index
+from ..catalogue.vocabulary import UNKNOWN, keys_of, subset
 from ..embeddings.table import CHUNK_ROWS, Table
+from ..feed import ANONYMOUS
 from ..signals.popularity import Popularity
-from ..signals.trends import TrendCounters
+from ..signals.retriever import Retriever
 from ..transfers import download, upload
-from .batch import NO_ROWS, Query, end_to_end
+from .batch import Query, end_to_end
 from .byte_rows import ByteRows
-from .counts import Counts
+from .stages import Stages
 
+LARGE_CATALOGUE = 50_000
 _GROUP = 32
+_PROPOSALS = 250  # from each source
 _DEEPER = 8  # with rules, so many times the shortlist are drawn before they apply
 _SURE_PER_PLACE, _FEWEST_SURE = 4, 50
 
 
-def by_scan(
-    users: Tensor,
-    queries: Sequence[Query],
-    table: Table,
-    counts: Counts,
-    trends: TrendCounters | None,
-    byte_rows: ByteRows | None = None,
-) -> list[np.ndarray]:
-    """For each of users [B, W], the best by the blend without its term. All share one pass and one wait."""
-    priors = counts.prior + trends.every_lift() if trends else counts.prior
-    users, scores = users * counts.blend.dot, users.new_empty((len(users), len(table)))
-    priors = upload(users.device, np.asarray(priors, np.float32))
-    if byte_rows:
-        byte_rows.score(scores, users, priors)
-    for start, chunk in islice(table.chunks(), len(byte_rows or ()) // CHUNK_ROWS, None):
-        own, prior = scores[:, start : start + len(chunk)], priors[start : start + len(chunk)]
-        prior = prior if len(prior) else users.new_full((), counts.blend.newcomer)
-        torch.addmm(prior, users, chunk[: own.shape[1]].T, out=own)
-    return _narrow(scores, queries, len(counts.prior), _adjustments(queries, counts))
+class Shortlister:
+    """Draws the best rows by the retriever's score, to which sources that follow the store may add."""
 
+    def __init__(self, in_bytes: bool) -> None:
+        """`in_bytes`: whether to scan a large table at a byte a number."""
+        self.index: Index | None = None
+        self._in_bytes, self._byte_rows = in_bytes, None
 
-def by_likeness(unit: Tensor, query: Query, table: Table, trained: int) -> np.ndarray:
-    """By the cosine with a unit vector [W]."""
-    cosines = torch.cat([cosines_with(unit, chunk) for _, chunk in table.chunks()])
-    return _narrow(cosines[None], [query], trained, _adjustments([query], None))[0]
+    def complete(
+        self, queries: Sequence[Query], users: Tensor | None, table: Table, stages: Stages
+    ) -> list[Query]:
+        """The queries, with a shortlist as the candidates of each that names none.
+
+        users: [B, W], as the network encodes them, if no query names any.
+        """
+        if not (unnamed := [query for query in queries if query.candidates is None]):
+            return list(queries)
+        users = None if users is None else users * stages.retriever.blend.dot
+        narrows = any(query.shortlist < len(stages.retriever.prior) for query in unnamed)
+        found = iter(
+            (self._by_index if self.index and narrows else self._by_scan)(unnamed, users, table, stages)
+        )
+        return [
+            _with_shortlist(query, next(found), stages) if query.candidates is None else query
+            for query in queries
+        ]
+
+    def similar(self, query: Query, unit: Tensor, table: Table, stages: Stages) -> np.ndarray:
+        """By the cosine with a unit vector [W]."""
+        cosines = torch.cat([cosines_with(unit, chunk) for _, chunk in table.chunks()])
+        return _narrow(cosines[None], [query], len(stages.retriever.prior), _adjustments([query], None))[0]
+
+    def popular(self, query: Query, table: Table, stages: Stages) -> np.ndarray:
+        """For a query with no history."""
+        popularity = stages.retriever.popularity
+        if not (additions := stages.sources.retrieval_scores(query, None)):
+            return _by_popularity(query, popularity)
+        scores = popularity.scores(np.arange(len(table))).astype(np.float32)
+        for added in additions:
+            scores[: len(added)] += added
+        adjustments = _adjustments([query], None)
+        return _narrow(torch.from_numpy(scores)[None], [query], len(popularity.counts), adjustments)[0]
+
+    def _by_scan(
+        self, queries: Sequence[Query], users: Tensor | None, table: Table, stages: Stages
+    ) -> list[np.ndarray]:
+        """All the queries share one pass over the table, and one wait for the device."""
+        retriever, scores = stages.retriever, torch.empty((len(queries), len(table)), device=table.device)
+        priors = upload(table.device, retriever.prior)
+        if users is None:
+            scores[:, : len(priors)], scores[:, len(priors) :] = priors, retriever.blend.newcomer
+        else:
+            self._multiply(scores, users, priors, table, retriever.blend.newcomer)
+        personal = any(query.visitor or query.context or query.user != ANONYMOUS for query in queries)
+        for own, query in zip(scores, queries, strict=True) if personal else [(scores, queries[0])]:
+            for added in stages.sources.retrieval_scores(query, None):
+                size = min(len(added), scores.shape[1])  # items may be stored meanwhile
+                own[..., :size] += upload(table.device, added[:size])
+        return _narrow(scores, queries, len(priors), _adjustments(queries, retriever))
+
+    def _multiply(self, out: Tensor, users: Tensor, priors: Tensor, table: Table, new_prior: float) -> None:
+        """out = priors + users @ table.T"""
+        if self._in_bytes and not self._byte_rows and len(table.vectors) > LARGE_CATALOGUE:
+            self._byte_rows = ByteRows(table.vectors)  # in a server's warm-up
+        if self._byte_rows:
+            self._byte_rows.score(out, users, priors)
+        for start, chunk in islice(table.chunks(), len(self._byte_rows or ()) // CHUNK_ROWS, None):
+            own, prior = out[:, start : start + len(chunk)], priors[start : start + len(chunk)]
+            prior = prior if len(prior) else users.new_full((), new_prior)
+            torch.addmm(prior, users, chunk[: own.shape[1]].T, out=own)
+
+    def _by_index(
+        self, queries: Sequence[Query], users: Tensor | None, table: Table, stages: Stages
+    ) -> list[np.ndarray]:
+        """As the scan, from what the index finds. Rules that leave too few of those get the scan."""
+        found = {}
+        on_host = np.zeros((len(queries), table.vectors.shape[1]), "f4") if users is None else download(users)
+        for at, query in enumerate(queries):
+            rows, sure = self._through_index(query, on_host[at], table, stages)
+            sure = rows[: sure // _SURE_PER_PLACE]
+            filled = len(query.selection.capped(sure, query.top_k)) if query.selection else len(sure)
+            if len(sure) * _SURE_PER_PLACE >= _FEWEST_SURE and filled >= query.top_k:
+                found[at] = _within_caps(query, lambda count, rows=rows: rows[:count])
+        if left := [at for at in range(len(queries)) if at not in found]:
+            scanned = self._by_scan(
+                [queries[at] for at in left], None if users is None else users[left], table, stages
+            )
+            found.update(zip(left, scanned, strict=True))
+        return [found[at] for at in range(len(queries))]
+
+    def _through_index(
+        self, query: Query, user: np.ndarray, table: Table, stages: Stages
+    ) -> tuple[np.ndarray, int]:
+        """As `_best_first`, of the index's best rows and of those that it cannot know to be good."""
+        assert self.index
+        retriever, selection, trained = stages.retriever, query.selection, len(self.index)
+        ruled = selection and (selection.filter or selection.boosts or selection.caps)
+        (rough,), (drawn,) = self.index.best(user[None], query.shortlist * (_DEEPER if ruled else 1))
+        _, adjusted, shifts = _adjustments([query], retriever)
+        overlooked = [source.overlooked() for source in stages.sources.by_name.values()]
+        others = [rows[rows < trained] for rows in overlooked if rows is not None]
+        rows = np.unique(np.concatenate([drawn[drawn >= 0], adjusted, _new_rows(query, trained), *others]))
+
+        scores = download(table.read(rows) @ upload(table.device, user))
+        scores += np.where(rows < trained, retriever.prior.take(rows, mode="clip"), retriever.blend.newcomer)
+        np.add.at(scores, rows.searchsorted(adjusted), shifts)
+        added = sum(stages.sources.retrieval_scores(query, rows), np.zeros(len(rows)))
+        # A row that was not drawn is taken to get no more added than most do.
+        undrawn = rough[drawn >= 0].min(initial=np.inf) + (np.median(added) if len(rows) else 0)
+        return _best_first(rows, scores + added, query, undrawn)
 
 
 def cosines_with(unit: Tensor, vectors: Tensor) -> Tensor:
     return vectors @ unit / vectors.norm(dim=1).clamp(min=1e-12)
 
 
-def by_index(
-    users: Tensor,
-    queries: Sequence[Query],
-    table: Table,
-    counts: Counts,
-    trends: TrendCounters | None,
-    index: Index,
-) -> list[np.ndarray]:
-    """As `by_scan`, from what the index finds. Rules that leave too few of those get the scan after all."""
-    scaled, found = users * counts.blend.dot, {}
-    on_host = download(scaled)
-    for at, query in enumerate(queries):
-        selection = query.selection
-        ruled = selection and (selection.filter or selection.boosts or selection.caps)
-        depth = query.shortlist * (_DEEPER if ruled else 1)
-        (rough,), (drawn,) = index.best(on_host[at : at + 1], depth)
-        _, adjusted, shifts = _adjustments([query], counts)
-        overlooked = _new_rows(query, len(index)), trends.latest() if trends else NO_ROWS
-        rows = np.unique(np.concatenate([drawn[drawn >= 0], adjusted, *overlooked]))
-        scores = download(table.read(rows) @ scaled[at]) + (trends.lifts(rows) if trends else 0)
-        scores += np.where(rows < len(index), counts.prior.take(rows, mode="clip"), counts.blend.newcomer)
-        np.add.at(scores, rows.searchsorted(adjusted), shifts)
-        rows, sure = _best_first(rows, scores, query, rough[drawn >= 0].min(initial=np.inf))
-        needed, sure = query.top_k, rows[: sure // _SURE_PER_PLACE]
-        if (
-            len(sure) * _SURE_PER_PLACE >= _FEWEST_SURE
-            and (len(selection.capped(sure, needed)) if selection else len(sure)) >= needed
-        ):
-            found[at] = _within_caps(query, lambda count, rows=rows: rows[:count])
-    if left := [at for at in range(len(queries)) if at not in found]:
-        scanned = by_scan(users[left], [queries[at] for at in left], table, counts, trends)
-        found.update(zip(left, scanned, strict=True))
-    return [found[at] for at in range(len(queries))]
+def _with_shortlist(query: Query, rows: np.ndarray, stages: Stages) -> Query:
+    """With what the sources propose too, which may be ids that the catalogue lacks."""
+    if not (query.visitor and query.selection):
+        return query._replace(candidates=rows)
+    listing, count = query.selection.listing, max(_PROPOSALS, query.top_k) + len(query.excluded_keys)
+    ids = subset(listing.vocabulary.ids, rows)
+    for source in stages.sources.by_name.values():
+        if proposed := source.proposals(query.selection, count):
+            own = listing.find(proposed)
+            wanted = ~np.isin(keys_of(proposed), query.excluded_keys) & (
+                (own == UNKNOWN) | ~np.isin(own, rows)
+            )
+            ids, rows = ids + subset(proposed, np.flatnonzero(wanted)), np.append(rows, own[wanted])
+    return query._replace(candidates=rows, ids=ids)
 
 
-def by_popularity(query: Query, popularity: Popularity) -> np.ndarray:
-    """For a query with no history."""
+def _by_popularity(query: Query, popularity: Popularity) -> np.ndarray:
     if not query.selection:
         return popularity.top(query.shortlist, query.excluded)
     order, new = popularity.order, _new_rows(query, len(popularity.counts))
@@ -99,9 +168,8 @@ def by_popularity(query: Query, popularity: Popularity) -> np.ndarray:
         rows = np.concatenate([order[:depth], new])
         rows = rows[~np.isin(rows, query.excluded)]
         scores = popularity.scores(rows) + (query.lifts.of(rows) if query.lifts else 0)
-        return _best_first(
-            rows, scores, query, popularity.scores(order[depth : depth + 1]).max(initial=-np.inf)
-        )
+        undrawn = popularity.scores(order[depth : depth + 1]).max(initial=-np.inf)
+        return _best_first(rows, scores, query, undrawn)
 
     def best(count: int) -> np.ndarray:
         depth = 2 * query.shortlist
@@ -110,13 +178,6 @@ def by_popularity(query: Query, popularity: Popularity) -> np.ndarray:
         return drawn(depth)[0][:count]
 
     return _within_caps(query, best)
-
-
-def by_trend(query: Query, popularity: Popularity, trends: TrendCounters, size: int) -> np.ndarray:
-    """As `by_popularity`, where no fixed order holds. `size` is the table's."""
-    scores, lifts = popularity.scores(np.arange(size)).astype(np.float32), trends.every_lift()
-    scores[: len(lifts)] += lifts
-    return _narrow(torch.from_numpy(scores)[None], [query], len(lifts), _adjustments([query], None))[0]
 
 
 def _new_rows(query: Query, trained: int) -> np.ndarray:
@@ -171,7 +232,7 @@ def _top(scores: Tensor, count: int) -> list[np.ndarray]:
 
 
 def _adjustments(
-    queries: Sequence[Query], counts: Counts | None
+    queries: Sequence[Query], retriever: Retriever | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Sparse additions to the scores, as (query, row, amount): exclusions, lifts and counted evidence."""
     parts = []
@@ -179,10 +240,12 @@ def _adjustments(
         for barred in query.excluded, *([query.selection.listing.barred] if query.selection else ()):
             parts.append((at, barred, np.full(len(barred), -np.inf)))
         parts += [(at, *query.lifts)] if query.lifts else []
-    if counts and any(counts.blend.weights):
+    if retriever and any(retriever.blend.weights):
         histories = [query.history.items for query in queries]
-        reached, offsets = end_to_end(lists := list(map(counts.neighbours.reach, histories)))
-        boosts = counts.blend.boost(counts.neighbours.evidence(*end_to_end(histories), reached, offsets))
+        reached, offsets = end_to_end(lists := list(map(retriever.neighbours.reach, histories)))
+        boosts = retriever.blend.boost(
+            retriever.neighbours.evidence(*end_to_end(histories), reached, offsets)
+        )
         parts += zip(range(len(queries)), lists, np.split(boosts, offsets[1:-1]), strict=True)
     owners, rows, amounts = zip(*parts, strict=True)
     return (

@@ -1,5 +1,4 @@
-"""What counting knows of a candidate.
+"""What is known of a candidate.
 
-From a log alone: `Popularity`, and the `Neighbours` of the history's items. From a log and then from the
-store: `LiveCounters`, which keeps `counters` and reads the `sources` from them.
+`sources` give the head its signals, and `retriever` narrows the catalogue. The rest is what they count with.
 """

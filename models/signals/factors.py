@@ -56,16 +56,22 @@ def company(table: Neighbours) -> np.ndarray:
     starts, ends = np.append(sources, table.rows), np.append(table.rows, sources)
     weights = np.sqrt(np.tile(table.strengths, 2))
     scales = np.bincount(starts, weights, size).clip(1e-9) ** -0.5
-    order, offsets = starts.argsort(kind="stable"), offsets_of(np.bincount(starts, minlength=size))[:-1]
     weights = (weights * scales[starts] * scales[ends]).astype(np.float32)
+    # In a large catalogue most items have no neighbour. Those get zeros, and are left out of the work.
+    used = np.union1d(starts, np.arange(min(size, COMPANY_SIZE + _SPARE_DIRECTIONS)))
+    starts, ends = used.searchsorted(starts), used.searchsorted(ends)
+    order, offsets = starts.argsort(kind="stable"), offsets_of(np.bincount(starts, minlength=len(used)))[:-1]
     ends, offsets, weights = map(torch.from_numpy, (ends[order], offsets, weights[order]))
 
     def spread(x: Tensor) -> Tensor:
         return functional.embedding_bag(ends, x.contiguous(), offsets, mode="sum", per_sample_weights=weights)
 
     basis = torch.randn(size, COMPANY_SIZE + _SPARE_DIRECTIONS, generator=torch.Generator().manual_seed(0))
+    basis = basis[used]
     for _ in range(_ROUNDS):
         basis = torch.linalg.qr(spread(spread(basis)))[0]
     turns = torch.linalg.eigh(basis.T @ (moved := spread(basis)))[1].flip(1)
     vectors = (moved @ turns)[:, 1 : COMPANY_SIZE + 1]  # the very first only tells how frequent an item is
-    return functional.pad(functional.normalize(vectors), (0, COMPANY_SIZE - vectors.shape[1])).numpy()
+    found = np.zeros((size, COMPANY_SIZE), np.float32)
+    found[used, : vectors.shape[1]] = functional.normalize(vectors)
+    return found

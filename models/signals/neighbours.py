@@ -16,6 +16,7 @@ CHANNELS = ("near", "far", "seen lately", "seen")
 _NEAR_DECAY, _FAR_DECAY, _SEEN_DECAY = 0.7, 0.95, 0.8
 _NEAR_EVENTS, _FAR_EVENTS = 10, 40
 PAIR_DISTANCE = 10
+KEPT_NEIGHBOURS = 100  # for each item
 SPANS = ("last", "near", "far")  # of a history, for the signals that only a learned head reads
 _FLOOR = 0.05
 _jit = partial(cached_jit, nogil=True)
@@ -154,7 +155,7 @@ def _span(offsets: Ints, item: int) -> tuple[Any, Any]:
 
 @_jit
 def _reach(offsets: Ints, rows: Ints, history: Ints) -> Ints:
-    reached = list(history)
+    reached = [np.int64(item) for item in history]
     for item in history[-_FAR_EVENTS:]:
         for at in range(*_span(offsets, item)):
             reached.append(np.int64(rows[at]))

@@ -40,10 +40,3 @@ def arrays_in(raw: np.ndarray, name: str) -> dict[str, np.ndarray]:
     except (ValueError, TypeError, LookupError) as error:
         raise ValueError(f"{name} is damaged or cut off ({error})") from error
     return arrays
-
-
-def require_kinds(arrays: Mapping[str, np.ndarray], kinds: Mapping[str, tuple[type, int]]) -> None:
-    """Each one's type and number of axes. Compiled code would take whatever it is given."""
-    for name, kind in kinds.items():
-        if (arrays[name].dtype, arrays[name].ndim) != kind:
-            raise ValueError(f"its array {name!r} has the wrong type or shape")

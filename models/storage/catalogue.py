@@ -12,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
+from ..arrays import require_kinds
 from ..catalogue.columns import Column
 from ..catalogue.describer import Describer
 from ..catalogue.encoder import TextEncoder
@@ -21,7 +22,7 @@ from ..catalogue.text import Text
 from ..disk import written_whole
 from ..errors import InputError
 from ..strings import Strings
-from .arrays import require_kinds, write_arrays
+from .arrays import write_arrays
 from .files import Files
 
 _KINDS = {

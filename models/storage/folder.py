@@ -46,7 +46,9 @@ def load_version(folder: Path, version: int | None = None) -> tuple[int, Model]:
             failures.append(failure)
         else:
             for failure in failures:
-                _log.warning("%s; using version %d", str(failure), number)  # the error would keep frames alive
+                _log.warning(
+                    "%s; using version %d", str(failure), number
+                )  # the error would keep frames alive
             return number, model
     raise failures[0]
 

@@ -47,6 +47,11 @@ class Pin:
         except (ValueError, TypeError, KeyError, AttributeError):
             raise StoreError("the store's pin is damaged; set it again with `jagrank promote`") from None
 
+    def passed_to(self, version: int) -> Pin:
+        """With `version` in place of the one with all the traffic. Those with a share of 0 stay loaded."""
+        idle = {other: share for other, share in self.shares.items() if not share}
+        return Pin.splitting(idle | {version: 1.0}, self.after) if idle else Pin(version)
+
     def text(self) -> str:
         return json.dumps(asdict(self))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -29,6 +30,13 @@ NO_FILE = ItemFile([], None, np.empty((0, 2), np.int64))
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The indices of several ranges, end to end."""
     return np.repeat(starts, lengths) + positions_in(lengths)
+
+
+def numbered_after(known: Sequence[str], ids: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """The known ids and then the others, and where each of `ids` is among them."""
+    places = {id: place for place, id in enumerate(known)}
+    numbers = np.array([places.setdefault(id, len(places)) for id in ids], np.int64)
+    return list(places), numbers
 
 
 class Items(NamedTuple):

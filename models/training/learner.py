@@ -20,7 +20,7 @@ from ..embeddings.trainable import TrainableTable
 from ..networks.architectures import build_network
 from ..networks.network import Network
 from ..networks.settings import Settings
-from ..scoring.counts import Counts, Live
+from ..scoring.stages import Stages
 from ..storage.model import Model
 from .items import Items
 from .options import Recipe, TrainOptions
@@ -138,22 +138,19 @@ class Learner:
         return Describer(items.tag_names, weights, start, items.rarities, items.text)
 
     def model(
-        self,
-        settings: Settings,
-        frequencies: np.ndarray,
-        counts: Counts,
-        report: dict[str, Any],
-        live: Live | None = None,
+        self, settings: Settings, frequencies: np.ndarray, stages: Stages, report: dict[str, Any]
     ) -> Model:
-        items, describer = self._items, self.describer(frequencies)
-        learned = settings, self.network, self.export(frequencies), counts
-        return Model(*learned, items.vocabulary, items.names, report, live, items.attributes, describer)
+        items, vectors = self._items, self.export(frequencies)
+        catalogue = {"attributes": items.attributes, "describer": self.describer(frequencies)}
+        return Model(
+            settings, self.network, vectors, stages, items.vocabulary, items.names, report, **catalogue
+        )
 
     @torch.no_grad()
     def start_from(self, model: Model) -> None:
         """Take over a version's weights. Its items must be the first."""
         self.network.load_state_dict(model.network.state_dict())
-        counts, state = model.counts.popularity.counts, self._table.state
+        counts, state = model.popularity.counts, self._table.state
         if model.describer and len(model.describer.vectors):
             self._features.weight[:] = torch.tensor(model.describer.vectors)
         else:

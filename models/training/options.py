@@ -9,7 +9,7 @@ from ..networks.settings import SIZES, Settings
 
 SplitKind = Literal["last", "time", "none"]
 Effort = Literal["quick", "default", "best"]
-Part = Literal["term", "neighbours", "time", "features", "head", "trend"]
+Part = Literal["neighbours", "time", "features", "head", "trend"]
 RARE_REPEATS = 0.01  # where users repeat less of their events, what they have seen is left out by default
 _RANGES = {
     "epochs": (1, 2**31),
@@ -22,7 +22,7 @@ _RANGES = {
 @dataclass(frozen=True)
 class TrainOptions:
     arch: str = Settings.arch
-    width: int | None = None  # these two follow an event log's size
+    width: int | None = None  # these two follow the log's size
     layers: int | None = None
     heads: int = Settings.heads
     effort: Effort = "default"
@@ -47,6 +47,11 @@ class TrainOptions:
             raise InputError(f"--split must be last, time or none, not {self.split!r}")
         if self.effort not in get_args(Effort):
             raise InputError(f"--effort must be quick, default or best, not {self.effort!r}")
+
+    @property
+    def tries_term(self) -> bool:
+        """The built-in attention networks gain nothing by a candidate-aware term. Others may need it."""
+        return self.term or self.arch not in ("transformer", "hstu")
 
     def settings(self, **from_the_log: Any) -> Settings:
         width, layers = self.width or Settings.width, self.layers or Settings.layers

@@ -31,16 +31,16 @@ class Origin:
     flags: dict[str, str] = field(default_factory=dict)  # those that say how its files were read
     items: str | None = None
     users: str | None = None
+    events: str | None = None
     end: float | None = None  # the time of its last event
     rows: tuple[int, int | None] | None = None  # for a log with no times: how many it had, and their digest
 
     @staticmethod
-    def of(
-        log: EventLog | ImpressionLog, flags: dict[str, str], items: str | None, users: str | None
-    ) -> Origin:
+    def of(log: EventLog | ImpressionLog, flags: dict[str, str], **files: Any) -> Origin:
+        """`files` are the paths `items`, `users` and `events`."""
         if isinstance(log, EventLog) and not log.timed:
-            return Origin(flags, items, users, rows=(len(log.items), digest_of(log, len(log.items))))
-        return Origin(flags, items, users, end=float(log.moments.max()))
+            return Origin(flags, **files, rows=(len(log.items), digest_of(log, len(log.items))))
+        return Origin(flags, **files, end=float(log.moments.max()))
 
     @staticmethod
     def in_report(report: Mapping[str, Any]) -> Origin:
@@ -77,7 +77,7 @@ def dropped_since(report: Mapping[str, Any], origin: Origin, options: TrainOptio
     """The flags that the report's version had, and that a new run leaves out."""
     before, usual = Origin.in_report(report), asdict(TrainOptions())
     had, has = before.flags | asdict(options_in(report)), origin.flags | asdict(options)
-    for role in "items", "users":
+    for role in "items", "users", "events":
         if getattr(before, role) and not getattr(origin, role):
             yield f"--{role} ({getattr(before, role)})"
     for name in _TELLING:

@@ -1,16 +1,9 @@
 """Running epochs: until validation levels off, and then a few more over the held-out events."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
-from ..embeddings.placement import serving_table
-from ..scoring.counts import Counts
-from ..scoring.head import Head
-from ..scoring.scorer import Scorer
 from .checkpoints import Checkpoints, Curve
 from .learner import Learner, Loss, MakeEpoch
 from .options import TrainOptions
@@ -30,15 +23,6 @@ class Trainer:
     def __init__(self, learner: Learner, loss: Loss, options: TrainOptions, progress: Progress) -> None:
         self._learner, self.loss, self._options = learner, loss, options
         self._progress, self._epochs = progress, 0
-
-    @contextmanager
-    def scorer(self, counts: Counts, frequencies: np.ndarray, head: Head | None = None) -> Iterator[Scorer]:
-        """The model as it would be served now. frequencies: [items], among the events learned so far."""
-        learner, popularity = self._learner, counts.popularity
-        placement = learner.device, self._options.cache_rows
-        table = serving_table(learner.export(frequencies), popularity.order, popularity.counts, *placement)
-        with closing(table):
-            yield Scorer(learner.network.eval(), table, counts, head=head)
 
     def learn(self, make_epoch: MakeEpoch, validation: Validation | None, checkpoints: Checkpoints) -> Curve:
         """Stop early, and go back to the average weights as of the best epoch."""

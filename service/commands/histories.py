@@ -1,6 +1,5 @@
 """`jagrank import` and `jagrank export`."""
 
-import json
 import shlex
 import sys
 from contextlib import suppress
@@ -14,7 +13,7 @@ from ...models.errors import InputError, RequestError
 from ...models.logs.event_log import EventLog
 from ...models.logs.options import LogOptions, TextOptions
 from ...models.requests.items import ITEM, edited, edits_of, require_few_attributes
-from ...models.storage.versions import version_folders, versions_in
+from ...models.storage.versions import report_of, version_folders, versions_in
 from ...models.stores import own_files
 from ...models.stores.pins import Pins
 from ...models.stores.retention import expire_some, parse_retention, set_retention
@@ -26,6 +25,7 @@ from .logs import with_log_flags
 from .stores import AllowLossyStore, KeepImpressions, StoreFolder, StoreLocation, store_of
 
 _ITEMS_PER_CALL = 2_000
+_LIMIT = f"a user keeps the newest {MAX_EVENTS:,}"
 
 
 @with_log_flags
@@ -72,20 +72,31 @@ def _import_log(path: str, flags: dict[str, Any], store: Store) -> None:
     log = read_log(path, LogOptions.of(**flags | {"crawlers": "keep"}))
     warnings = (f"Warning: {text}" for kind, text in log.warnings.items() if kind != "ratings")
     echo("\n".join([log.headline(), *warnings]), err=True)
-    limit = f"a user keeps the newest {MAX_EVENTS:,}"
     if isinstance(log, EventLog):
-        done, unit = import_log(log, store), "events"
-        echo(f"Stored {done.added:,} events; {done.present:,} were there already.")
-        if done.over_cap:
-            echo(f"Left out {done.over_cap:,} old events: {limit}.")
-    else:
-        done, unit = import_impressions(log, store), "impressions"
-        stored = f"{done.added:,} impressions and {done.labels:,} labels"
-        echo(f"Stored {stored}; {done.present:,} were there already.")
-    if done.pushed_out:
-        echo(f"Left out {done.pushed_out:,} older events of the stored histories: {limit}.")
-    if done.erased:
-        echo(f"Left out {done.erased:,} {unit} that are dated before their users were erased.")
+        _import_events(log, store)
+        return
+    done = import_impressions(log, store)
+    echo(
+        f"Stored {done.added:,} impressions and {done.labels:,} labels; {done.present:,} were there already."
+    )
+    _say_left_out(done.pushed_out, done.erased, "impressions")
+    if log.events:
+        _import_events(log.events, store)
+
+
+def _import_events(log: EventLog, store: Store) -> None:
+    done = import_log(log, store)
+    echo(f"Stored {done.added:,} events; {done.present:,} were there already.")
+    if done.over_cap:
+        echo(f"Left out {done.over_cap:,} old events: {_LIMIT}.")
+    _say_left_out(done.pushed_out, done.erased, "events")
+
+
+def _say_left_out(pushed_out: int, erased: int, unit: str) -> None:
+    if pushed_out:
+        echo(f"Left out {pushed_out:,} older events of the stored histories: {_LIMIT}.")
+    if erased:
+        echo(f"Left out {erased:,} {unit} that are dated before their users were erased.")
 
 
 def _import_items(path: Path, flags: dict[str, Any], store: Store) -> int:
@@ -151,7 +162,7 @@ def _learned_columns(store: Store, folder: Path) -> tuple[list[str], list[str]]:
     """The labels and context keys of the pinned version, or else the newest, without waiting for torch."""
     pinned, newest = Pins(store, folder).read().version, max(versions_in(folder), default=None)
     for version in filter(None, (pinned, newest)):
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            live = json.loads((folder / str(version) / "settings.json").read_bytes())["live"]
-            return live["labels"], [column["name"] for column in live["context"]]
+        with suppress(LookupError, TypeError):
+            log = report_of(folder, version)["log"]
+            return [*log["labels"]], [*log["context"]]
     return [], []

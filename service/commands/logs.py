@@ -14,6 +14,10 @@ from ...models.logs.options import FILE_FLAGS, LOG_FLAGS
 LogPath = Annotated[
     str, Argument(metavar="LOG", help="CSV, TSV, Parquet or JSON Lines: a file, a folder or a glob.")
 ]
+Events = Annotated[
+    str | None,
+    Option(metavar="FILE", help="Beside an impression log: an event log of the same users and items."),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON alone.")]
 _COUNTS = "users", "items", "events", "slates", "rows", "skipped_rows", "unmatched_events"
 
@@ -40,13 +44,14 @@ def inspect(
     log: LogPath,
     as_json: AsJson = False,
     items: Annotated[Path | None, Option(help="An item file, to see how much of the log it covers.")] = None,
-    users: Annotated[Path | None, Option(help="With --label: a user file, likewise.")] = None,
+    users: Annotated[Path | None, Option(help="A user file, likewise.")] = None,
+    events: Events = None,
     **log_flags: Any,
 ) -> None:
     """Show what is read from a log, and what looks wrong."""
     from ...models.logs.inputs import read_inputs
 
-    inputs = read_inputs(log, items, users, log_flags)
+    inputs = read_inputs(log, items, users, events, log_flags)
     summary, warnings = inputs.log.summary(), list(inputs.warnings.values())
     if as_json:
         summary |= {f"{role}s_covered": found.covered for role, found in inputs.coverage.items()}

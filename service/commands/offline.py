@@ -45,21 +45,19 @@ def rank(
     plugin: Plugins = None,
 ) -> None:
     """Rank offline: one request a line in, one reply a line out. A bad line gets an error in its place."""
-    from ..engine.histories import history_for
+    from ...models.requests.history import NO_HISTORY
     from ..releases.bulk import Asked, scored
     from ..wire.bodies import read_request
 
     def resolve(line: bytes) -> Asked | Exception:
         try:
             served, request = lineup.route(read_request(line))
-            if request.user and not served.ranker.counters:
-                stored = history_for(served.ranker, histories, request.user)
-                request = request._replace(history=stored.then(request.history))
-            return Asked(served.ranker, served.ranker.resolve(request))
+            stored = served.history(request.user) if request.user else NO_HISTORY
+            return Asked(served.ranker, served.ranker.resolve(request, stored))
         except (RequestError, NotFound) as error:
             return error
 
-    with _as_served(folder, version, device, store, channel, plugin) as (lineup, histories):
+    with _as_served(folder, version, device, store, channel, plugin) as (lineup, _):
         lines, ahead = tee((number, resolve(line)) for number, line in enumerate(requests, 1) if line.strip())
         answers, failed = scored(lineup, (asked for _, asked in ahead if isinstance(asked, Asked))), False
         for number, asked in lines:
@@ -86,7 +84,7 @@ def recommend(
     **log_flags: Any,
 ) -> None:
     """Write the top items for each user of a log, which is read as the version's own was."""
-    from ...models.releases.later import read_like
+    from ...models.tasks.later import read_like
     from ...models.training.progress import progress_display
     from ..releases.bulk import recommendations
     from ..releases.tables import write_table
@@ -118,7 +116,7 @@ def vectors(
     with _as_served(folder, version, "cpu", store, channel, plugin) as (lineup, opened):
         refuse_overwriting(out, [*own_files(opened), *version_folders(folder)])
         ranker = lineup.main.ranker
-        if ranker.model.live and not ranker.model.live.networked.any():
+        if not ranker.model.stages.ranks_by_network:
             echo("Warning: these vectors gained this version nothing, so it ranks without them.", err=True)
         with progress_display(True) as show:
             rows = write_table(out, item_vectors(ranker.model, show), [".parquet"], private=False)

@@ -13,7 +13,7 @@ from ...models.stores import open_store
 from ...models.stores.finding import STORES, find_location, line_for, note_store, other_locations
 from ...models.stores.pins import Pin, Pins
 from ...models.stores.store import Store
-from .logs import AsJson, LogPath, with_log_flags
+from .logs import AsJson, Events, LogPath, with_log_flags
 from .reports.retrained import ranged, side_by_side
 from .reports.text import table_as_text
 from .stores import Channel, StoreLocation, store_of, store_of_servers
@@ -92,6 +92,7 @@ def evaluate(
         list[int] | None,
         Option(metavar="N", help="Repeat it. By default, the live one and the newest other."),
     ] = None,
+    events: Events = None,
     as_json: AsJson = False,
     store: StoreLocation = None,
     channel: Channel = None,
@@ -100,10 +101,12 @@ def evaluate(
     **log_flags: Any,
 ) -> None:
     """Measure versions on what happened in a log after their training. It is read as theirs was."""
+    from ...models.logs.options import LogOptions
+    from ...models.logs.reader import read_log
     from ...models.networks.architectures import import_plugins
     from ...models.ranker import Ranker
-    from ...models.releases import evaluation
-    from ...models.releases.later import read_like
+    from ...models.tasks import choosing
+    from ...models.tasks.later import events_beside, flags_like
     from ...models.threads import respect_cpu_limit
     from ...models.training.progress import progress_display
 
@@ -118,8 +121,9 @@ def evaluate(
         rankers = [
             stack.enter_context(Ranker.load(folder, version=n, device=device)) for n in version or [None]
         ]
-        newest = max(rankers, key=lambda ranker: ranker.version)
-        found = evaluation.evaluate(rankers, read_like(newest, log, log_flags), show)
+        flags = flags_like(rankers, log_flags)
+        later = read_log(log, LogOptions.of(**flags))
+        found = choosing.evaluate(rankers, later, events_beside(later, events, rankers, flags), show)
     if as_json:
         echo(json.dumps(found, indent=2))
         return

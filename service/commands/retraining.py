@@ -15,19 +15,19 @@ from ...models.logs.event_log import ItemFile
 from ...models.logs.options import LOG_FLAGS
 from ...models.storage.versions import accepted_in, report_of
 from ...models.stores.finding import note_store
-from ...models.stores.pins import Pin, Pins
+from ...models.stores.pins import Pins
 from ...models.stores.sqlite.store import SqliteStore
 from ...models.stores.store import Store
 from ..errors import Conflict
-from .logs import AsJson, with_log_flags
+from .logs import AsJson, Events, with_log_flags
 from .reports.text import report_as_text
 from .stores import Channel, StoreLocation, store_of_servers
 from .training import Device, Folder, Plugins
 
 if TYPE_CHECKING:
     from ...models.ranker import Ranker
-    from ...models.releases.later import Log
-    from ...models.releases.retraining import Outcome
+    from ...models.tasks.data import Log
+    from ...models.training.retraining import Outcome
 
 REFUSED = 3  # the exit status. A failure's is 1, and a mistake in the command's is 2
 _TURN = ".retraining"  # the file whose lock a run holds
@@ -41,6 +41,7 @@ def retrain(
     ] = None,
     items: Annotated[Path | None, Option(help="By default, the version's own item file, read again.")] = None,
     users: Annotated[Path | None, Option(help="By default, the version's own user file, read again.")] = None,
+    events: Events = None,
     as_json: AsJson = False,
     store: StoreLocation = None,
     channel: Channel = None,
@@ -57,15 +58,18 @@ def retrain(
     respect_cpu_limit()
     with store_of_servers(store, folder) as opened, _turn(folder):
         pins = Pins(opened, folder, channel)
-        if (pin := pins.read()).shares:
+        pin = pins.read()
+        if sum(share > 0 for share in pin.shares.values()) > 1:
             raise Conflict("a split is running, which a new version would end; end it with `jagrank promote`")
         parent = pin.version or _served_version(pins, folder)
         with Ranker.load(folder, version=parent, device=device, store=store, channel=channel) as live:
-            version, reason = _run(folder, live, opened, log, {"item": items, "user": users}, log_flags)
-        if promoted := version is not None and reason is None:
+            files = {"item": items, "user": users}
+            version, reason = _run(folder, live, opened, log, files, events, log_flags)
+        promoted = version is not None and reason is None
+        if version and promoted:
             if pins.read() != pin:
                 raise Conflict(f"the pin changed meanwhile, so version {version} passed but is not promoted")
-            pins.set(Pin(version))
+            pins.set(pin.passed_to(version))
             if store:
                 note_store(store, folder)
     report = report_of(folder, version) if version else {}
@@ -113,20 +117,25 @@ def _run(
     store: Store,
     path: str | None,
     files: dict[str, Path | None],
+    events: str | None,
     flags: dict[str, Any],
 ) -> Outcome:
-    from ...models.releases.later import latest_items, read_features, read_like
-    from ...models.releases.retraining import Outcome, Retraining
+    from ...models.tasks import choosing
+    from ...models.tasks.data import Data
+    from ...models.tasks.later import events_beside, latest_items, read_features, read_like
     from ...models.training.origin import Origin, path_of
     from ...models.training.progress import progress_display
-    from ..releases.stored_logs import stored_items, unslated_events
+    from ...models.training.retraining import Outcome
+    from ..releases.stored_logs import stored_events, stored_items
 
     before = Origin.in_report(report := live.model.report)
     given = {name: value for name, value in flags.items() if value is not None}
     if path is None and (needless := sorted(given.keys() & LOG_FLAGS.keys())):
         raise InputError(f"--{needless[0].replace('_', '-')} says how to read a LOG, and none is named")
-    if files["user"] and not live.counters:
-        raise InputError("--users is for versions that learned from impressions")
+    if files["user"] and not live.knows_users:
+        raise InputError(
+            f"--users: version {live.version} was trained with no user file; `jagrank train` takes one"
+        )
     if not (log := _stored_log(live, store) if path is None else read_like(live, path, flags)):
         return Outcome(None, "the store holds nothing to learn from")
     echo(log.headline(), err=True)
@@ -134,7 +143,13 @@ def _run(
         if kind != "ratings":  # the version has settled what it predicts
             echo(f"Warning: {warning}", err=True)
     items, users = path_of(files["item"]) or before.items, path_of(files["user"]) or before.users
-    origin = Origin.of(log, before.flags | given, items, users)
+    origin = Origin.of(
+        log,
+        before.flags | given,
+        items=items,
+        users=users,
+        events=before.events and (path_of(events) or before.events),
+    )
 
     def features(role: str, source: str | None, ids: list[str]) -> ItemFile | None:
         if source and (files[role] or glob.glob(source) or Path(source).exists()):  # noqa: PTH207
@@ -146,10 +161,13 @@ def _run(
 
     listed = features("item", items, log.item_ids)
     latest = latest_items(live.model, listed, dict(stored_items(store)), log.item_ids)
-    read = latest, features("user", users, log.user_ids)
-    unslated = list(unslated_events(store)) if live.counters and path is None else []
+    if path is None and events is None:
+        beside = stored_events(store, 0, plain=True) if live.counters else None
+    else:
+        beside = events_beside(log, events, [live], origin.flags)
+    data = Data(log, latest, features("user", users, log.user_ids), beside)
     with progress_display(True) as show:
-        return Retraining(folder, live, read, origin, store.erasures(), show).run(log, unslated)
+        return choosing.retrain(live, folder, data, origin, store.erasures(), show)
 
 
 def _stored_log(live: Ranker, store: Store) -> Log | None:

@@ -11,7 +11,7 @@ from ...models.storage.versions import version_folders
 from ...models.stores import DEFAULT_STORE
 from ...models.stores.sqlite.file import files_of
 from ...models.training.options import Effort, SplitKind, TrainOptions
-from .logs import AsJson, LogPath, with_log_flags
+from .logs import AsJson, Events, LogPath, with_log_flags
 from .reports.text import report_as_text
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The model folder.")]
@@ -31,16 +31,15 @@ def train(
     items: Annotated[
         Path | None, Option(help="A file of item ids with names, and features in other columns.")
     ] = None,
-    users: Annotated[
-        Path | None, Option(help="With --label: a file of user ids, with features in other columns.")
-    ] = None,
+    users: Annotated[Path | None, Option(help="A file of user ids, with features in other columns.")] = None,
+    events: Events = None,
     arch: Annotated[str, Option(help="transformer, hstu, dien, or your own.")] = TrainOptions.arch,
     plugin: Plugins = None,
     width: Annotated[int | None, Option(help="The size of a vector. By default it follows the log.")] = None,
     layers: Annotated[int | None, Option(help="Of attention. By default they follow the log.")] = None,
     heads: Annotated[int, Option(help="Of attention; they share out the width.")] = TrainOptions.heads,
     effort: Annotated[
-        Effort, Option(help="Trades time for quality on an event log; best searches on validation events.")
+        Effort, Option(help="Trades time for quality; best searches on validation events.")
     ] = TrainOptions.effort,
     text_model: Annotated[
         str | None,
@@ -73,7 +72,9 @@ def train(
     try:
         with train(log, **flags, **log_flags) as ranker:
             echo(report_as_text(ranker.version, ranker.report))
-            echo(f"\nSaved as {out / str(ranker.version)}. Next: jagrank serve {out}")
+            # The version has learned the events, but a server takes each user's own from its store.
+            first = f"jagrank import {events} {out}, and then " if events else ""
+            echo(f"\nSaved as {out / str(ranker.version)}. Next: {first}jagrank serve {out}")
     except KeyboardInterrupt:
         echo("Interrupted. The same command with --resume continues after the last finished epoch.", err=True)
         raise Exit(130) from None

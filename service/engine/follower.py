@@ -12,7 +12,7 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from ...models.feed import Erased, Fact, Shown
-from ...models.ranker import Ranker
+from ...models.signals.following import Following
 from ...models.stores.store import SPAN, Store
 
 _FACTS_PER_READ = 500  # counting holds Python's lock, so more would hold up rankings
@@ -25,14 +25,13 @@ class Follower:
     Any thread may call the methods. They block, and raise StoreError.
     """
 
-    def __init__(self, ranker: Ranker, store: Store, stopped: threading.Event | None = None) -> None:
-        counters, live = ranker.counters or ranker.scorer.trends, ranker.model.live or ranker.model.trend
-        assert counters and live
-        self.counters, self._live, self._store = counters, live, store
+    def __init__(self, following: Following, store: Store, stopped: threading.Event | None = None) -> None:
+        self.counters, self._following, self._store = following.counts, following, store
         self._lock, self._started = threading.Lock(), False
         self._stopped = stopped or threading.Event()  # cuts a long catch-up short
         self.position = 0
         self.knows_erasures = False  # until then, the counters may hold erased users
+        self.has_plain_events = False  # whether the store has had an event that names no impression
         self.unsaved_rows = 0
         self.save_soon = False  # the store's checkpoint is unsound, or holds an erased user's counts
         self.last_impression = time.monotonic()
@@ -61,8 +60,9 @@ class Follower:
                 self._count(facts)
                 if goal - self.position > SPAN:
                     if spans is None:
-                        spans = self._store.spans_since(self._live.boundary.start)
+                        spans = self._store.spans_since(self._following.boundary.start)
                     self._skip_to_next(spans, goal)
+            self.has_plain_events = self.has_plain_events or self._store.has_plain_events()
             self.knows_erasures |= not self._stopped.is_set()
 
     def save(self) -> None:
@@ -76,7 +76,7 @@ class Follower:
         try:
             data = safetensors.numpy.save(arrays | {"checksum": _checksum(arrays, position)})
             del arrays
-            self._store.save_counts(self._live.token, position, data)
+            self._store.save_counts(self._following.token, position, data)
         except Exception:
             with self._lock:
                 self.unsaved_rows += rows
@@ -92,7 +92,7 @@ class Follower:
         erasures = self._store.erasures()
         if (position := self._restore_checkpoint()) is None:
             if self.position:  # or else they are the snapshot still
-                self.counters.restore(self._live.snapshot)
+                self.counters.restore(self._following.snapshot)
             self.counters.erase(erasures)
         else:
             self.counters.erase_features(erasures)  # a checkpoint holds only counts
@@ -100,7 +100,7 @@ class Follower:
 
     def _restore_checkpoint(self) -> int | None:
         """Its position, if there is a sound one."""
-        if not (saved := self._store.saved_counts(self._live.token)):
+        if not (saved := self._store.saved_counts(self._following.token)):
             return None
         position, data = saved
         try:

@@ -20,6 +20,10 @@ _LOOK_BACK = 50  # an item that is among so many of the user's newest events is 
 def history_for(ranker: Ranker, store: Store, user: str) -> History:
     """Of the events that are too old to be encoded, only the items: they are counted, and may be excluded."""
     most = ranker.settings.max_history
+    if ranker.counters:  # which have the labels on impressions
+        return History.of(
+            [event for event in store.history(user, most + most // 4) if event.impression is None]
+        )
     older, oldest_time, events = store.split_history(user, most + most // 4)
     history = History.of(events)
     if not older:

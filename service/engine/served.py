@@ -6,11 +6,13 @@ from contextlib import suppress
 from ...models.disk import Lock
 from ...models.errors import InputError
 from ...models.ranker import Ranker
+from ...models.requests.history import NO_HISTORY, History
 from ...models.storage.versions import mark_served
 from ...models.stores import DEFAULT_STORE
 from ...models.stores.store import Store
 from ..options import ServeOptions
 from .follower import Follower
+from .histories import history_for
 from .item_follower import ItemFollower
 from .upkeep import Upkeep
 
@@ -32,19 +34,26 @@ class Served:
         )
         ranker.scorer.token_budget = options.max_batch_tokens or ranker.scorer.token_budget
         self._stopped = threading.Event()
-        counting = ranker.counters or ranker.scorer.trends
-        self.follower = Follower(ranker, store, self._stopped) if counting else None
+        self._store = store
+        self.follower = Follower(ranker.following, store, self._stopped) if ranker.following else None
         self.items = ItemFollower(ranker.catalogue, store, self._stopped)
-        self.context_keys = (
-            {x.name for x in ranker.counters.layout.context} if ranker.counters else set[str]()
-        )
+        self.context_keys = set(ranker.settings.context)
         self._folder = options.folder
         self._marked: Lock | None = None
         self._upkeep: Upkeep | None = None
 
     @property
     def may_hold_erased_users(self) -> bool:
-        return bool(self.ranker.counters and self.follower and not self.follower.knows_erasures)
+        return bool(self.ranker.knows_users and self.follower and not self.follower.knows_erasures)
+
+    @property
+    def needs_stored_history(self) -> bool:
+        """Live counters have every label, so beside them a store of labels alone has nothing to add."""
+        return not (self.ranker.counters and self.follower) or self.follower.has_plain_events
+
+    def history(self, user: str) -> History:
+        """The user's stored events, as far as the version needs them."""
+        return history_for(self.ranker, self._store, user) if self.needs_stored_history else NO_HISTORY
 
     def warm_up(self) -> None:
         if self.follower:
@@ -67,12 +76,13 @@ class Served:
     def size_bytes(self) -> int:
         """The model, and its caches and counters as full as they are now."""
         model, scorer = self.ranker.model, self.ranker.scorer
-        counts, words = model.counts, (model.vocabulary.ids, *filter(None, [model.names]))
+        counts, words = model.stages.retriever, (model.vocabulary.ids, *filter(None, [model.names]))
         arrays = [model.vectors, *model.network.parameters(), model.vocabulary.slots, *counts.neighbours]
         arrays += [counts.prior, counts.popularity.counts, counts.popularity.order]
         arrays += [array for strings in words for array in (strings.data, strings.starts)]
-        arrays += [*model.live.snapshot.values(), *model.live.layout.fixed] if model.live else []
-        arrays += [x for source in counts.learned.sources.values() for x in source] if counts.learned else []
+        arrays += [
+            x for source in model.stages.sources.by_name.values() for x in source.save().arrays.values()
+        ]
         caches = scorer.table.stats().cache_bytes + scorer.forward.history_stats().size_bytes
         counters = self.follower.counters.size_bytes() if self.follower else 0
         return sum(array.nbytes for array in arrays) + caches + counters

@@ -28,8 +28,8 @@ class ByVersion:
     def ranked(self, version: int, job: Job, stages: dict[str, float], failure: BaseException | None) -> None:
         self._seconds[version].observe(sum(stages.values()))
         self._totals["failures", version] += failure is not None
-        self._totals["items", version] += sum(job.history) + job.candidates
-        self._totals["unknown_items", version] += job.history.unknown + job.unknown_candidates
+        self._totals["items", version] += sum(job.history) + job.named.distinct
+        self._totals["unknown_items", version] += job.history.unknown + job.named.unknown
 
     def collect(self, lineup: Lineup) -> Iterator[Metric]:
         if not lineup.shares:

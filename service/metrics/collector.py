@@ -68,12 +68,12 @@ class Metrics(Collector):
         self._rankings[-1][1] += 1
 
     def resolved(self, job: Job, follower: Follower | None) -> None:
-        self.totals["items"] += sum(job.history) + job.candidates
-        self.totals["unknown_items"] += job.history.unknown + job.unknown_candidates
-        self.totals["candidates"] += job.candidates
-        self.totals["unknown_candidates"] += job.unknown_candidates
+        self.totals["items"] += sum(job.history) + job.named.distinct
+        self.totals["unknown_items"] += job.history.unknown + job.named.unknown
+        self.totals["candidates"] += job.named.distinct
+        self.totals["unknown_candidates"] += job.named.unknown
         self.totals["empty_histories"] += not job.history.used
-        self._unknown.ranked(job.candidates, job.unknown_candidates)
+        self._unknown.ranked(job.named.distinct, job.named.unknown)
         if follower:
             self._missing.ranked(follower.last_impression)
 

@@ -8,18 +8,16 @@ import numpy as np
 
 from ...models.catalogue.vocabulary import texts_at
 from ...models.embeddings.table import CHUNK_ROWS
-from ...models.errors import InputError
 from ...models.logs.event_log import EventLog
 from ...models.networks.history import positions_in
 from ...models.ranker import Ranker
-from ...models.releases.histories import Histories
-from ...models.releases.later import Log
-from ...models.requests.history import NO_HISTORY
 from ...models.requests.rank import Request
-from ...models.scoring.choice import choose
+from ...models.scoring.choice import choose, ids_at
 from ...models.scoring.resolve import Job
 from ...models.scoring.scorer import Scores
 from ...models.storage.model import Model
+from ...models.tasks.data import Log
+from ...models.training.histories import Histories
 from ...models.training.progress import Progress
 from ..engine.lineup import Lineup
 from .tables import Chunk
@@ -45,25 +43,22 @@ def scored(lineup: Lineup, asked: Iterator[Asked]) -> Iterator[Scores]:
 
 
 def recommendations(lineup: Lineup, log: Log, top_k: int, progress: Progress) -> Iterator[Chunk]:
-    """A next-item version takes each history from the log. An impression version has them in its counters."""
+    """An event log gives each user's history. For an impression log, that is as a server would have it."""
     histories = Histories(log) if isinstance(log, EventLog) else None
-    if any(bool(served.ranker.counters) == bool(histories) for served in lineup.members.values()):
-        raise InputError("the split has versions that read different kinds of log; name one with --version")
 
     def ask(at: int, user: str) -> Asked:
-        ranker = lineup.member(user).ranker
-        history = histories.between(*log.offsets[at : at + 2].tolist()) if histories else NO_HISTORY
-        return Asked(ranker, ranker.resolve(Request(history, user=user, top_k=top_k)))
+        served = lineup.member(user)
+        stored = histories.between(*log.offsets[at : at + 2].tolist()) if histories else served.history(user)
+        return Asked(served.ranker, served.ranker.resolve(Request(user=user, top_k=top_k), stored))
 
     asked, ahead = tee(map(ask, range(len(log.user_ids)), log.user_ids))
     answers, step = zip(log.user_ids, asked, scored(lineup, ahead), strict=True), CHUNK_ROWS // top_k + 1
     for start in range(0, len(log.user_ids), step):
         users, items, scores = [], [], []
-        for user, (_, job), found in islice(answers, step):
-            final, best, _ = choose(job, found)
-            ids = job.listed[0] if job.listed else job.listing.vocabulary.ids
+        for user, (ranker, job), found in islice(answers, step):
+            final, best, _ = choose(job, found, ranker.model.stages.outputs)
             scores.append(final[best])
-            items += texts_at(ids, found.rows[best])
+            items += ids_at(job, found, best)
             users += [user] * len(best)
             progress("Recommending", (start + len(scores)) / len(log.user_ids))
         ranks = 1 + positions_in(np.array(list(map(len, scores))))

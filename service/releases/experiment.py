@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...models.releases.intervals import Estimate, student
 from ...models.stores.store import Impression, Label
+from ...models.training.intervals import Estimate, student
 
 _UNLIKELY = 3.3  # standard errors, which chance gives once in a thousand
 _SLATES, _ROWS = 0, 1  # keys of a tally, beside its labels

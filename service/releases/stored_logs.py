@@ -9,9 +9,8 @@ from itertools import count
 import numpy as np
 
 from ...models.events import action_name
-from ...models.feed import Labelled, user_key
-from ...models.logs.event_log import EventLog
-from ...models.logs.impression_log import Column, ImpressionLog
+from ...models.logs.event_log import Column, EventLog
+from ...models.logs.impression_log import ImpressionLog
 from ...models.networks.history import positions_in
 from ...models.requests.rules import MAX_LIST
 from ...models.scoring.actions import known_action
@@ -25,12 +24,16 @@ def _numbering() -> defaultdict[str, int]:
     return defaultdict(count().__next__)
 
 
-def stored_events(store: Store, undated: float) -> EventLog | None:
-    """Events with no time get `undated`, or the time of their user's first dated one if that is earlier."""
+def stored_events(store: Store, undated: float, plain: bool = False) -> EventLog | None:
+    """Events with no time get `undated`, or the time of their user's first dated one if that is earlier.
+
+    `plain` leaves out those that name an impression.
+    """
     users, items, actions, now = [], _numbering(), _numbering(), time.time()
     offsets, rows, moments, none = [0], array("q"), array("d"), actions[""]
     for user in store.users():
-        if events := [event for event in store.history(user) if (event.timestamp or 0) <= now]:
+        past = (event for event in store.history(user) if (event.timestamp or 0) <= now)
+        if events := [event for event in past if not plain or event.impression is None]:
             first = min([undated, *(event.timestamp for event in events if event.timestamp is not None)])
             for item, action, moment, *_ in events:
                 rows.extend((items[item], actions[action_name(action)] if action else none))
@@ -77,14 +80,6 @@ def stored_impressions(store: Store, layout: Layout, positioned: bool) -> Impres
         columns=_COLUMNS,
         skipped_rows=0,
     )
-
-
-def unslated_events(store: Store) -> Iterator[Labelled]:
-    """Those with no impression: servers count them, and no impression log holds them."""
-    for user in store.users():
-        for item, action, moment, _, impression in store.history(user):
-            if impression is None and moment is not None:
-                yield Labelled(user_key(user), moment, item, action, {})
 
 
 def stored_items(store: Store) -> Iterator[tuple[str, str | None]]:

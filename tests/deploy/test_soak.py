@@ -5,12 +5,15 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from jagrank.models.scoring.head import Layers
+from jagrank.models.storage.folder import add_version, load_version
 from loadtests.verdict import Crash, Record, judge
 
 SOAK = Path(__file__).parents[2] / "loadtests" / "soak.py"
-_SECONDS, _ATTEMPTS = 30, 4
+_SECONDS, _ATTEMPTS, _UNITS = 32, 3, 1_280
 # The conditions that another program on the machine can fail.
 PACED = {
     "the load is 2 times the peak",
@@ -81,16 +84,33 @@ def run_soak(model, log, *flags):
     return failed
 
 
+def with_a_large_head(source, folder):
+    """The same versions, with idle units in the head. Scoring then limits the rate, as with a large model."""
+
+    def padded(matrix, outputs, inputs):
+        weights = np.pad(matrix[:, :-1], ((0, outputs - len(matrix)), (0, inputs + 1 - matrix.shape[1])))
+        return np.column_stack([weights, np.pad(matrix[:, -1], (0, outputs - len(matrix)))])
+
+    folder.mkdir()
+    for version in 1, 2:
+        model = load_version(source, version)[1]
+        standard, first, second, readout = (head := model.stages.head).layers
+        first, second = padded(first, _UNITS, standard.shape[1]), padded(second, _UNITS, _UNITS)
+        layers = Layers(standard, first, second, padded(readout, len(readout), _UNITS))
+        add_version(folder, replace(model, stages=model.stages._replace(head=head._replace(layers=layers))))
+    return folder
+
+
 @pytest.mark.alone
-def test_a_soak_meets_every_condition(news):
+def test_a_soak_meets_every_condition(news, tmp_path):
     """The peak is measured first, so a run is void if a shared machine changes speed after that."""
-    flags = "--seconds", _SECONDS, "--candidates", 0
+    model = with_a_large_head(news / "model", tmp_path / "model")
     for _ in range(_ATTEMPTS):
-        if not (failed := run_soak(news / "model", news / "impressions.csv", *flags)):
+        if not (failed := run_soak(model, news / "impressions.csv", "--seconds", _SECONDS)):
             break
         assert failed <= PACED, "no change of speed explains these"
     assert failed == set()
-    assert not (news / "model" / "store.db").exists()
+    assert not (model / "store.db").exists()
 
 
 def test_a_soak_fails_when_its_server_refuses_a_swap(shop, model):

@@ -13,10 +13,11 @@ from jagrank.models.networks.architectures import build_network
 from jagrank.models.networks.history import Events
 from jagrank.models.networks.settings import Settings
 from jagrank.models.scoring.batch import Query
-from jagrank.models.scoring.counts import Blend, Counts
 from jagrank.models.scoring.scorer import Scorer
+from jagrank.models.scoring.stages import Stages
 from jagrank.models.signals.neighbours import Neighbours
 from jagrank.models.signals.popularity import Popularity
+from jagrank.models.signals.retriever import Blend, Retriever
 from tests.embeddings.engines import delaying, with_hook
 
 pytestmark = pytest.mark.gpu
@@ -63,11 +64,13 @@ def test_scores_equal_uncached_scores_whatever_the_delays(cached, device, capaci
     rng = np.random.default_rng(capacity)
     batches = [[random_query(rng) for _ in range(3)] for _ in range(30)]
     network = build_network(Settings(width=WIDTH, layers=1)).to(device).eval()
-    counts = Counts(
-        Popularity(COUNTS), np.empty(0), Neighbours.none(ITEMS), np.zeros(ITEMS, np.float32), Blend()
+    stages = Stages.blended(
+        Retriever(
+            Popularity(COUNTS), np.empty(0), Neighbours.none(ITEMS), np.zeros(ITEMS, np.float32), Blend()
+        )
     )
-    plain = Scorer(network, Table(VECTORS.to(device)), counts)
-    scorer = Scorer(network, cached(capacity, delaying(capacity)), counts)
+    plain = Scorer(network, Table(VECTORS.to(device)), stages)
+    scorer = Scorer(network, cached(capacity, delaying(capacity)), stages)
 
     with ThreadPoolExecutor(1) as packer:
         following = packer.submit(scorer.prepare, batches[0])

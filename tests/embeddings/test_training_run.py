@@ -12,7 +12,8 @@ from jagrank.models.embeddings.pipeline import PipelinedTable
 from jagrank.models.errors import InputError
 from jagrank.models.logs.event_log import EventLog
 from jagrank.models.storage.arrays import map_arrays
-from jagrank.models.training.next_item.run import train
+from jagrank.models.tasks.choosing import train
+from jagrank.models.tasks.data import Data
 from jagrank.models.training.options import TrainOptions
 from tests.embeddings.engines import delaying
 
@@ -41,11 +42,11 @@ def train_both_ways(tmp_path, monkeypatch, device):
     monkeypatch.setattr(placement, "PipelinedTable", delayed_table)
     options = TrainOptions(epochs=1, max_history=16, split="none", device=device)
     with pytest.raises(InputError, match="too small") as refusal:
-        train(log, None, tmp_path, replace(options, cache_rows=100))
+        train(Data(log), tmp_path, replace(options, cache_rows=100))
     smallest = int(re.findall(r"--cache-rows (\d+)", str(refusal.value))[0])
 
-    plain, _ = train(log, None, tmp_path, options)
-    cached, _ = train(log, None, tmp_path, replace(options, cache_rows=smallest))
+    plain, _ = train(Data(log), tmp_path, options)
+    cached, _ = train(Data(log), tmp_path, replace(options, cache_rows=smallest))
     assert tables[0].stats().evictions > 1_000
     return tmp_path / str(cached), tmp_path / str(plain)
 

@@ -20,7 +20,9 @@ EVENTS = [
 ]
 
 
-@pytest.mark.parametrize("sample", ["model-1", "model-2", "model-2-impressions", "model-3"])
+@pytest.mark.parametrize(
+    "sample", ["model-1", "model-2", "model-2-impressions", "model-3", "model-4", "model-4-impressions"]
+)
 def test_a_model_ranks_as_it_did(sample):
     ranker = Ranker.load(HERE / sample)
     for case in json.loads((HERE / f"{sample}.json").read_bytes()):

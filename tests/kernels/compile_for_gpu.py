@@ -116,7 +116,7 @@ MORE_CASES = dict(
         interaction("jagged_softmax", "float16", 1),
         fused("matrix_leaves", 5),
         serving("float32", width=64),
-        serving("float16", width=64, heads=1, term=0, predicted=()),
+        serving("float16", width=64, heads=1, predicted=()),
         serving("float16", width=50, heads=1),
         *(serving(dtype, width=256, heads=heads) for dtype in ("float32", "bfloat16") for heads in (1, 2)),
     ]

@@ -10,16 +10,17 @@ from jagrank.models.events import NO_TIME
 from jagrank.models.networks.architectures import build_network
 from jagrank.models.networks.history import Events
 from jagrank.models.networks.settings import Settings
-from jagrank.models.scoring.counts import Blend, Counts
 from jagrank.models.scoring.forward import Forward
 from jagrank.models.scoring.scorer import Scorer
+from jagrank.models.scoring.stages import Stages
 from jagrank.models.signals.neighbours import Neighbours
 from jagrank.models.signals.popularity import Popularity
+from jagrank.models.signals.retriever import Blend, Retriever
 
 ITEMS, DEVICE = 400, choose_device("auto")
 
 
-def on_the_cpu(term=1, predicted=tuple("abc"), **shape):
+def on_the_cpu(predicted=tuple("abc"), **shape):
     """Through PyTorch's modules, on weights that are all far from their first values."""
     torch.manual_seed(0)
     settings, nothing = (
@@ -29,9 +30,12 @@ def on_the_cpu(term=1, predicted=tuple("abc"), **shape):
     network = build_network(settings).eval()
     for parameter in network.parameters():
         parameter.data += settings.width**-0.5 * torch.randn_like(parameter)
-    counts = Counts(Popularity(nothing), np.ones(3), Neighbours.none(ITEMS), nothing, Blend(term=term))
-    scorer = Scorer(network, Table(0.3 * torch.randn(ITEMS, settings.width)), counts)
-    scorer.forward = Forward(network, bool(term))
+    stages = Stages.blended(
+        Retriever(Popularity(nothing), np.ones(3), Neighbours.none(ITEMS), nothing, Blend()),
+        predicted if len(predicted) > 1 else (),
+    )
+    scorer = Scorer(network, Table(0.3 * torch.randn(ITEMS, settings.width)), stages)
+    scorer.forward = Forward(network)
     return scorer
 
 
@@ -39,9 +43,9 @@ def with_kernels(plain, dtype=torch.float32, history_bytes=0, device=DEVICE):
     pytest.importorskip("triton")
     from jagrank.models.scoring.gpu.forward import GpuForward
 
-    scorer = Scorer(plain.network, plain.table, plain.counts)
+    scorer = Scorer(plain.network, plain.table, plain.stages)
     scorer.table = Table(plain.table.vectors.to(device))
-    scorer.forward = GpuForward(plain.network, device, dtype, history_bytes, bool(plain.counts.blend.term))
+    scorer.forward = GpuForward(plain.network, device, dtype, history_bytes)
     return scorer
 
 

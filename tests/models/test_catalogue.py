@@ -16,7 +16,8 @@ from jagrank.models import Ranker, RequestError
 from jagrank.models.catalogue import editor
 from jagrank.models.feed import Labelled, Shown, user_key
 from jagrank.models.requests.rank import RANK
-from jagrank.models.scoring import resolve, resolve_live, shortlist
+from jagrank.models.scoring import resolve, shortlist
+from jagrank.models.scoring.stages import Stages
 from jagrank.models.signals.newcomers import with_event
 from jagrank.service.commands.shop import ITEMS, shoppers
 
@@ -104,11 +105,11 @@ def test_rules_give_what_ranking_everything_and_then_applying_them_would(kind, s
     choose, folder = random.Random(kind), request.getfixturevalue("news") if kind == "impressions" else shop
     ranker = Ranker.load(folder / "model", cache_rows=100 if kind == "cached" else None)
     if not ranker.counters:  # the blend draws the shortlist, so only its scores are sure to be the best
-        counts = ranker.model.counts._replace(learned=None)
-        ranker = Ranker(replace(ranker.model, counts=counts), ranker.version, ranker.scorer.table)
+        stages = Stages.blended(ranker.model.stages.retriever, ranker.model.stages.outputs.actions)
+        ranker = Ranker(replace(ranker.model, stages=stages), ranker.version, ranker.scorer.table)
     if kind == "index":
         pytest.importorskip("faiss")
-        ranker.scorer.index = ranker.scorer.build_index()
+        ranker.scorer.shortlister.index = ranker.scorer.build_index()
     monkeypatch.setattr(editor, "_SPARE_RECORDS", 0)
     known = ranker.model.vocabulary.ids.tolist() + [f"new-{n}" for n in range(30)]
     records = {item: {} for item in known}
@@ -123,8 +124,8 @@ def test_rules_give_what_ranking_everything_and_then_applying_them_would(kind, s
             records[change["item"]] = {name: value for name, value in merged.items() if value is not None}
     ranker.add_items([{"item": item, "hidden": True} for item in known[::7]])
     # A small shortlist, which the rules must get past. An impression version's is too rough for that.
-    for module in (resolve, resolve_live) if kind != "impressions" else ():
-        monkeypatch.setattr(module, "SHORTLIST", 100)
+    if kind != "impressions":
+        monkeypatch.setattr(resolve, "SHORTLIST", 100)
     monkeypatch.setattr(shortlist, "_GROUP", 2)
 
     for turn in range(40):
@@ -179,9 +180,10 @@ def test_a_new_item_ranks_by_what_it_resembles_counts_in_histories_and_can_be_fo
     }
     campers = ["pro-tent-green", "pro-stove-red", "pro-tent-blue"]
     before = scores(ranker.rank(campers, IDS))
-    ranker.add_items([TENT, guitar])
-    found = scores(ranker.rank(campers, [*IDS, "sku-9", "sku-8"]))
-    assert found["sku-9"] > np.quantile(list(before.values()), 0.8) > found["sku-8"] - 1
+    ranker.add_items([TENT, guitar, {"item": "undescribed"}])
+    found = scores(ranker.rank(campers, [*IDS, "sku-9", "sku-8", "undescribed"]))
+    assert found["sku-9"] > np.quantile(list(before.values()), 0.8)
+    assert found["sku-9"] > found["undescribed"] > found["sku-8"]
     assert {item: found[item] for item in IDS} == pytest.approx(before, abs=1e-4)
     assert ranker.rank(["sku-9"]).history.used == 1
     assert (
@@ -198,14 +200,17 @@ def test_a_new_item_ranks_by_what_it_resembles_counts_in_histories_and_can_be_fo
 
 
 def test_a_new_item_gets_a_prior_since_its_counts_are_only_missing(ranker):
-    """Copies of the catalogue's items are, in all, about as likely as the originals."""
+    """A copy of any item is, on average, as likely as an item that users choose."""
     ranker.add_items([ranker.item(item) | {"item": f"copy-{item}"} for item in IDS])
     odds = []
     for history in HISTORIES[:30]:
         others = [item for item in IDS if item not in history]
         copies, originals = (ranker.rank(history, [x + item for item in others]).items for x in ("copy-", ""))
         odds.append(sum(np.exp([x.score for x in copies])) / sum(np.exp([x.score for x in originals])))
-    assert 0.3 < np.mean(odds) < 5
+    shares = (counts := ranker.model.popularity.counts)[counts > 0] / counts.sum()
+    usual = np.exp(shares @ np.log(shares))
+    # The allowance is one number, fitted on 200 copies before the network learned the held-out events.
+    assert 0.5 < np.mean(odds) / (len(IDS) * usual) < 2
 
 
 def test_the_history_cache_never_keeps_a_new_items_old_vector(ranker, shop):
@@ -247,13 +252,13 @@ def test_an_impression_version_reads_a_new_items_attributes_whenever_it_was_stor
     late.add_items(articles)
     assert late.rank(**asked) == early.rank(**asked)
     job = late.resolve(RANK.parse(asked))
-    assert job.query.signals[
+    assert job.query.visitor.signals[
         :, late.counters.names.index("attributes: section, share of history")
     ].tolist() == [
         pytest.approx(1 / 3),
         0,
     ]
-    assert job.explained[1] == ["sport1"]
+    assert job.explained.items == ["sport1"]
     assert "sport2" in ids(late.rank(user="ada", top_k=500))
 
 

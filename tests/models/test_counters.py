@@ -10,9 +10,10 @@ import pytest
 from jagrank.models import Ranker
 from jagrank.models.catalogue.vocabulary import keys_of
 from jagrank.models.feed import Erased, Labelled, Shown, user_key
-from jagrank.models.signals import live
+from jagrank.models.signals.counters import live
 from jagrank.models.signals.counters.layout import Capacities
-from jagrank.models.signals.live import LiveCounters
+from jagrank.models.signals.counters.live import LiveCounters
+from jagrank.models.signals.counters.visitor import Visitor
 from jagrank.models.strings import Strings
 
 pytest.importorskip("duckdb")
@@ -40,14 +41,14 @@ def traffic(seed, slates=300):
 
 
 def counted(model, facts, **changes):
-    counters = LiveCounters(replace(model.live.layout, **changes), model.vocabulary)
+    counters = LiveCounters(replace(model.stages.counters.layout, **changes), model.vocabulary)
     counters.follow(facts)
     return counters
 
 
 def signals(counters, model, user):
     ids, codes = Strings.of(ITEMS), np.array(counters.layout.codes(PHONE))
-    reading = counters.read(user, NOW, codes, keys_of(ids), model.vocabulary.find(ids))
+    reading = counters.read(Visitor(user, NOW, codes), keys_of(ids), model.vocabulary.find(ids))
     return dict(zip(counters.names, reading.signals.T, strict=True))
 
 
@@ -61,7 +62,7 @@ def test_decayed_counts_are_those_of_a_plain_sum(model):
     found = signals(counted(model, facts), model, USERS[0])
     shows = [(item, fact.moment) for fact in facts if isinstance(fact, Shown) for item in fact.items]
     labels = [(fact.item, fact.moment) for fact in facts if isinstance(fact, Labelled)]
-    for scale, rate in enumerate(model.live.layout.fixed.rates):
+    for scale, rate in enumerate(model.stages.counters.layout.fixed.rates):
         for kind, rows in ("shows", shows), ("labels", labels):
             sums = [sum(math.exp(rate * (then - NOW)) for x, then in rows if x == item) for item in ITEMS]
             np.testing.assert_allclose(found[f"item: {kind} {scale}"], np.log1p(sums), atol=1e-5)

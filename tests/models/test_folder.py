@@ -53,7 +53,7 @@ def test_a_large_file_is_mapped_and_not_read(model, monkeypatch):
     _, contents = load_version(model)
     mapped = [line.split() for line in Path("/proc/self/maps").read_text().splitlines() if str(model) in line]
     spans = [range(*(int(end, 16) for end in fields[0].split("-"))) for fields in mapped]
-    counts, words = contents.counts, contents.vocabulary
+    counts, words = contents.stages.retriever, contents.vocabulary
     for array in contents.vectors.numpy(), words.slots, words.ids.data, counts.prior, *counts.neighbours:
         assert any(array.ctypes.data in span for span in spans)
 
@@ -150,7 +150,7 @@ def test_an_array_of_another_shape_or_type_is_refused(version):
         for name, change in product(list(map_arrays(file)), changes):
             with np.errstate(over="ignore"):
                 change_array(file.name, name, change)(version)
-            any_length = re.match(r"marks|fixed.tags|fixed.tag_columns|\w+.cursor|layers", name)
+            any_length = re.search(r"marks|fixed.tags|fixed.tag_columns|\.cursor|^layers", name)
             assert refused_or_sound(version) or (any_length and change is changes[0]), name
             file.write_bytes(whole)
 

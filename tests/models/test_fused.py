@@ -12,16 +12,16 @@ from jagrank.models.networks.architectures import build_network
 from jagrank.models.networks.history import Events
 from jagrank.models.networks.settings import Settings
 from jagrank.models.scoring.batch import Query
-from jagrank.models.scoring.byte_rows import ByteRows
-from jagrank.models.scoring.counts import Blend, Counts
 from jagrank.models.scoring.forward import Forward
 from jagrank.models.scoring.fused.forward import FusedForward
 from jagrank.models.scoring.fused.history_cache import HistoryCache
 from jagrank.models.scoring.fused.products import PRECISIONS
 from jagrank.models.scoring.scorer import Scorer
-from jagrank.models.scoring.shortlist import by_scan
+from jagrank.models.scoring.shortlist import Shortlister
+from jagrank.models.scoring.stages import Stages
 from jagrank.models.signals.neighbours import Neighbours
 from jagrank.models.signals.popularity import Popularity
+from jagrank.models.signals.retriever import Blend, Retriever
 
 ITEMS = 400
 
@@ -33,10 +33,12 @@ def scorers(history_bytes=0, precision="float32", **shape):
     for parameter in network.parameters():
         parameter.data += 0.1 * min(1, 128 / shape.get("width", 64)) * torch.randn_like(parameter)
     table, nothing = Table(0.3 * torch.randn(ITEMS, shape.get("width", 64))), np.zeros(ITEMS, np.float32)
-    counts = Counts(Popularity(nothing), np.ones(3), Neighbours.none(ITEMS), nothing, Blend())
+    stages = Stages.blended(
+        Retriever(Popularity(nothing), np.ones(3), Neighbours.none(ITEMS), nothing, Blend()), tuple("abc")
+    )
     fused, plain = (
-        Scorer(network, table, counts, history_bytes, precision=precision),
-        Scorer(network, table, counts),
+        Scorer(network, table, stages, history_bytes, precision=precision),
+        Scorer(network, table, stages),
     )
     plain.forward = Forward(network)
     assert isinstance(fused.forward, FusedForward)
@@ -103,21 +105,19 @@ def test_a_reduced_precision_is_close_and_does_not_depend_on_the_cache_or_the_ba
 
 
 @pytest.mark.skipif("int8" not in PRECISIONS, reason="this CPU lacks the instruction")
-def test_a_scan_of_byte_rows_draws_nearly_the_exact_shortlist_of_trained_and_new_items():
+def test_a_scan_of_byte_rows_draws_nearly_the_exact_shortlist_of_trained_and_new_items(monkeypatch):
+    monkeypatch.setattr("jagrank.models.scoring.shortlist.LARGE_CATALOGUE", 0)
     torch.manual_seed(0)
     size, users = 2 * CHUNK_ROWS + 5_000, torch.randn(30, 22)
     prior = torch.randn(size).numpy()
-    counts = Counts(Popularity(0 * prior), np.ones(0), Neighbours.none(size), prior, Blend())
+    stages = Stages.blended(
+        Retriever(Popularity(0 * prior), np.ones(0), Neighbours.none(size), prior, Blend())
+    )
     table = GrownTable(Table(torch.randn(size, 22) * torch.rand(size, 1)))
     table.write(size + np.arange(3), np.ones((3, 22), np.float32))
-    asked = (
-        users,
-        [Query(history(np.random.default_rng(0), 1), None, shortlist=100)] * 30,
-        table,
-        counts,
-        None,
-    )
-    pairs = zip(by_scan(*asked, ByteRows(table.vectors)), by_scan(*asked), strict=True)
+    queries = [Query(history(np.random.default_rng(0), 1), None, shortlist=100)] * 30
+    drawn = (Shortlister(in_bytes).complete(queries, users, table, stages) for in_bytes in (True, False))
+    pairs = [(found.candidates, exact.candidates) for found, exact in zip(*drawn, strict=True)]
     assert 0.98 < np.mean([np.isin(found, exact).mean() for found, exact in pairs]) < 1
 
 

@@ -45,7 +45,7 @@ def queries_of(*sizes):
     [
         (torch.float32, {"width": 18, "heads": 3}),
         (torch.float16, {"width": 72, "heads": 1, "layers": 1}),
-        (torch.float32, TINY | {"predicted": (), "term": 0}),
+        (torch.float32, TINY | {"predicted": ()}),
         *(pytest.param(dtype, {}, marks=needs_a_card) for dtype in TOLERANCES),
         pytest.param(torch.bfloat16, {"width": 512, "heads": 2, "layers": 3}, marks=needs_a_card),
     ],
@@ -92,7 +92,7 @@ def test_the_catalogue_is_ranked_beside_named_candidates_and_new_items():
     plain, (named, unnamed) = on_the_cpu(**TINY), queries_of((4, 3), (9, 0))
     ours, vectors = with_kernels(plain), np.ones((1, 16), np.float32)
     for scorer in ours, plain:
-        scorer.add_rows(np.array([ITEMS]), vectors, dict)
+        scorer.add_rows(np.array([ITEMS]), vectors, None, None)
     named.history.items[0] = named.candidates[0] = ITEMS
     assert_agree(ours, plain, [unnamed._replace(candidates=None, shortlist=5), named])
 

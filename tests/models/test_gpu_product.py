@@ -10,7 +10,8 @@ from benchmarks.datasets import log_of
 from jagrank.models import Ranker, selfcheck
 from jagrank.models.networks.architectures import BUILT_IN
 from jagrank.models.requests.rank import RANK
-from jagrank.models.training.next_item.run import train
+from jagrank.models.tasks.choosing import train
+from jagrank.models.tasks.data import Data
 from jagrank.models.training.options import TrainOptions
 from jagrank.service.commands.shop import shoppers
 from jagrank.service.engine.scheduler import Scheduler
@@ -33,7 +34,7 @@ def assert_as_on_the_cpu(ranker, queries, served):
 @pytest.mark.parametrize("arch", BUILT_IN)
 def test_an_architecture_trains_there_and_scores_as_on_the_cpu(arch, tmp_path):
     options = TrainOptions(arch, epochs=1, max_history=32, split="none", device="cuda")
-    train(log_of(list(shoppers(60))), None, tmp_path, options)
+    train(Data(log_of(list(shoppers(60)))), tmp_path, options)
     with Ranker.load(tmp_path, device="cuda") as ranker:
         selfcheck.check_scores(ranker)
         queries = queries_for(ranker, 20)

@@ -68,9 +68,9 @@ def queries(candidates):
     return [Query(history(np.random.default_rng(0), n), candidates, shortlist=2) for n in (1, 40, 512)]
 
 
-@pytest.mark.parametrize(("history_bytes", "term", "launches"), [(1 << 20, 1, 18), (0, 1, 16), (0, 0, 14)])
-def test_a_batch_is_one_upload_a_few_launches_and_one_wait(traffic_of, history_bytes, term, launches):
-    scorer = with_kernels(on_the_cpu(term), torch.bfloat16, history_bytes, ABSENT)
+@pytest.mark.parametrize(("history_bytes", "launches"), [(1 << 20, 16), (0, 14)])
+def test_a_batch_is_one_upload_a_few_launches_and_one_wait(traffic_of, history_bytes, launches):
+    scorer = with_kernels(on_the_cpu(), torch.bfloat16, history_bytes, ABSENT)
     for _ in "new", "seen":
         found = traffic_of(scorer, queries(np.arange(100)))
         assert found == {"uploads": 1, "launches": launches, "downloads": 1, "waits": 1}
@@ -82,7 +82,7 @@ def test_a_scan_waits_once_and_its_shortlists_once(traffic_of, monkeypatch, resi
     scorer = with_kernels(plain := on_the_cpu(), device=ABSENT)
     if not resident:
         scorer.table.vectors = plain.table.vectors
-    scorer.add_rows(np.array([ITEMS]), np.ones((1, 64), np.float32), dict)
+    scorer.add_rows(np.array([ITEMS]), np.ones((1, 64), np.float32), None, None)
     assert traffic_of(scorer, queries(None))["waits"] == 2
 
 
@@ -103,9 +103,10 @@ def test_a_gpu_runs_the_transformer_in_its_kernels(monkeypatch, shape, precision
     monkeypatch.setattr("jagrank.models.scoring.gpu.forward.GpuForward", lambda _, __, dtype, *___: dtype)
     monkeypatch.setattr(forwards, "Forward", lambda *_: "PyTorch")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
-    arguments = on_the_cpu(layers=1, **shape).network, torch.device("cuda"), precision, 0, True
+    arguments = on_the_cpu(layers=1, **shape).network, torch.device("cuda"), precision, 0, False
     if chosen == "refused":
         with pytest.raises(InputError, match=f"--precision {precision}"):
             forwards.forward_for(*arguments)
     else:
         assert forwards.forward_for(*arguments) == chosen
+    assert forwards.forward_for(*arguments[:-1], with_term=True) == "PyTorch"

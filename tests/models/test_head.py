@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from jagrank.models.scoring.head import LIMIT, Head, Layers
-from jagrank.models.training.impressions.objective import derivatives, loss_of
-from jagrank.models.training.impressions.trees import as_arrays
+from jagrank.models.training.head.objective import derivatives, loss_of
+from jagrank.models.training.head.trees import as_arrays
 
 SIGNALS, LABELS = 19, 2
 

@@ -302,7 +302,6 @@ WRONG_FLAGS = {
     "--context takes 1 to 32 columns, and names 33": {"label": "y", "context": "a," * 33},
     "--duplicates must be keep or drop": {"duplicates": "merge"},
     "--slate-col needs --label or --shown-col or --shown-action": {"slate_col": "s"},
-    "--context needs --label": {"context": "c"},
     "--position-col needs --label": {"position_col": "p"},
     "--shown-col needs --clicked-col": {"shown_col": "s"},
     "--clicked-col needs --shown-col": {"clicked_col": "c", "label": "y"},

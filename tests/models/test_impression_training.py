@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from jagrank.models import InputError, Ranker, train
-from jagrank.models.training.impressions import run
+from jagrank.models.tasks.outcomes import training
 from tests.fixtures import NEWS_FLAGS
 
 pd = pytest.importorskip("pandas")
 pytest.importorskip("duckdb")
 
 FLAGS = {"label": "clicked,saved", "slate_col": "slate", "context": "device", "progress": False}
+FLAGS |= {"width": 16, "layers": 1}
 START = 1_735_689_600
 
 
@@ -32,14 +33,14 @@ def course():
 
 def scored(log, folder, **flags):
     """The report, and the logits [test rows, labels] that it measured."""
-    found, evaluate = [], run.evaluate
+    found, evaluate = [], training.evaluate
 
-    def watched(head, test, *rest):
-        found.append(head.logits(test.signals))
-        return evaluate(head, test, *rest)
+    def watched(stages, test, *rest):
+        found.append(stages.head.logits(test.signals))
+        return evaluate(stages, test, *rest)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(run, "evaluate", watched)
+        patch.setattr(training, "evaluate", watched)
         return train(log, folder, **flags).report, found[0]
 
 
@@ -56,9 +57,9 @@ def test_the_news_is_ranked_better_than_by_counting_and_is_calibrated(news):
     assert not report["warnings"]
 
 
-def test_the_network_is_kept_where_order_matters_and_each_label_is_learned(trained):
+def test_the_order_of_a_users_labels_counts_and_each_label_is_learned(trained):
     report, _ = trained
-    assert report["parts"]["dot"] > 0
+    assert any(report["sources"][name]["worth"] > 0.01 for name in ("network", "evidence", "after"))
     assert report["model"]["slate_auc"] > 0.95 and report["by_label"]["saved"]["auc"] > 0.9
 
 

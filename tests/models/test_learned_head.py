@@ -6,16 +6,19 @@ import torch
 
 from jagrank.models.catalogue.describer import Descriptions, Tags
 from jagrank.models.scoring.batch import end_to_end
-from jagrank.models.scoring.counts import PLAIN, TERM, Blend
 from jagrank.models.signals.factors import company, ease
-from jagrank.models.signals.likeness import Likeness
 from jagrank.models.signals.neighbours import RANGES, Neighbours
-from jagrank.models.training.next_item.head import fit_head
-from jagrank.models.training.next_item.plans import Plan, Shape
-from jagrank.models.training.next_item.shortlists import Shortlists
-from jagrank.models.training.next_item.softmax import Spans, mean_log_total, plain_mean_log_total
-from jagrank.models.training.next_item.steps import Negatives
+from jagrank.models.signals.retriever import Blend
+from jagrank.models.signals.source import Candidates
+from jagrank.models.signals.sources.likeness import Likeness
+from jagrank.models.signals.sources.network import TERM
+from jagrank.models.signals.sources.related import Related
+from jagrank.models.training.head.listwise import fit_head
+from jagrank.models.training.head.shortlists import Shortlists
 from jagrank.models.training.options import TrainOptions
+from jagrank.models.training.sequences.plans import Plan, Shape
+from jagrank.models.training.sequences.softmax import Spans, mean_log_total, plain_mean_log_total
+from jagrank.models.training.sequences.steps import Negatives
 
 SIZE = 30
 HISTORIES = [np.random.default_rng(n).integers(SIZE - 1, size=n) for n in (1, 7, 60, 25)]
@@ -29,7 +32,7 @@ def spans_of(history):
 
 def signals_of(source):
     out = np.zeros((len(BATCH[2]), 4), np.float32)
-    source.read(out, 1, *BATCH)
+    source.read(out, 1, Candidates(*BATCH, network=None, retriever=None, requests=()))
     assert not out[:, 0].any()
     return out[:, 1:].reshape(len(HISTORIES), SIZE, 3).transpose(0, 2, 1)
 
@@ -73,7 +76,7 @@ def test_each_range_of_neighbours_matches_dense_counting(name):
     pairs = pairs * (1 - np.eye(SIZE)) / counts[:, None] ** 0.5 / counts**0.25
     table = Neighbours.of(*BATCH[:2], np.ones(len(BATCH[0]), bool), SIZE, SIZE, RANGES[name])
     expected = [np.log1p(spans_of(history) @ pairs[history] / 0.05) for history in HISTORIES]
-    np.testing.assert_allclose(signals_of(table), expected, rtol=1e-4)
+    np.testing.assert_allclose(signals_of(Related(table)), expected, rtol=1e-4)
 
 
 def test_ease_regresses_each_item_on_the_others():
@@ -99,7 +102,9 @@ def test_likeness_is_a_mean_cosine_for_trained_and_new_items_alike():
     vectors[-4:] = 0  # those that have not been given one
     likeness = Likeness.of(vectors[:20].copy())
     for rows in np.array([20]), np.arange(21, SIZE - 4):
-        likeness = likeness.with_new(rows, vectors[rows])
+        likeness = likeness.with_new_items(
+            "text", rows, Descriptions(*[Tags.of([[]] * len(rows))] * 2, vectors[rows]), np.empty(0)
+        )
     expected = [spans_of(x) / spans_of(x).sum(1, keepdims=True) @ vectors[x] @ vectors.T for x in HISTORIES]
     np.testing.assert_allclose(signals_of(likeness), expected, atol=1e-4)
 
@@ -113,11 +118,11 @@ def test_a_rare_word_in_common_counts_for_more_than_a_common_one():
 @pytest.mark.parametrize(("count", "term"), [(400, 0.0), (1_000, 1.0)])
 def test_the_head_finds_the_true_weights_and_keeps_only_what_earns(count, term):
     torch.manual_seed(0)
-    signals, truth = torch.randn(count, 20, len(PLAIN) + 6), torch.zeros(len(PLAIN) + 6)
+    signals, truth = torch.randn(count, 20, 17), torch.zeros(17)
     truth[0], truth[TERM], truth[-1] = 1, term, 0.8
     chosen = (signals @ truth).softmax(1).multinomial(1)[:, 0]
     lists = Shortlists(np.arange(count), np.zeros((count, 20), int), signals, torch.zeros(count, 20), chosen)
-    fitted = fit_head(lists, Blend(), ["noise", "useful"], seed=0)
+    fitted = fit_head(lists, Blend(term=1), {"noise": slice(11, 14), "useful": slice(14, 17)}, seed=0)
     assert (fitted.sources, fitted.with_term, bool(len(fitted.head.layers.first))) == (
         ["useful"],
         *[bool(term)] * 2,

@@ -55,7 +55,7 @@ def read(tmp_path):
         return tmp_path / name
 
     def read(log, items=None, users=None, name="log.csv", **flags):
-        return read_inputs(path(log, name), path(items, "items.csv"), path(users, "users.csv"), flags)
+        return read_inputs(path(log, name), path(items, "items.csv"), path(users, "users.csv"), None, flags)
 
     return read
 

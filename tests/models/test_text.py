@@ -37,7 +37,7 @@ def inputs():
     random = np.random.default_rng(0)
     items = pd.DataFrame([(f"{x}-{n}", x) for x, _ in TOPICS for n in range(EACH)], columns=["item", "name"])
     events = [(n, f"{TOPICS[n % 4][0]}-{x}") for n in range(300) for x in random.permutation(EACH)[:5]]
-    return {"events": pd.DataFrame(events, columns=["user", "item"]), "items": items, "progress": False}
+    return {"log": pd.DataFrame(events, columns=["user", "item"]), "items": items, "progress": False}
 
 
 @pytest.fixture(scope="module")
@@ -89,9 +89,9 @@ def test_a_real_encoder_knows_synonyms_whatever_its_batch():
 
 def test_retraining_describes_the_items_that_have_come_since(jagrank, folder, inputs, tmp_path):  # noqa: F811
     new = pd.DataFrame([(other, other) for _, other in TOPICS], columns=["item", "name"])
-    later = [(f"late-{user}", item) for user, item in inputs["events"][:500].to_numpy()]
+    later = [(f"late-{user}", item) for user, item in inputs["log"][:500].to_numpy()]
     pd.concat([inputs["items"], new]).to_csv(items := tmp_path / "items.csv", index=False)
-    events = pd.concat([inputs["events"], pd.DataFrame(later, columns=["user", "item"])])
+    events = pd.concat([inputs["log"], pd.DataFrame(later, columns=["user", "item"])])
     events.to_csv(log := tmp_path / "events.csv", index=False)
     model = shutil.copytree(folder, tmp_path / "model")
     assert "Version 2 continues" in jagrank("retrain", model, log, "--items", items)[1]

@@ -70,22 +70,22 @@ def test_a_misspelled_keyword_is_refused(ranker):
         ranker.rank(user="ada")
 
 
-def test_the_best_effort_tries_the_term_and_keeps_only_a_plan_that_gains(shop, tmp_path, monkeypatch):
+def test_the_best_effort_tries_trees_and_keeps_only_a_plan_that_gains(shop, tmp_path, monkeypatch):
     tried, marks = [], iter([0.2, 0.1, 0.15, 0.1, 0.3, 0.25])
 
-    def trial(_, plan, __):
+    def trial(_, plan, *__):
         tried.append((plan.options.width, plan.options.layers))
         return next(marks)
 
-    monkeypatch.setattr("jagrank.models.training.next_item.run._Run._trial", trial)
+    monkeypatch.setattr("jagrank.models.training.run._trial", trial)
     with train(shop / "events.csv", tmp_path, effort="best", epochs=1, max_history=16) as ranker:
         assert tried == [*[(64, 2)] * 4, (64, 3), (128, 3)]
         assert (ranker.settings.width, ranker.settings.layers) == (64, 3)
-        assert ranker.report["parts"]["term"]["worth"] is not None
+        assert ranker.report["parts"]["trees"]["worth"] is not None
 
 
 def test_the_quick_effort_leaves_out_ease_and_an_unknown_one_is_named(shop, tmp_path):
     with train(shop / "events.csv", tmp_path, effort="quick", epochs=1, max_history=16) as ranker:
-        assert "company" in ranker.report["parts"] and not {"ease", "term"} & set(ranker.report["parts"])
+        assert "company" in ranker.report["parts"] and not {"ease", "trees"} & set(ranker.report["parts"])
     with pytest.raises(InputError, match="--effort must be quick, default or best, not 'most'"):
         train(shop / "events.csv", tmp_path, effort="most")

@@ -8,13 +8,14 @@ from jagrank.models.logs.event_log import ItemFile
 from jagrank.models.logs.reader import read_log
 from jagrank.models.logs.values.features import item_file
 from jagrank.models.networks.architectures import BUILT_IN
+from jagrank.models.tasks.choosing import train
+from jagrank.models.tasks.data import Data
 from jagrank.models.training.checkpoints import checkpoints_in
 from jagrank.models.training.measures import auc
-from jagrank.models.training.next_item.dataset import Dataset
-from jagrank.models.training.next_item.run import train
-from jagrank.models.training.next_item.splits import learnable, split
-from jagrank.models.training.next_item.steps import Epoch, rows_per_step
 from jagrank.models.training.options import Recipe, TrainOptions
+from jagrank.models.training.sequences.dataset import Dataset
+from jagrank.models.training.sequences.splits import learnable, split
+from jagrank.models.training.sequences.steps import Epoch, rows_per_step
 from jagrank.service.commands.shop import ITEMS
 
 QUICK = TrainOptions(epochs=2, max_history=16, device="cpu")
@@ -48,13 +49,13 @@ def test_an_interrupted_run_resumes_to_the_very_model_of_an_unbroken_one(log, tm
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train(log, None, tmp_path, QUICK, progress=interrupt)
+        train(Data(log), tmp_path, QUICK, progress=interrupt)
     assert not list(tmp_path.glob("[!.]*"))
     with pytest.raises(InputError, match="no interrupted run with this log and these options"):
-        train(log, None, tmp_path, replace(QUICK, seed=1), resume=True)
+        train(Data(log), tmp_path, replace(QUICK, seed=1), resume=True)
     labels = set()
-    train(log, None, tmp_path, QUICK, resume=True, progress=lambda label, _: labels.add(label[:7]))
-    train(log, None, tmp_path, QUICK)
+    train(Data(log), tmp_path, QUICK, resume=True, progress=lambda label, _: labels.add(label[:7]))
+    train(Data(log), tmp_path, QUICK)
     assert "Epoch 2" in labels and "Epoch 1" not in labels
     assert weights(tmp_path, 1) == weights(tmp_path, 2)
     assert sorted(path.name for path in tmp_path.iterdir()) == [".issued", "1", "2"]
@@ -62,7 +63,7 @@ def test_an_interrupted_run_resumes_to_the_very_model_of_an_unbroken_one(log, tm
 
 def test_the_test_part_reaches_no_method_but_does_reach_the_served_model(tmp_path):
     """Every user ends on an item that occurs nowhere else, so any hit would be a leak."""
-    _, report = train(tiny(tmp_path, *["abcdefZ"] * 40), None, tmp_path, QUICK)
+    _, report = train(Data(tiny(tmp_path, *["abcdefZ"] * 40)), tmp_path, QUICK)
     assert report["unknown_share"] == 1
     assert [report[method]["hr@10"] for method in ("model", "popularity", "cooccurrence")] == [0, 0, 0]
     assert report["exclude_seen"]
@@ -71,7 +72,7 @@ def test_the_test_part_reaches_no_method_but_does_reach_the_served_model(tmp_pat
 
 def test_popularity_s_figures_are_right(tmp_path):
     log = tiny(tmp_path, "abcd", "abc", "ab", "adab", "e")
-    _, report = train(log, None, tmp_path, QUICK)
+    _, report = train(Data(log), tmp_path, QUICK)
     # The counts are a 5, b 2, then c, d and e 1 each. The targets d, c, b and b come 4th, 3rd, 2nd and 2nd.
     assert not report["exclude_seen"]
     assert report["popularity"]["mrr"] == pytest.approx((1 / 4 + 1 / 3 + 1 / 2 + 1 / 2) / 4)
@@ -112,7 +113,7 @@ def test_actions_are_predicted(tmp_path):
         for n in range(5)
     ]
     (tmp_path / "log.csv").write_text("user,item,action\n" + "".join(rows))
-    _, report = train(read_log(tmp_path / "log.csv"), None, tmp_path, replace(QUICK, epochs=5))
+    _, report = train(Data(read_log(tmp_path / "log.csv")), tmp_path, replace(QUICK, epochs=5))
     assert min(report["action_auc"].values()) > 0.9
 
 
@@ -120,8 +121,9 @@ def test_features_give_an_item_with_no_events_a_real_score(log, tmp_path):
     departments = sorted({item[2] for item in ITEMS})
     listed = [(item[0], item[2]) for item in ITEMS] + [(f"new-{name}", name) for name in departments]
     train(
-        log,
-        item_file([item for item, _ in listed], None, [{"department": name} for _, name in listed]),
+        Data(
+            log, item_file([item for item, _ in listed], None, [{"department": name} for _, name in listed])
+        ),
         tmp_path,
         replace(QUICK, split="none", arch="hstu", epochs=8),
     )
@@ -142,12 +144,12 @@ def test_features_give_an_item_with_no_events_a_real_score(log, tmp_path):
 )
 def test_a_run_that_cannot_work_says_why(tmp_path, histories, changes, message):
     with pytest.raises(InputError, match=message):
-        train(tiny(tmp_path, *histories), None, tmp_path / "model", replace(QUICK, **changes))
+        train(Data(tiny(tmp_path, *histories)), tmp_path / "model", replace(QUICK, **changes))
 
 
 @pytest.mark.parametrize("arch", BUILT_IN)
 def test_a_model_of_a_log_with_no_times_ignores_those_of_a_request(tmp_path, arch):
-    train(tiny(tmp_path, *["abcde", "edcba"] * 20), None, tmp_path, replace(QUICK, arch=arch))
+    train(Data(tiny(tmp_path, *["abcde", "edcba"] * 20)), tmp_path, replace(QUICK, arch=arch))
     ranker, timed = Ranker.load(tmp_path), [{"item": item, "timestamp": 9**n} for n, item in enumerate("abc")]
     assert ranker.rank(timed, timestamp=10**6) == ranker.rank(list("abc"))
 
@@ -155,7 +157,7 @@ def test_a_model_of_a_log_with_no_times_ignores_those_of_a_request(tmp_path, arc
 def test_the_smallest_logs_train(tmp_path):
     for histories, kind in (["ab"], "none"), (["aaa"], "last"):
         version, _ = train(
-            tiny(tmp_path, *histories), None, tmp_path, replace(QUICK, split=kind, max_history=1)
+            Data(tiny(tmp_path, *histories)), tmp_path, replace(QUICK, split=kind, max_history=1)
         )
         assert Ranker.load(tmp_path, version=version).rank(["a"], ["a"]).items[0].score is not None
 

@@ -10,7 +10,8 @@ from jagrank.models import Ranker, RequestError
 from jagrank.models.catalogue.vocabulary import Vocabulary
 from jagrank.models.events import action_name
 from jagrank.models.requests.rank import RANK
-from jagrank.models.scoring.scorer import Scores, best_first
+from jagrank.models.scoring.choice import best_first
+from jagrank.models.scoring.scorer import Scores
 from jagrank.models.strings import Strings
 from jagrank.service.wire.bodies import parse_json, read_request
 from jagrank.service.wire.fast_reader import split_off_lists

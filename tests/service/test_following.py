@@ -154,7 +154,7 @@ def test_a_start_reads_only_what_follows_a_sound_checkpoint(
     monkeypatch.setattr(upkeep, "_BYTES_PER_ROW", 1 << 60)
     with serving(model, store=location) as server:
         report(server, PAGES[:6], [])
-        token = server.service.versions.live.model.live.token
+        token = server.service.versions.live.model.stages.counters.token
         position, data = eventually(lambda: store.saved_counts(token))
         report(server)
     newest, read, count = store.feed(0, 1).newest, [], Follower._count
@@ -208,7 +208,7 @@ def test_an_erased_user_is_a_new_one_for_good(model, location, store):
         assert scores(server, ["newcomer"]) != same(scores(server, ["nobody"]))
         for user in "reader-1", "newcomer":
             assert server.delete(f"/v1/users/{user}/events").json()["erased"] > 0
-        after, token = check(), server.service.versions.live.model.live.token
+        after, token = check(), server.service.versions.live.model.stages.counters.token
         eventually(lambda: store.saved_counts(token))
     with serving(model, store=location) as server:
         assert check() == same(after)
@@ -225,14 +225,14 @@ def test_an_erasure_outlives_the_feed(model, store, caplog):
         return ranker.resolve(request).history.used
 
     with Ranker.load(model) as behind, Ranker.load(model) as new:
-        follower = Follower(behind, store)
+        follower = Follower(behind.following, store)
         store.add_impressions([Impression("s", "reader-1", ITEMS, {}, LATER, 2)])
         store.append([("reader-1", Event(ITEMS[0], None, LATER, None, "s"))])
         follower.catch_up()
         assert history(behind) > 0
         store.erase("reader-1")
         store.expire(time.time())
-        for one in follower, follower, Follower(new, store):
+        for one in follower, follower, Follower(new.following, store):
             one.catch_up()
             assert one.position == 3
         assert (history(behind), history(new), len(warnings(caplog))) == (0, 0, 1)

@@ -7,7 +7,6 @@ import time
 import uuid
 from contextlib import closing
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -56,7 +55,7 @@ def test_a_restore_keeps_the_erasures_that_followed_the_backup(jagrank, model, l
         events = [Event(ITEMS[0], None, LATER, None, id) for id in (f"of-{user}", "awaited")]
         store.append([(user, event) for event in (*events, Event("a", None, None), Event("b", None, 4e9))])
     with Ranker.load(model) as ranker:
-        follower = Follower(ranker, store)
+        follower = Follower(ranker.following, store)
         follower.catch_up()
         follower.save()
     backups.back_up(store, tmp_path / "backup")
@@ -112,7 +111,7 @@ def test_counters_that_hold_both_sides_of_an_erasure_keep_the_later_one(model):
             ranker.counters.erase(erasures)
             own = [name.startswith(("user:", "repeats:")) for name in ranker.counters.names]
             job = ranker.resolve(RANK.parse({"user": "new", "candidates": ITEMS}))
-            return job.history.used, np.asarray(job.query.signals)[:, own]
+            return job.history.used, job.query.visitor.signals[:, own]
 
     def visits(user, numbers):
         for n in numbers:

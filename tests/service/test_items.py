@@ -160,8 +160,8 @@ def test_a_long_stored_history_ranks_as_if_it_were_sent(model, location, store, 
 
 
 def test_a_light_request_does_not_wait_for_a_pass_over_a_large_catalogue(model, monkeypatch):
-    monkeypatch.setattr(scorer, "_HEAVY_ITEMS", 0)
-    began, may_end, scan = threading.Event(), threading.Event(), scorer.by_scan
+    monkeypatch.setattr(scorer, "LARGE_CATALOGUE", 0)
+    began, may_end, scan = threading.Event(), threading.Event(), scorer.Shortlister._by_scan
 
     def held(*arguments):
         began.set()
@@ -169,7 +169,7 @@ def test_a_light_request_does_not_wait_for_a_pass_over_a_large_catalogue(model, 
         return scan(*arguments)
 
     with serving(model) as server, ThreadPoolExecutor() as pool:
-        monkeypatch.setattr(scorer, "by_scan", held)
+        monkeypatch.setattr(scorer.Shortlister, "_by_scan", held)
         heavy = pool.submit(server.rank, history=[X])
         assert began.wait(60) and server.rank(history=[X], candidates=IDS[:5]).status_code == 200
         may_end.set()
@@ -180,7 +180,7 @@ def test_an_index_is_built_once_and_a_damaged_one_again(model):
     pytest.importorskip("faiss")
     with serving(model, retrieval="index") as server, Client(server.url) as client:
         found = ids(client.rank([X]))
-    assert len({*found} & {*ids(Ranker.load(model).rank([X]))}) >= 9
+    assert found == ids(Ranker.load(model).rank([X]))
     built = (file := model / "2" / "index.safetensors").stat().st_mtime_ns
     assert ids(Ranker.load(model, retrieval="index").rank([X])) == found and file.stat().st_mtime_ns == built
     file.write_bytes(file.read_bytes()[:-500] + bytes(500))

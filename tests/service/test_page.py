@@ -18,6 +18,7 @@ from selenium.webdriver import ActionChains, Keys
 
 from jagrank.models.catalogue.search import Found
 from jagrank.models.catalogue.vocabulary import Vocabulary
+from jagrank.models.scoring.outputs import Choices
 from jagrank.models.storage.folder import add_version, load_version
 from jagrank.models.strings import Strings
 from jagrank.service.commands.reports.page import report_as_page
@@ -39,11 +40,13 @@ def folder(shop, tmp_path_factory):
     """The shop's two versions. The second has ratings for actions, and an odd most popular item."""
     folder, (_, model) = tmp_path_factory.mktemp("page"), load_version(shop / "model")
     shutil.copytree(shop / "model" / "1", folder / "1")
-    ids, names, first = model.vocabulary.ids.tolist(), model.names.tolist(), model.counts.popularity.order[0]
+    ids, names, first = model.vocabulary.ids.tolist(), model.names.tolist(), model.popularity.order[0]
     ids[first], names[first] = ODD_ID, ODD_NAME
     rated = replace(model.settings, actions=RATINGS, predicted=RATINGS)
+    stages = model.stages._replace(outputs=Choices(RATINGS))
     add_version(
-        folder, replace(model, vocabulary=Vocabulary.of(ids), names=Strings.of(names), settings=rated)
+        folder,
+        replace(model, vocabulary=Vocabulary.of(ids), names=Strings.of(names), settings=rated, stages=stages),
     )
     return folder
 

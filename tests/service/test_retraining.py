@@ -17,14 +17,14 @@ import pytest
 
 from jagrank.models import Ranker, train
 from jagrank.models.disk import Lock
-from jagrank.models.releases import retraining
-from jagrank.models.releases.grown_layout import grown_layout
-from jagrank.models.releases.later import read_features
 from jagrank.models.requests.rank import RANK
 from jagrank.models.storage.versions import versions_in
 from jagrank.models.stores import open_store
 from jagrank.models.stores.pins import Pin
 from jagrank.models.stores.store import Event
+from jagrank.models.tasks.later import read_features
+from jagrank.models.tasks.outcomes.grown_layout import grown_layout
+from jagrank.models.training import retraining
 from jagrank.models.training.items import Items
 from jagrank.service import Client
 from jagrank.service.commands.shop import write_shop
@@ -138,15 +138,18 @@ def test_retrain_takes_in_what_is_new_once(jagrank, site, tmp_path):
 
 def test_the_store_or_the_new_rows_alone_give_the_counts_of_the_whole_log(jagrank, site):
     jagrank("import", site.logs / "further.csv", site.model, *site.flags)
-    rows, models = pd.read_csv(site.logs / "further.csv")[site.item].value_counts().sort_index(), []
+    rows, models = pd.read_csv(site.logs / "further.csv"), []
+    rows = (rows[rows.clicked == 1] if site.kind == "news" else rows)[site.item].value_counts().sort_index()
     for log in [site.logs / "new.csv"], []:
         jagrank("promote", site.model, 2)
         model = Ranker.load(site.model, version=run(jagrank, "retrain", site.model, *log)["version"]).model
-        counts = model.counts.popularity.counts[np.argsort(model.vocabulary.ids.tolist())]
+        counts = model.popularity.counts[np.argsort(model.vocabulary.ids.tolist())]
         assert counts[counts > 0].tolist() == rows.tolist()
         models.append(model)
     if site.kind == "news":
-        from_file, from_store = (np.sort(x.live.snapshot["shared.rows"][:, 1:].sum(1)) for x in models)
+        from_file, from_store = (
+            np.sort(x.stages.counters.snapshot["shared.rows"][:, 1:].sum(1)) for x in models
+        )
         assert from_file == pytest.approx(from_store)
 
 
@@ -157,11 +160,11 @@ def test_retrained_counters_hold_what_a_server_had_counted(jagrank, site):
             closing(open_store(None, site.model)) as store,
             Ranker.load(site.model, version=version) as ranker,
         ):
-            Follower(ranker, store).catch_up()
+            Follower(ranker.following, store).catch_up()
             known = Ranker.load(site.model, version=2).model.vocabulary.ids.tolist()
             request = RANK.parse({"user": user, "candidates": known})
             own = [name.split(":")[0] in ("item", "repeats", "coclicks") for name in ranker.counters.names]
-            return ranker.resolve(request).query.signals[:, own]
+            return ranker.resolve(request).query.visitor.signals[:, own]
 
     user, item, moment = pd.read_csv(site.logs / "new.csv").loc[0, ["user_id", "item_id", "timestamp"]]
     jagrank("import", site.logs / "further.csv", site.model, *site.flags)
@@ -201,7 +204,7 @@ def test_retraining_forgets_an_erased_user_and_counts_what_they_do_next(jagrank,
 def test_new_items_get_the_tags_and_features_of_their_like(news):
     def grown(rows):
         file = read_features("item", rows, {}, "item_id", ids)
-        return grown_layout(model.live.layout, Items.of(ids, file, True), file, None, {}).fixed
+        return grown_layout(model.stages.counters.layout, Items.of(ids, file, True), file, None, {}).fixed
 
     model, articles = Ranker.load(news / "model").model, pd.read_csv(news / "articles.csv")
     ids, id_column = model.vocabulary.ids.tolist(), articles.columns[0]
@@ -211,7 +214,7 @@ def test_new_items_get_the_tags_and_features_of_their_like(news):
     old, new, stranger = (
         set(fixed.tags[slice(*fixed.tag_offsets[at : at + 2])]) for at in (7, len(ids), len(ids) + 1)
     )
-    assert old == new and stranger - old == {len(model.live.layout.fixed.tag_columns)}
+    assert old == new and stranger - old == {len(model.stages.counters.layout.fixed.tag_columns)}
     assert fixed.item_features[len(ids)] == pytest.approx(fixed.item_features[7])
 
 
@@ -264,7 +267,7 @@ def test_a_released_version_can_be_retrained(jagrank, tmp_path):
 @pytest.mark.parametrize("site", ["shop"], indirect=True)
 class TestOnce:
     def test_a_version_that_learned_badly_is_refused(self, jagrank, site, monkeypatch):
-        monkeypatch.setattr("jagrank.models.releases.event_update._RATES", (100.0,))
+        monkeypatch.setattr("jagrank.models.training.sequences.update._RATES", (100.0,))
         found = run(jagrank, "retrain", site.model, site.logs / "new.csv")
         assert (found["code"], "is worse" in found["reason"], pinned(site.model)) == (3, True, None)
 
@@ -305,7 +308,10 @@ class TestOnce:
 
     def test_the_neighbours_are_those_of_the_whole_log(self, jagrank, site):
         def strengths(ranker):
-            ids, table = np.array(ranker.model.vocabulary.ids.tolist()), ranker.model.counts.neighbours
+            ids, table = (
+                np.array(ranker.model.vocabulary.ids.tolist()),
+                ranker.model.stages.retriever.neighbours,
+            )
             return pd.Series(table.strengths, [ids.repeat(np.diff(table.offsets)), ids[table.rows]])
 
         run(jagrank, "retrain", site.model, site.logs / "further.csv")

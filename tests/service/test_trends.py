@@ -47,7 +47,7 @@ def test_the_report_shows_what_live_counts_gain_and_a_steady_log_does_without(fo
     report = Ranker.load(folder).report
     assert report["parts"]["trend"]["kept"]
     assert report["with_live_counts"]["mrr"] > 2 * report["model"]["mrr"]
-    assert ranker.scorer.trends is None and not ranker.report["parts"]["trend"]["kept"]
+    assert ranker.following is None and not ranker.report["parts"]["trend"]["kept"]
 
 
 def test_what_sells_now_rises_once_and_stays_so_after_a_restart(folder, log, location):
@@ -75,7 +75,7 @@ def test_the_order_of_arrival_does_not_matter(folder, log):
     facts = [Labelled(1, x["timestamp"], x["item"], None, {}) for x in fads(log[-1]["timestamp"] + 1, 6, 1)]
     lifts = []
     for order in facts, random.Random(0).sample(facts, len(facts)):
-        (trends := Ranker.load(folder).scorer.trends).follow(order)
+        (trends := Ranker.load(folder).following.counts).follow(order)
         lifts.append(trends.every_lift())
     assert np.ptp(lifts[0]) > 1
     np.testing.assert_allclose(*lifts, atol=1e-5)
@@ -86,7 +86,7 @@ def test_a_retrained_version_counts_on_from_the_end_of_its_own_log(jagrank, fold
     pd.DataFrame(log + later).to_csv(file := tmp_path / "events.csv", index=False)
     model = shutil.copytree(folder, tmp_path / "model")
     assert "Version 2 continues" in jagrank("retrain", model, file)[1]
-    trends = Ranker.load(model, version=2).scorer.trends
+    trends = Ranker.load(model, version=2).following.counts
     trends.follow([Labelled(1, x["timestamp"], x["item"], None, {}) for x in later[:-5]])
     assert not trends.every_lift().any()
     trends.follow([Labelled(1, x["timestamp"], x["item"], None, {}) for x in burst(later, "i7")])

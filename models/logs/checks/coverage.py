@@ -13,7 +13,9 @@ class Coverage(NamedTuple):
     usable: bool
 
 
-def coverage(log_ids: Sequence[str], file_ids: Sequence[str], role: str) -> Coverage:
+def coverage(log_ids: Sequence[str], file_ids: Sequence[str], role: str, flag: str = "") -> Coverage:
+    """`flag` names a file that is not the role's own."""
+    file, columns = flag or f"the {role} file", f"{flag or f'--{role}s'}-columns"
     listed = set(file_ids)
     missing = [id for id in log_ids if id not in listed]
     covered, warning = len(log_ids) - len(missing), None
@@ -22,13 +24,13 @@ def coverage(log_ids: Sequence[str], file_ids: Sequence[str], role: str) -> Cove
     if lost := [id for id in missing if without_zeros(id) in spare]:
         warning = (
             f"For {len(lost):,} of the log's {len(log_ids):,} ids no {role} joins, because leading zeros "
-            f"differ: the log has {lost[0]!r}, and the {role} file has {spare[without_zeros(lost[0])]!r}. "
+            f"differ: the log has {lost[0]!r}, and {file} has {spare[without_zeros(lost[0])]!r}. "
             "To drop the zeros from both, add --ids numbers"
         )
     elif not covered:
         warning = (
-            f"The {role} file shares no id with the log: it has ids like {file_ids[0]!r}, and the log has "
-            f"ids like {log_ids[0]!r}. Check --{role}-col and --{role}s-columns"
+            f"{file.capitalize()} shares no id with the log: it has ids like {file_ids[0]!r}, "
+            f"and the log has ids like {log_ids[0]!r}. Check --{role}-col and {columns}"
         )
     # Users who are not in the log yet may still be ranked for.
     usable = len(lost) < covered or (role == "user" and not lost)

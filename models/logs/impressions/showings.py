@@ -23,7 +23,7 @@ class Showings(NamedTuple):
     labels: tuple[str, ...]
     outcomes: np.ndarray  # [showings, labels]
     skipped_rows: int = 0
-    unmatched_events: int = 0
+    unmatched: np.ndarray = np.empty(0, np.int64)  # the events of other actions that follow no showing
 
     def without(self, dropped: np.ndarray) -> "Showings":
         kept = ~dropped
@@ -134,7 +134,7 @@ def from_actions(rows: Rows, shown_action: str, timeline: Timeline) -> Showings:
     matched = labelled & (targets >= 0)
     outcomes = np.zeros((rows.count, len(labels)), bool)
     outcomes[targets[matched], actions[matched] - 1 - (actions[matched] > showing)] = True
-    left_out = int((actions == NO_ACTION).sum()), int((labelled & ~matched).sum())
+    left_out = int((actions == NO_ACTION).sum()), np.flatnonzero(labelled & ~matched)
     return Showings(np.flatnonzero(shown), item_ids, items[shown], labels, outcomes[shown], *left_out)
 
 

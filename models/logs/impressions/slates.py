@@ -1,18 +1,19 @@
 """Grouping what was shown into slates."""
 
-from collections import Counter
-
 import numpy as np
 
 from ...errors import InputError
-from ...events import context_value
 from ..checks.columns import check_columns
 from ..checks.repeats import copies, crawled
 from ..columns import numbered
-from ..impression_log import MAX_SLATE_ROWS, Column, ImpressionLog, only_used
+from ..event_log import Column, EventLog
+from ..impression_log import MAX_SLATE_ROWS, ImpressionLog, only_used
 from ..rows import Rows
+from ..values.context import as_context
 from .reused_ids import split_reused
 from .showings import Showings, Timeline, from_actions, from_labels, from_lists
+
+_LOST_SHARE = 0.2  # of the labels
 
 
 def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
@@ -33,6 +34,9 @@ def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
     positions = _positions(rows, events) if options.position_col else None
     order = np.lexsort([slates] if positions is None else [positions, slates])
     kept, outcomes = _merge_repeats(order, slates * len(shown.item_ids) + shown.items, shown.outcomes)
+    # A few actions that follow no showing have lost it. Many are what users did elsewhere.
+    is_history = len(shown.unmatched) > _LOST_SHARE * outcomes.sum()
+    history = _as_event_log(rows, shown, user_ids, timeline) if is_history else None
     user_ids, slate_users = only_used(user_ids, users[earliest])
     item_ids, items = only_used(shown.item_ids, shown.items[kept])
     several = numbered(rows.roles, "label") | numbered(rows.roles, "context")
@@ -53,8 +57,22 @@ def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
         outcomes=outcomes,
         columns={role: column for role, column in rows.roles.items() if role not in several},
         skipped_rows=rows.skipped + shown.skipped_rows,
-        unmatched_events=shown.unmatched_events,
+        unmatched_events=len(shown.unmatched),
+        events=history,
         warnings=rows.warnings,
+    )
+
+
+def _as_event_log(rows: Rows, shown: Showings, user_ids: list[str], timeline: Timeline) -> EventLog:
+    events = timeline.order[np.isin(timeline.order, shown.unmatched)]
+    events = events[timeline.users[events].argsort(kind="stable")]
+    user_ids, users = only_used(user_ids, timeline.users[events])
+    item_ids, items = only_used(shown.item_ids, rows.number("item")[1][events])
+    names, actions = rows.actions()
+    names, actions = only_used(names, actions[events] - 1)
+    offsets = np.append(0, np.bincount(users).cumsum())
+    return EventLog(
+        user_ids, item_ids, names, offsets, items, actions + 1, timeline.moments[events], rows.roles, 0
     )
 
 
@@ -139,20 +157,10 @@ def _merge_repeats(
 
 
 def _context(rows: Rows, role: str, events: np.ndarray, named: np.ndarray, earliest: np.ndarray) -> Column:
-    spellings, codes = rows.number(role)
-    # NaN is missing in a table, so it is in the text file that the table was saved as.
-    values = ["" if spelling.lower() == "nan" else context_value(spelling) for spelling in spellings]
-    counts: Counter[str] = Counter()
-    for value, count in zip(
-        values, np.bincount(codes[earliest], minlength=len(values)).tolist(), strict=True
-    ):
-        counts[value] += count
-    ranked = sorted(filter(None, counts), key=lambda value: (-counts[value], value))
-    numbers = {value: number for number, value in enumerate(ranked)}
-    codes = np.array([numbers.get(value, -1) for value in values], np.int32)[codes]
+    values, codes = as_context(*rows.number(role), earliest)
     if rows.roles["slate"]:
         # Empty counts as a value: a column that is filled only where there was a click leaks the label.
         _require_constant(
             rows, role, codes, events, named, f"has two values of the context {rows.roles[role]!r}"
         )
-    return Column([value for value in ranked if counts[value]], codes[earliest])
+    return Column(values, codes[earliest])

@@ -1,13 +1,12 @@
 """Running a batch through the fused kernel."""
 
 from collections import defaultdict
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ....kernels.jagged import offsets_of
 from ....kernels.jit import Kernel, workers_for
 from ....kernels.jit.simd import LANES
 from ....kernels.jit.tiles import PANEL, whole_vectors
@@ -44,66 +43,51 @@ class FusedForward(Forward):
         self,
         network: Transformer | Hstu,
         cache_bytes: int,
-        with_term: bool = True,
         precision: Precision = "float32",
     ) -> None:
-        super().__init__(network, with_term)
+        super().__init__(network)
         self._precision, pack = PRECISIONS[precision]
-        self._encoder, self._head = arrange(network, with_term, pack)
+        self._encoder, self._head = arrange(network, pack)
         heads, width = network.attend.heads, self._encoder.gaps.shape[1]
         self._planes, self._size = (len(self._encoder.key_value), 2 * heads), whole_vectors(width // heads)
         self._cache = HistoryCache(cache_bytes, (*self._planes, PAGE, self._size))
 
     def rank(self, rows: Tensor, batch: JaggedBatch, offsets: np.ndarray) -> np.ndarray:
-        """Each history's candidates are scored at once, while its keys and values are in the core's cache."""
-        workers = workers_for(len(batch.queries))
-        if workers < workers_for(len(batch.candidates) // _TASK_CANDIDATES):
+        """One launch, in which the worker that encodes a history also scores its candidates."""
+        if workers_for(len(batch.queries)) < workers_for(len(batch.candidates) // _TASK_CANDIDATES):
             return super().rank(rows, batch, offsets)  # which shares out a history's candidates
-        memory = self._memory(np.arange(workers + 1) * (max(batch.lengths.tolist()) + LANES), kept=False)
         candidates = self._candidates(batch.candidates)
-        self._encode(rows, batch, memory, candidates, offsets)
+        self._encode(rows, batch, candidates, offsets)
         return candidates.out
 
-    def encode(self, rows: Tensor, batch: JaggedBatch) -> tuple[Tensor, tuple[Histories, Memory]]:
-        memory = self._memory(offsets_of(batch.lengths + LANES), kept=True)
-        histories = self._encode(rows, batch, memory, self._candidates(NO_ROWS), 0 * batch.offsets)
-        return torch.from_numpy(histories.users), (histories, memory)
+    def encode(self, rows: Tensor, batch: JaggedBatch) -> tuple[Tensor, Histories]:
+        histories = self._encode(rows, batch, self._candidates(NO_ROWS), 0 * batch.offsets)
+        return torch.from_numpy(histories.users), histories
 
-    def score(
-        self,
-        encoded: tuple[Histories, Memory],
-        request_gaps: np.ndarray,
-        rows: Tensor,
-        listed: np.ndarray,
-        offsets: np.ndarray,
-    ) -> np.ndarray:
-        (histories, memory), candidates = encoded, self._candidates(listed)
-        shares = -(-np.diff(offsets) // _TASK_CANDIDATES)
+    def score(self, encoded: Histories, rows: Tensor, listed: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        candidates, shares = self._candidates(listed), -(-np.diff(offsets) // _TASK_CANDIDATES)
         owners = np.arange(len(shares)).repeat(shares)
         begins = offsets[owners] + _TASK_CANDIDATES * positions_in(shares)
         ends = np.minimum(begins + _TASK_CANDIDATES, offsets[owners + 1])
-        self._launch((owners, begins, ends, False), rows, histories, candidates, memory, self._cache.no_pages)
+        tasks = Tasks(np.zeros(1, np.int64), owners, begins, ends, encoding=False)
+        self._launch(tasks, rows, encoded, candidates, self._cache.no_pages, room=0)
         return candidates.out
 
     def history_stats(self) -> HistoryStats:
         return self._cache.stats()
 
-    def _memory(self, starts: np.ndarray, kept: bool) -> Memory:
-        return Memory(np.empty((*self._planes, starts[-1], self._size), np.float32), starts, kept)
-
     def _candidates(self, listed: np.ndarray) -> Candidates:
-        return Candidates(listed, np.empty((len(listed), 2 + len(self._head.action_user)), np.float32))
+        return Candidates(listed, np.empty((len(listed), 2 + len(self._head.user)), np.float32))
 
     def _encode(
-        self, rows: Tensor, batch: JaggedBatch, memory: Memory, candidates: Candidates, offsets: np.ndarray
+        self, rows: Tensor, batch: JaggedBatch, candidates: Candidates, offsets: np.ndarray
     ) -> Histories:
-        users = np.empty((len(batch.queries), rows.shape[1]), np.float32)
-        histories = Histories(batch.columns, batch.offsets, batch.request_gaps, users)
+        users, lengths = np.empty((len(batch.queries), rows.shape[1]), np.float32), batch.lengths
+        histories = Histories(batch.columns, batch.offsets, users)
         with self._cache.pages_for(batch.identities, self._features(batch), batch.offsets) as pages:
-            order = (PAGE * pages.found - batch.lengths).argsort()  # the longest first
-            self._launch(
-                (order, offsets[order], offsets[order + 1], True), rows, histories, candidates, memory, pages
-            )
+            order = (PAGE * pages.found - lengths).argsort()  # the longest first
+            tasks = Tasks(np.zeros(1, np.int64), order, offsets[order], offsets[order + 1], encoding=True)
+            self._launch(tasks, rows, histories, candidates, pages, room=max(lengths.tolist()) + LANES)
         return histories
 
     def _features(self, batch: JaggedBatch) -> np.ndarray:
@@ -114,16 +98,16 @@ class FusedForward(Forward):
 
     def _launch(
         self,
-        work: tuple[Any, ...],
+        tasks: Tasks,
         rows: Tensor,
         histories: Histories,
         candidates: Candidates,
-        memory: Memory,
         pages: Pages,
+        room: int,
     ) -> None:
-        tasks = Tasks(np.zeros(1, np.int64), *work)
+        """`room` is how many events' keys and values a worker may need."""
         workers = workers_for(len(tasks.histories))
-        workers = workers if memory.kept else min(workers, len(memory.starts) - 1)
+        memory = Memory(np.empty((*self._planes, workers * room, self._size), np.float32), room)
         kernel = _KERNELS[type(self._encoder), type(self._precision)]
         weights = self._encoder, self._head, rows.numpy()
         kernel(workers, tasks, *weights, histories, candidates, memory, pages, self._precision)

@@ -6,13 +6,13 @@ import numpy as np
 
 from ....kernels.jit import by_type, subroutine, take_ticket
 from ....kernels.jit.simd import LANES, LINE, Array, load, load_some, maximum, prefetch, scratch, splat, store
-from ....kernels.jit.tiles import LOG2_E, PANEL, affine, clear, dot, exp2, sigmoid, transpose, whole_vectors
+from ....kernels.jit.tiles import LOG2_E, PANEL, affine, dot, exp2, transpose, whole_vectors
 from ...events import MAX_ACTIONS
 from . import hstu, single, transformer
 from .history_cache import PAGE, Pages
-from .products import Arithmetic, linear
-from .steps import MAX_WIDTH, attend, copy, rotate
-from .weights import Encoder, Head, HstuEncoder
+from .products import Arithmetic
+from .steps import MAX_WIDTH, copy
+from .weights import ActionHead, Encoder, HstuEncoder
 
 _STAGGERED = MAX_WIDTH + LINE  # rows a power of two apart would compete for a few cache sets
 _BIASED, _TALL, _READOUTS = MAX_WIDTH + 1, 2 * MAX_WIDTH + 1, MAX_ACTIONS + 1
@@ -25,7 +25,6 @@ _conclude = by_type({Encoder: transformer.conclude, HstuEncoder: hstu.conclude})
 class Histories(NamedTuple):
     columns: Array  # the batch's: the index into the rows, the action, the gap, the position and the time
     offsets: Array  # [B + 1]
-    request_gaps: Array  # [B]
     users: Array  # [B, W], once encoded
 
 
@@ -45,18 +44,17 @@ class Tasks(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """Keys and values. Each history needs a vector's worth of room after its events."""
+    """Each worker's keys and values. A history needs a vector's worth of room after its events."""
 
-    planes: Array  # [layers, 2 * heads, room, D rounded up to whole vectors]
-    starts: Array  # of each history if `kept`, and otherwise of the place that each worker reuses
-    kept: bool
+    planes: Array  # [layers, 2 * heads, workers * room, D rounded up to whole vectors]
+    room: int
 
 
 def work(
     worker: int,
     tasks: Tasks,
     encoder: Encoder | HstuEncoder,
-    head: Head,
+    head: ActionHead,
     rows: Array,
     histories: Histories,
     candidates: Candidates,
@@ -67,21 +65,12 @@ def work(
     task = take_ticket(tasks.taken)
     while task < len(tasks.histories):
         history, begin, end = tasks.histories[task], tasks.begins[task], tasks.ends[task]
-        planes = memory.planes[:, :, memory.starts[history if memory.kept else worker] :]
         if tasks.encoding:
+            planes = memory.planes[:, :, worker * memory.room :]
             _encode(planes, encoder, rows, histories, history, pages, precision)
         if begin < end:
-            keys_values = planes[-1, :, : histories.offsets[history + 1] - histories.offsets[history]]
-            user, request_gap = histories.users[history], histories.request_gaps[history]
             _score(
-                candidates.out[begin:end],
-                head,
-                rows,
-                candidates.listed[begin:end],
-                keys_values,
-                user,
-                request_gap,
-                precision,
+                candidates.out[begin:end], head, rows, candidates.listed[begin:end], histories.users[history]
             )
         task = take_ticket(tasks.taken)
 
@@ -156,20 +145,10 @@ def _copy_page(out: Array, source: Array) -> None:
 
 
 @subroutine
-def _score(
-    out: Array,
-    weights: Head,
-    rows: Array,
-    listed: Array,
-    memory: Array,
-    user: Array,
-    request_gap: int,
-    precision: Arithmetic,
-) -> None:
-    gathered, tiles = scratch((PANEL, _STAGGERED), np.float32), scratch((3, _BIASED, PANEL), np.float32)
-    context, readout = scratch((MAX_WIDTH,), np.float32), scratch((_READOUTS, _BIASED), np.float32)
-    length, width, actions = memory.shape[1], rows.shape[1], len(weights.action_user)
-    _specialise(readout, context, weights, user, request_gap)
+def _score(out: Array, head: ActionHead, rows: Array, listed: Array, user: Array) -> None:
+    gathered, tiles = scratch((PANEL, _STAGGERED), np.float32), scratch((2, _BIASED, PANEL), np.float32)
+    readout, width, actions = scratch((_READOUTS, _BIASED), np.float32), rows.shape[1], len(head.user)
+    _specialise(readout, head, user)
 
     start = 0
     while start < len(listed):
@@ -179,59 +158,29 @@ def _score(
             for at in range(0, width, LANES):
                 store(gathered, (token, at), load_some(rows, (listed[start + token], at), width - at))
         tile = tiles[:, :, : whole_vectors(count)]
-        items, inner, recalled = tile[0], tile[1], tile[2]
+        items, inner = tile[0], tile[1]
         transpose(items, gathered[:count, :width], 1.0)
-        if len(weights.term):
-            linear(precision, inner, weights.query, items[: width + 1], False)
-            rotate(inner, width, weights.turns, length - 1, False)
-            attend(recalled, inner, memory[:, :, : 2 * width // len(memory)], length, precision)
-            _interact(inner, recalled, items, context, weights, precision)
-        else:
-            clear(recalled[:1])
         affine(inner, readout[: 1 + actions, : width + 1], items, False)
         _softmax(inner[1 : 1 + actions])
         for token in range(count):
-            out[start + token, 0], out[start + token, 1] = inner[0, token], recalled[0, token]
+            out[start + token, 0], out[start + token, 1] = inner[0, token], 0
             for action in range(actions):
                 out[start + token, 2 + action] = inner[1 + action, token]
         start += count
 
 
 @subroutine
-def _specialise(readout: Array, context: Array, weights: Head, user: Array, request_gap: int) -> None:
+def _specialise(readout: Array, head: ActionHead, user: Array) -> None:
     """Given the user, the dot product and the action logits are linear in the item: one small matrix."""
     width = len(user)
     readout[0, width] = 0
     for at in range(width):
         readout[0, at] = user[at]
-    for at in range(width if len(weights.term) else 0):
-        context[at] = (
-            dot(user, weights.context[at])
-            + weights.context[at, width]
-            + weights.request_gaps[request_gap, at]
-        )
-    for action in range(len(weights.action_user)):
-        line, of_user = readout[1 + action], weights.action_user[action]
+    for action in range(len(head.user)):
+        line, of_user = readout[1 + action], head.user[action]
         line[width] = dot(user, of_user) + of_user[width]
         for at in range(width):
-            line[at] = weights.action_item[action, at] + weights.action_pair[action, at] * user[at]
-
-
-@subroutine
-def _interact(
-    inner: Array, recalled: Array, items: Array, context: Array, weights: Head, precision: Arithmetic
-) -> None:
-    """Leaves the candidate-aware term in recalled[0]."""
-    width, lanes = len(weights.mix), items.shape[1]
-    for feature in range(width):
-        for lane in range(0, lanes, LANES):
-            store(recalled, (feature, lane), load(recalled, (feature, lane)) * load(items, (feature, lane)))
-    linear(precision, inner, weights.mix, recalled[: width + 1], False)
-    for feature in range(width):
-        for lane in range(0, lanes, LANES):
-            mixed = load(inner, (feature, lane)) + context[feature]
-            store(inner, (feature, lane), mixed * sigmoid(mixed * LOG2_E))
-    affine(recalled, weights.term, inner, False)
+            line[at] = head.item[action, at] + head.pair[action, at] * user[at]
 
 
 @subroutine

@@ -58,14 +58,11 @@ def normalise(out: Array, x: Array, width: int) -> None:
 
 
 @subroutine
-def rotate(x: Array, width: int, turns: Array, position: int, rising: bool) -> None:
-    """Lane i stands at `position + i` if `rising`, and otherwise at `position`. `turns` may be empty."""
+def rotate(x: Array, width: int, turns: Array, position: int) -> None:
+    """Lane i stands at `position + i`."""
     for pair in range(0, len(turns), 2):
         for lane in range(0, x.shape[1], LANES):
-            if rising:
-                cosine, sine = load(turns, (pair, position + lane)), load(turns, (pair + 1, position + lane))
-            else:
-                cosine, sine = splat(turns[pair, position]), splat(turns[pair + 1, position])
+            cosine, sine = load(turns, (pair, position + lane)), load(turns, (pair + 1, position + lane))
             for feature in range(pair, width, len(turns)):
                 real, imaginary = load(x, (feature, lane)), load(x, (feature + 1, lane))
                 store(x, (feature, lane), real * cosine - imaginary * sine)

@@ -21,7 +21,7 @@ def remember(
     x, normed, key_value = tile[0], tile[1, : width + 1], tile[2]
     normalise(normed, x, width)
     linear(precision, key_value, weights.key_value[layer], normed, False)
-    rotate(key_value, width, weights.turns, position, True)
+    rotate(key_value, width, weights.turns, position)
     keep(memory[:, position:], key_value, len(weights.turns))
 
 
@@ -39,7 +39,7 @@ def advance(
     width = weights.gaps.shape[1]
     x, normed, inner, attended = tile[0], tile[1, : width + 1], tile[2], tile[3, : width + 1]
     linear(precision, inner, weights.query[layer], normed, False)
-    rotate(inner, width, weights.turns, position, True)
+    rotate(inner, width, weights.turns, position)
     attend(attended, inner, memory[:, :, : len(weights.turns)], position, precision)
     linear(precision, x, weights.project[layer], attended, True)
     normalise(normed, x, width)

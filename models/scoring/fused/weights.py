@@ -44,24 +44,18 @@ class HstuEncoder(NamedTuple):
     user: Array
 
 
-class Head(NamedTuple):
-    turns: Array  # with no row for HSTU
-    query: Array
-    context: Array
-    request_gaps: Array  # [buckets, W]
-    mix: Array
-    term: Array  # with no row if the term is left out
-    action_user: Array  # each has a row for every predicted action, or none
-    action_item: Array
-    action_pair: Array
+class ActionHead(NamedTuple):
+    """Each has a row for every predicted action, or none."""
+
+    user: Array
+    item: Array
+    pair: Array
 
 
 @torch.no_grad()
-def arrange(network: Transformer | Hstu, with_term: bool, pack: Pack) -> tuple[Any, Head]:
-    """The encoder and the head. `pack` gives the large matrices their precision."""
+def arrange(network: Transformer | Hstu, pack: Pack) -> tuple[Encoder | HstuEncoder, ActionHead]:
+    """`pack` gives the large matrices their precision."""
     attend, actions = network.attend, network.action_head
-    turns = torch.view_as_real(attend.rotary.turns).flatten(1).T if attend.rotary else torch.empty(0, 0)
-    turns = nn.functional.pad(turns, (0, PANEL))  # a tile's spare lanes read past the last position
     scale = LOG2_E / math.sqrt(attend.query.in_features / attend.heads)  # the kernels work in powers of two
     embeddings = network.embed.actions.weight, network.embed.gaps.weight
     user = _scale_and_shift(network.user_norm)
@@ -70,14 +64,15 @@ def arrange(network: Transformer | Hstu, with_term: bool, pack: Pack) -> tuple[A
         factors = torch.tensor([scale, 1 / (LOG2_E * DIVISOR)])
         encoder = HstuEncoder(*map(_array, (*embeddings, factors, *layers, user)))
     else:
+        assert attend.rotary
+        turns = torch.view_as_real(attend.rotary.turns).flatten(1).T
+        turns = nn.functional.pad(turns, (0, PANEL))  # a tile's spare lanes read past the last position
         layers = _stacked(_transformer_layer(block, scale, pack) for block in network.blocks)
         query, _, project, expand, shrink = _transformer_layer(network.blocks[-1], scale, Tensor.float)
         last = torch.cat([query, project, expand]), shrink
         encoder = Encoder(*map(_array, (*embeddings, turns, *layers, *last, user)))
-    query, context, mix, term = map(_matrix, (attend.query, attend.context, attend.mix, attend.term))
-    action_parts = map(_matrix, (actions.user, actions.item, actions.pair)) if actions else [term[:0]] * 3
-    head = turns, pack(query * scale), context, attend.request_gaps.weight, pack(mix), term[: int(with_term)]
-    return encoder, Head(*map(_array, (*head, *action_parts)))
+    parts = map(_matrix, (actions.user, actions.item, actions.pair)) if actions else [user[:0]] * 3
+    return encoder, ActionHead(*map(_array, parts))
 
 
 def _transformer_layer(block: Any, scale: float, pack: Pack) -> Iterable[Tensor]:

@@ -28,11 +28,11 @@ def tiling(dtype: torch.dtype, head_size: int) -> dict[str, int]:
 
 
 def attend(
-    packet: Tensor, section: Section, room: int, out: Tensor, q: Tensor, memory: Tensor, head_size: int
+    packet: Tensor, section: Section, room: int, out: Tensor, projected: Tensor, head_size: int
 ) -> None:
-    """out: [lines, W]. q and memory: [lines, 3 W], with the scaled queries, the keys and the values."""
+    """out: [lines, W]. projected: [lines, 3 W], with the scaled queries, the keys and the values."""
     width = out.shape[1]
-    arguments = packet, int(section), out, q, memory, width, head_size
+    arguments = packet, int(section), out, projected, width, head_size
     launch(_attend, room * (width // head_size), out.device, *arguments, **tiling(out.dtype, head_size))
 
 
@@ -41,8 +41,7 @@ def _attend(
     packet: tl.tensor,
     section: tl.tensor,
     out: tl.tensor,
-    q: tl.tensor,
-    memory: tl.tensor,
+    projected: tl.tensor,
     W: tl.constexpr,
     D: tl.constexpr,
     BLOCK_Q: tl.constexpr,
@@ -57,17 +56,17 @@ def _attend(
     lines, live = field(spans, 0, span) + query, query < field(spans, 1, span)
     k_start, keys = field(spans, 2, span), field(spans, 3, span).to(tl.int32)
     seen = tl.minimum(field(spans, 4, span).to(tl.int32) + query, keys)
-    q_tile = read((q + head, 3 * W, D), lines, live, features)
+    q_tile = read((projected + head, 3 * W, D), lines, live, features)
     peak = tl.full([BLOCK_Q], float("-inf"), tl.float32)  # every query sees the first key
     total = tl.zeros([BLOCK_Q], tl.float32)
     result = tl.zeros([BLOCK_Q, BLOCK_D], tl.float32)
     for first in range(0, keys, BLOCK_K):
         key = first + tl.arange(0, BLOCK_K)
-        k_tile = read((memory + W + head, 3 * W, D), k_start + key, key < keys, features)
+        k_tile = read((projected + W + head, 3 * W, D), k_start + key, key < keys, features)
         scores = tl.where(key[None, :] < seen[:, None], product(q_tile, tl.trans(k_tile)), float("-inf"))
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         weights, decay = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
         peak, total = new_peak, total * decay + tl.sum(weights, 1)
-        v_tile = read((memory + 2 * W + head, 3 * W, D), k_start + key, key < keys, features)
+        v_tile = read((projected + 2 * W + head, 3 * W, D), k_start + key, key < keys, features)
         result = product(weights, v_tile, result * decay[:, None])
     write((out + head, W, D), lines, live, features, result / total[:, None])

@@ -17,7 +17,6 @@ from ..fused.history_cache import PAGE, HistoryCache, Pages
 from . import attention, steps
 from .graphs import Launches, captured
 from .packet import bucket_for, of_candidates, of_histories, send
-from .steps import Workspace
 from .weights import arrange
 
 
@@ -30,11 +29,10 @@ class GpuForward(Forward):
         device: torch.device,
         dtype: torch.dtype,
         cache_bytes: int,
-        with_term: bool,
     ) -> None:
         """`dtype` is that of the products' inputs, the keys and the values. Sums are float32."""
-        super().__init__(network, with_term)
-        self._weights = weights = arrange(network, with_term, device, dtype)
+        super().__init__(network)
+        self._weights = weights = arrange(network, device, dtype)
         self._span = attention.tiling(dtype, weights.turns.shape[1])["BLOCK_Q"]
         page = len(weights.layers), PAGE, 2 * weights.gaps.shape[1]
         try:
@@ -50,7 +48,7 @@ class GpuForward(Forward):
     def rank(self, rows: Tensor, batch: JaggedBatch, offsets: np.ndarray) -> np.ndarray:
         """One upload, one graph and one download."""
         rows = rows.contiguous()
-        candidates = of_candidates(batch.candidates, offsets, batch.offsets, batch.request_gaps, self._span)
+        candidates = of_candidates(batch.candidates, offsets)
         with self._turn, self._pages_for(batch) as pages:
             sections = {**of_histories(batch, pages, self._span), **candidates}
             bucket = bucket_for(sections, len(batch.identities))
@@ -66,7 +64,7 @@ class GpuForward(Forward):
                 self._graphs[bucket] = captured(launches, rows.device)
             return download(self._work.out[: len(batch.candidates)])
 
-    def encode(self, rows: Tensor, batch: JaggedBatch) -> tuple[Tensor, tuple[Workspace, np.ndarray]]:
+    def encode(self, rows: Tensor, batch: JaggedBatch) -> tuple[Tensor, Tensor]:
         """With no graph and no wait. It has a workspace of its own, so others may rank during its scan."""
         rows = rows.contiguous()
         with self._pages_for(batch) as pages:
@@ -74,21 +72,13 @@ class GpuForward(Forward):
             work = steps.workspace(self._weights, bucket := bucket_for(sections, len(batch.identities)))
             send(sections, rows, work.packet)
             steps.encode(self._weights, pages.store, work, bucket)
-        return work.users[: len(batch.queries)], (work, batch.offsets)
+        return work.users[: len(batch.queries)], work.users
 
-    def score(
-        self,
-        encoded: tuple[Workspace, np.ndarray],
-        request_gaps: np.ndarray,
-        rows: Tensor,
-        listed: np.ndarray,
-        offsets: np.ndarray,
-    ) -> np.ndarray:
-        (histories, event_offsets), rows = encoded, rows.contiguous()
-        sections = of_candidates(listed, offsets, event_offsets, request_gaps, self._span)
+    def score(self, encoded: Tensor, rows: Tensor, listed: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        rows, sections = rows.contiguous(), of_candidates(listed, offsets)
         work = steps.workspace(self._weights, bucket := bucket_for(sections))
         send(sections, rows, work.packet)
-        steps.score(self._weights, histories, work, bucket)
+        steps.score(self._weights, encoded, work, bucket)
         return download(work.out[: len(listed)])
 
     def history_stats(self) -> HistoryStats:

@@ -18,7 +18,7 @@ from ..fused.history_cache import PAGE, Pages
 
 # A bucket of n tokens holds n events, n candidates, and n / SPARSE entries of every other section.
 SPARSE = PAGE
-WORDS_PER_TOKEN = 13  # 5 for an event, 5 for a candidate, 19 / SPARSE for the others, and the header
+WORDS_PER_TOKEN = 11  # 5 for an event, 3 for a candidate, 14 / SPARSE for the others, and the header
 _SMALLEST_BUCKET = 64
 
 
@@ -29,11 +29,10 @@ class Section(IntEnum):
     EVENTS = 1  # those that the cache lacks: line, position, row, action, gap
     LAST_EVENTS = 2  # line
     PAGES = 3  # first line, slot, and whether it is saved or restored
-    CANDIDATES = 4  # line, position, row, history, request gap
+    CANDIDATES = 4  # line, history, row
     # A span is a tile of queries: first line and count, the same of its keys, and how many the first sees.
     EVENT_SPANS = 5
     LAST_SPANS = 6
-    CANDIDATE_SPANS = 7
 
 
 Sections = Mapping[Section, Sequence[np.ndarray]]
@@ -56,18 +55,10 @@ def of_histories(batch: JaggedBatch, pages: Pages, span: int) -> Sections:
     }
 
 
-def of_candidates(
-    listed: np.ndarray, offsets: np.ndarray, event_offsets: np.ndarray, request_gaps: np.ndarray, span: int
-) -> Sections:
-    """listed: [C], indices into the rows. The offsets are [B + 1], and request_gaps is [B]."""
-    sizes, lengths = np.diff(offsets), np.diff(event_offsets)
-    owners, firsts, counts = _spans(sizes, span)
-    positions, histories, gaps = (x.repeat(sizes) for x in (lengths - 1, np.arange(len(sizes)), request_gaps))
-    keys = lengths[owners]
-    return {
-        Section.CANDIDATES: (np.arange(len(listed)), positions, listed, histories, gaps),
-        Section.CANDIDATE_SPANS: (offsets[owners] + firsts, counts, event_offsets[owners], keys, keys),
-    }
+def of_candidates(listed: np.ndarray, offsets: np.ndarray) -> Sections:
+    """listed: [C], indices into the rows. offsets: [B + 1]."""
+    histories = np.arange(len(offsets) - 1).repeat(np.diff(offsets))
+    return {Section.CANDIDATES: (np.arange(len(listed)), histories, listed)}
 
 
 def bucket_for(sections: Sections, events: int = 0) -> int:

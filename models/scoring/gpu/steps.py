@@ -14,7 +14,7 @@ from .weights import Weights
 
 
 class Workspace(NamedTuple):
-    """For any bucket of up to N tokens. Candidates take the events' lines, but leave the keys and values."""
+    """For any bucket of up to N tokens. Candidates take the events' lines."""
 
     packet: Tensor
     x: Tensor  # [N, W], float32: the residual stream, and then the candidates' vectors
@@ -39,7 +39,7 @@ def workspace(weights: Weights, tokens: int) -> Workspace:
 
 
 def encode(weights: Weights, store: Tensor, work: Workspace, bucket: int) -> None:
-    """Leaves the users, and the last layer's keys and values. store: [slots, layers, PAGE, 2 W]."""
+    """Leaves `work.users`. store: [slots, layers, PAGE, 2 W]."""
     packet, x, projected, attended, inner, users, _ = work
     few, events, size = bucket // SPARSE, (packet, Section.EVENTS, bucket), weights.turns.shape[1]
     gather(*events, x, weights.actions, weights.gaps)
@@ -50,26 +50,19 @@ def encode(weights: Weights, store: Tensor, work: Workspace, bucket: int) -> Non
         final = layer is weights.layers[-1]  # whose output is read for the last events alone
         spans = Section.LAST_SPANS if final else Section.EVENT_SPANS
         tokens = (packet, Section.LAST_EVENTS, few) if final else events
-        attend(packet, spans, few, attended, projected, projected, size)
+        attend(packet, spans, few, attended, projected, size)
         linear(*tokens, x, attended, layer.project, add=True)
         linear(*tokens, inner, x, layer.expand, norm=True, relu=True)
         linear(*tokens, x, inner, layer.shrink, add=True)
     normalise_users(packet, few, users, x, weights.user_norm)
 
 
-def score(weights: Weights, encoded: Workspace, work: Workspace, bucket: int) -> None:
-    """Leaves `work.out`. The two workspaces may be the same."""
-    packet, items, projected, recalled, *_ = work
-    candidates, (_, size) = (packet, Section.CANDIDATES, bucket), weights.turns.shape
-    gather(*candidates, items)
-    if weights.term:
-        linear(*candidates, projected[:, : items.shape[1]], items, weights.term.query, turns=weights.turns)
-        attend(
-            packet, Section.CANDIDATE_SPANS, bucket // SPARSE, recalled, projected, encoded.projected, size
-        )
-    read_out(packet, bucket, work.out, items, encoded.users, recalled, weights)
+def score(weights: Weights, users: Tensor, work: Workspace, bucket: int) -> None:
+    """Leaves `work.out`."""
+    gather(work.packet, Section.CANDIDATES, bucket, work.x)
+    read_out(work.packet, bucket, work.out, work.x, users, weights)
 
 
 def rank(weights: Weights, store: Tensor, work: Workspace, bucket: int) -> None:
     encode(weights, store, work, bucket)
-    score(weights, work, work, bucket)
+    score(weights, work.users, work, bucket)

@@ -23,27 +23,19 @@ class Layer(NamedTuple):
     shrink: Affine
 
 
-class Term(NamedTuple):
-    query: Affine
-    mix: Affine  # of what a candidate recalls times its vector, and then the user
-    request_gaps: Tensor  # [buckets, W]
-    weight: Tensor  # [W]
-
-
 class Weights(NamedTuple):
     actions: Tensor  # [actions + 1, W]
     gaps: Tensor  # [buckets, W]
     turns: Tensor  # [positions, D], cosines and sines in turn
     layers: list[Layer]
     user_norm: Tensor  # [2, W], scale and shift
-    term: Term | None
     action_head: Affine | None  # of the user, the item, and their product
 
 
 @torch.no_grad()
-def arrange(network: Transformer, with_term: bool, device: torch.device, dtype: torch.dtype) -> Weights:
+def arrange(network: Transformer, device: torch.device, dtype: torch.dtype) -> Weights:
     blocks: list[Any] = list(network.blocks)
-    attend, head = network.attend, network.action_head
+    head = network.action_head
     turns = torch.view_as_real(blocks[0].rotary.turns).flatten(1)
     scale = math.log2(math.e) / math.sqrt(turns.shape[1])  # the kernel's softmax is in powers of two
 
@@ -66,19 +58,12 @@ def arrange(network: Transformer, with_term: bool, device: torch.device, dtype: 
         others = _matrix(block.project), _matrix(block.expand, block.feed_norm), _matrix(block.shrink)
         return Layer(affine(query * scale, key_value), *map(affine, others))
 
-    term = Term(
-        affine(_matrix(attend.query) * scale),
-        summed(attend.mix, attend.context),
-        placed(attend.request_gaps.weight),
-        placed(attend.term.weight[0]),
-    )
     return Weights(
         placed(network.embed.actions.weight),
         placed(network.embed.gaps.weight),
         placed(turns),
         list(map(layer, blocks)),
         placed(torch.stack([network.user_norm.weight, network.user_norm.bias])),
-        term if with_term else None,
         summed(head.user, head.item, head.pair) if head else None,
     )
 

@@ -2,45 +2,22 @@
 
 from __future__ import annotations
 
-import math
-from bisect import bisect_right
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ...requests.forms import require_object
+from ..context import ContextColumn
 from .tally import SCALES
 
-MISSING = 0  # the code of a context value that is absent or new
 CROSSED_COLUMNS = 4  # so many context columns are also counted by item and by user
 # Places on the page and sizes of slates, from 0, fall into buckets that start here.
 BUCKET_EDGES = np.array([0, 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 30, 50, 100])
 
 
-@dataclass(frozen=True)
-class ContextColumn:
-    name: str
-    values: tuple[str, ...] = ()  # the most frequent first, coded from 1
-    edges: tuple[float, ...] = ()  # in their place, for a column of many numbers: where its ranges meet
-
-    def code(self, value: str | None) -> int:
-        if self.edges and value is not None:
-            with suppress(ValueError):
-                if not math.isnan(number := float(value)):
-                    return 1 + bisect_right(self.edges, number)
-        return self._codes.get(value, MISSING)
-
-    @property
-    def codes(self) -> int:
-        return 1 + (len(self.values) or len(self.edges) + bool(self.edges))
-
-    @cached_property
-    def _codes(self) -> dict[str | None, int]:
-        return {value: code for code, value in enumerate(self.values, 1)}
+def buckets(numbers: np.ndarray) -> np.ndarray:
+    return np.searchsorted(BUCKET_EDGES, numbers, "right") - 1
 
 
 class Capacities(NamedTuple):
@@ -76,12 +53,12 @@ class Layout:
     user_features: tuple[str, ...]
     capacities: Capacities
     fixed: Fixed
+    # Beside an event log, an event that names no impression is history only, as it was in training.
+    counts_plain_events: bool = True
+    no_action_is_label: bool = True  # false if that event log has events with no action
 
     def codes(self, context: Mapping[str, str]) -> list[int]:
         return [column.code(context.get(column.name)) for column in self.context]
-
-    def require_known(self, place: str, context: Mapping[str, str]) -> None:
-        require_object(place, context, [column.name for column in self.context])
 
     def check(self, items: int) -> None:
         """Compiled code trusts these arrays, so a damaged file must not get that far."""

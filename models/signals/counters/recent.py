@@ -17,10 +17,10 @@ ENTRY = np.dtype(
         ("context", "i8"),  # 16 bits for each crossed column's code
         ("expected", "f8"),
         ("row", "i4"),  # in the catalogue, or UNKNOWN
-        ("labels", "i4"),  # a bit for each
+        ("labels", "i4"),  # a bit for each; for an event that is no label, minus its action's number
     ]
 )
-Entries = Any  # an array of ENTRY
+Entries = np.ndarray  # of ENTRY
 NONE = 0  # the serial number that ends a list
 
 

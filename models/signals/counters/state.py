@@ -13,15 +13,17 @@ import numpy as np
 from ....kernels.jit import cached_jit, inlined, subroutine
 from ...catalogue.vocabulary import UNKNOWN
 from ...feed import ANONYMOUS
+from ..decay import UPDATED
 from . import recent, tally
 from .layout import BUCKET_EDGES, CROSSED_COLUMNS, Fixed, Layout
 from .recent import ENTRY, Entries, Ring
-from .table import ABSENT, UPDATED, Table, claim, clear, find, mix
+from .table import ABSENT, Table, claim, clear, find, mix
 
 MAX_SHOWS, MAX_HISTORY = 512, 128  # of a user's, the newest so many are read
 PAIR_WINDOW = 16  # two items are a co-click while both are among a user's newest so many labelled
 TOGETHER = UPDATED + 1  # the column of a pair's count
 EVERYTHING, _TAG, _CONTEXT = 1, 2, 3  # keys, and kinds of key, among the shared tallies
+UNTOLD, COUNTED, LACKING = range(3)  # what a user's newest shows and labels tell of a label
 
 
 class State(NamedTuple):
@@ -182,6 +184,38 @@ def _pair(pairs: Table, entry: Any, others: Entries, amount: int) -> None:
         slot = claim(pairs, key) if amount > 0 else np.int64(find(pairs, key))
         together = pairs.rows[slot, TOGETHER] = max(0, pairs.rows[slot, TOGETHER] + amount)
         pairs.rows[slot, UPDATED] = max(pairs.rows[slot, UPDATED], entry.clock) if together else 0
+
+
+@cached_jit
+def label_states(
+    state: State, users: np.ndarray, moments: np.ndarray, keys: np.ndarray, bits: np.ndarray
+) -> np.ndarray:
+    """For each label on an item that was shown, whether it is COUNTED or LACKING, or else UNTOLD."""
+    states = np.full(len(users), UNTOLD)
+    for at in range(len(users)):
+        own, clock = state.users.rows[find(state.users, users[at])], moments[at] + tally.EPOCH
+        depth, _, serial = recent.locate(
+            state.history, int(own[tally.NEWEST_LABEL]), clock, keys[at], MAX_HISTORY
+        )
+        if (
+            _is_entry(state.history, serial, clock, keys[at])
+            and recent.entry_of(state.history, serial).labels & bits[at]
+        ):
+            states[at] = COUNTED
+        elif depth < MAX_HISTORY and (
+            recent.is_kept(state.history, serial) or depth == own[tally.HISTORY_LENGTH]
+        ):
+            _, _, serial = recent.locate(state.shows, int(own[tally.NEWEST_SHOW]), clock, keys[at], MAX_SHOWS)
+            states[at] = LACKING if _is_entry(state.shows, serial, clock, keys[at]) else UNTOLD
+    return states
+
+
+@subroutine
+def _is_entry(ring: Ring, serial: int, clock: float, key: int) -> bool:
+    if not recent.is_kept(ring, serial):
+        return False
+    entry = recent.entry_of(ring, serial)
+    return entry.clock == clock and entry.key == key
 
 
 @cached_jit

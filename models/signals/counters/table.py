@@ -8,9 +8,9 @@ import numpy as np
 
 from ....kernels.jit import cached_jit, inlined, subroutine
 from ...memory import lazy_zeros
+from ..decay import UPDATED
 
 ABSENT = 0  # the slot of every key that has none. Its row stays zero, so reading needs no branch.
-UPDATED = 0  # the column that says when a row last changed
 _USED, _HAND = range(2)
 _VICTIMS = 8
 

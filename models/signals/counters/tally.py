@@ -5,10 +5,11 @@ the page and the context. Labels over that sum is the lift, which a poor place d
 """
 
 import math
-from typing import Any
+
+import numpy as np
 
 from ....kernels.jit import inlined, subroutine
-from .table import UPDATED
+from ..decay import UPDATED, add_count, share_left
 
 # Times here are "clocks": Unix seconds plus so much that zero can stand for never.
 EPOCH = 1e11
@@ -20,7 +21,7 @@ NEWEST_SHOW, NEWEST_LABEL, HISTORY_LENGTH, _COUNTS = range(LAST_LABELLED + 1, LA
 _MOST_SURPRISE = 4.0
 _NEVER = 18.0  # the log of two years' seconds
 
-Row = Any  # of a table
+Row = np.ndarray  # of a table
 
 
 def tally_columns(labels: int) -> int:
@@ -28,24 +29,18 @@ def tally_columns(labels: int) -> int:
 
 
 @subroutine
-def add(row: Row, rates: Any, clock: float, channel: int, amount: float) -> None:
-    """Counts are kept as of the newest one, so an older one is added already decayed."""
-    lead = clock - row[UPDATED]
-    for scale in range(SCALES):
-        decay = math.exp(-rates[scale] * abs(lead)) if lead else 1.0
-        for at in range(_COUNTS + scale, len(row) if lead > 0 else 0, SCALES):
-            row[at] *= decay
-        row[_COUNTS + channel * SCALES + scale] += amount if lead > 0 else amount * decay
-    row[UPDATED], row[FIRST_SEEN] = max(row[UPDATED], clock), min(row[FIRST_SEEN] or clock, clock)
+def add(row: Row, rates: np.ndarray, clock: float, channel: int, amount: float) -> None:
+    add_count(row, _COUNTS, rates, clock, channel, amount)
+    row[FIRST_SEEN] = min(row[FIRST_SEEN] or clock, clock)
     if channel in (SHOWS, LABELS):
         last = LAST_SHOWN if channel == SHOWS else LAST_LABELLED
         row[last] = max(row[last], clock)
 
 
 @inlined
-def decay_of(row: Row, rates: Any, scale: int, now: float) -> float:
+def decay_of(row: Row, rates: np.ndarray, scale: int, now: float) -> float:
     """What is left by now of the counts at a scale."""
-    return math.exp(-rates[scale] * max(0.0, now - row[UPDATED])) if row[UPDATED] and scale != EVER else 1.0
+    return share_left(row[UPDATED], rates[scale], now) if row[UPDATED] and scale != EVER else 1.0
 
 
 @inlined
@@ -60,7 +55,7 @@ def lift(labelled: float, expected: float) -> float:
 
 
 @inlined
-def lift_of(row: Row, scale: int, decay: float, label: int, ratios: Any) -> float:
+def lift_of(row: Row, scale: int, decay: float, label: int, ratios: np.ndarray) -> float:
     """ratios: [labels], how common each label is beside the first."""
     return lift(
         decay * count(row, LABELS + label, scale), decay * count(row, EXPECTED, scale) * ratios[label]

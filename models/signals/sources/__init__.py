@@ -1,5 +1,36 @@
-"""The signals of an impression version. A source is one module, listed in `reading`, with two functions:
+"""Every source that a version may have, under the name by which it is stored."""
 
-- `names(layout)` lists its signals;
-- `read(out, state, fixed, visit)` fills `out` [candidates, signals] in that order, in compiled code.
-"""
+from collections.abc import Mapping
+
+from ..source import Source
+from .actions import ActionMix
+from .blended import Evidence, Prior
+from .counters import Counters
+from .frequency import Frequency
+from .likeness import Likeness
+from .network import NetworkOutputs
+from .preference import Preference
+from .related import Related
+from .segments import ByContext, ByUser
+from .trend import Trend
+
+SOURCES: Mapping[str, type[Source]] = {
+    "network": NetworkOutputs,
+    "evidence": Evidence,
+    "prior": Prior,
+    "frequency": Frequency,
+    "counters": Counters,
+    "preference": Preference,
+    "actions": ActionMix,
+    "after": Related,
+    "before": Related,
+    "around": Related,
+    "ease": Related,
+    "company": Likeness,
+    "attributes": Likeness,
+    "words": Likeness,
+    "text": Likeness,
+    "context": ByContext,
+    "users": ByUser,
+    "trend": Trend,
+}

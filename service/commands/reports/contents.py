@@ -11,6 +11,31 @@ Table = list[list[str]]  # the first row is the header
 Meanings = Mapping[str, str]  # of the terms in the tables and notes
 
 UNTESTED = "This version was not tested, so whether it beats the baselines is not known."
+# A source that is not here goes by the name under which it is stored.
+_PARTS = {
+    "network": "the sequence network",
+    "term": "the candidate-aware term",
+    "evidence": "items that go with the history's",
+    "frequency": "popularity in training",
+    "preference": "the kind of item that the user picks",
+    "actions": "what others did with the item",
+    "after": "items that often come next",
+    "before": "items that often come before",
+    "around": "items of the same visits",
+    "ease": "EASE",
+    "company": "items with a similar audience",
+    "attributes": "shared attributes",
+    "words": "shared words",
+    "text": "similar text",
+    "context": "context",
+    "users": "the user file",
+    "trend": "live counts",
+    "trees": "boosted trees",
+}
+
+
+def part_name(name: str) -> str:
+    return _PARTS.get(name, name)
 
 
 class Chart(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from .contents import UNTESTED, Chart, Meanings, Report, Table, against_baselines
+from .contents import UNTESTED, Chart, Meanings, Report, Table, against_baselines, part_name
 
 _METHODS = {"model": "model", "item_rate": "the item's rate", "recent_clicks": "its recent labels"}
 _METRICS = {
@@ -14,7 +14,6 @@ _METRICS = {
 }
 _PARTS = {"layers": "a small network", "trees": "boosted trees", "dot": "the sequence network"}
 _GROUPS = {
-    "network": "the sequence network",
     "item": "the item's counts and age",
     "user": "the user's counts",
     "repeats": "this user with this item",
@@ -72,18 +71,28 @@ def tables(report: Report) -> dict[str, Table]:
     ]
     if worth := sorted(report["signal_worth"].items(), key=lambda entry: -entry[1]):
         lost = "AUC lost" if report["model"].get("slate_auc") is None else "slate AUC lost"
-        rows = [[_GROUPS[group], _figure(amount)] for group, amount in worth]
+        rows = [[_GROUPS.get(group) or part_name(group), _figure(amount)] for group, amount in worth]
         found["With one group of signals held still"] = [["", lost], *rows]
     return found
 
 
 def notes(report: Report) -> list[str]:
     used = [name for part, name in _PARTS.items() if report["parts"][part]]
+    sources = {part_name(name): one["kept"] for name, one in report.get("sources", {}).items()}
+    left_out = [name for name, kept in sources.items() if not kept]
     return [
         f"The parts that gained on validation: {', '.join(used) or 'none'}.",
+        *[f"Left out, as they gained nothing: {', '.join(left_out)}."] * bool(left_out),
+        *shortlist_note(report),
         f"The live counters take at most {report['counters_most_bytes'] / 2**20:,.0f} MiB.",
         *(f"Warning: {warning}" for warning in report["warnings"]),
     ]
+
+
+def shortlist_note(report: Report) -> list[str]:
+    if (recall := report.get("shortlist_recall")) is None:
+        return []
+    return [f"With no candidates, the shortlist holds {10 * recall:.1f} of the model's best 10 items."]
 
 
 def charts(report: Report) -> list[Chart]:

@@ -1,22 +1,10 @@
 """What the report of a next-item version says."""
 
-from .contents import UNTESTED, Chart, Meanings, Report, Table, against_baselines
+from .contents import UNTESTED, Chart, Meanings, Report, Table, against_baselines, part_name
 
 _METHODS = {"model": "model", "cooccurrence": "co-occurrence", "popularity": "popularity"}
 _METRICS = {"hr@10": "HR@10", "ndcg@10": "NDCG@10", "mrr": "MRR"}
 _HEADS = {"blend": "the plain blend", "linear": "linear", "layers": "a small network"}
-_PARTS = {
-    "term": "the candidate-aware term",
-    "after": "later neighbours",
-    "before": "earlier neighbours",
-    "around": "wide neighbours",
-    "ease": "EASE",
-    "company": "shared company",
-    "attributes": "shared attributes",
-    "words": "shared words",
-    "text": "similar text",
-    "trend": "live counts",
-}
 _SPLITS = {"last": "each user's last event", "time": "each user's first event after 90% of all events"}
 _MEANINGS = {
     "targets": "The events that were hidden from training, and that each method had to predict.",
@@ -113,7 +101,7 @@ def _parts(report: Report) -> list[str]:
     said: dict[bool, list[str]] = {True: [], False: []}
     for name, part in report["parts"].items():
         worth = "" if part["worth"] is None else f" ({part['worth']:.3f})"
-        said[part["kept"]].append(_PARTS[name] + worth)
+        said[part["kept"]].append(part_name(name) + worth)
     size = "width {width}, {layers} layer(s) and {heads} heads".format(**report["size"])
     return [
         f"The network has {size}, and the head is {_HEADS[report['head']]}.",

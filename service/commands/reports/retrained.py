@@ -52,7 +52,8 @@ def tables(report: Report) -> dict[str, Table]:
 
 
 def notes(report: Report) -> list[str]:
-    return [f"It was refused: {refusal}."] if (refusal := report["retrained"]["refusal"]) else []
+    refusal = report["retrained"]["refusal"]
+    return [*[f"It was refused: {refusal}."] * bool(refusal), *impressions.shortlist_note(report)]
 
 
 def charts(_: Report) -> list[Chart]:

@@ -1,1 +1,0 @@
-"""What becomes of versions after training: `evaluate` compares them, and `retrain` continues one."""

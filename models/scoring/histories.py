@@ -1,0 +1,162 @@
+"""From the events of a request and of the store to one history, in terms of table rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...kernels.jit import cached_jit, subroutine
+from ..catalogue.listing import Listing
+from ..catalogue.vocabulary import UNKNOWN, Vocabulary, keys_of, texts_at
+from ..events import NO_ACTION, NO_TIME, action_name, events_to_drop
+from ..networks.history import Events
+from ..requests.history import History
+from ..requests.ranking import HistoryUse
+from ..signals.counters.layout import Layout
+from ..signals.counters.recent import ENTRY, Entries
+from ..signals.counters.state import MAX_HISTORY
+from ..signals.counters.tally import EPOCH
+from ..strings import Strings
+from .actions import known_action
+
+subroutine(events_to_drop)
+
+UNDATED = -EPOCH  # the moment of a stored event that has no time, which comes before all others
+_ALL_KNOWN = np.ones(1, bool)
+
+
+class ActionNumbers:
+    """Numbers a version's actions from 1, however they are spelled."""
+
+    def __init__(self, actions: tuple[str, ...]) -> None:
+        self._actions, numbers = actions, {name: number for number, name in enumerate(actions, 1)}
+        # The usual spellings are looked up in compiled code.
+        pointed = {f"{name}.0": n for name, n in numbers.items() if action_name(f"{name}.0") == name}
+        self._by_spelling = {"": NO_ACTION} | numbers | pointed
+        self._spellings = Vocabulary.of(self._by_spelling)
+        self._numbers = np.array(list(self._by_spelling.values()))
+
+    def of(self, actions: Strings, unknown: int = NO_ACTION) -> tuple[np.ndarray, Sequence[str]]:
+        """Also gives the spellings that the version does not know, whose number is `unknown`."""
+        numbers = self._spellings.find(actions)
+        if not _renumber(numbers, self._numbers):
+            return numbers, ()
+        others = np.flatnonzero(numbers == UNKNOWN)
+        texts = texts_at(actions, others)
+        names = {text: known_action(text, self._actions) for text in set(texts)}
+        numbers[others] = [self._by_spelling[name] if (name := names[text]) else unknown for text in texts]
+        return numbers, [text for text in texts if not names[text]]
+
+
+def newest_events(
+    rows: np.ndarray, actions: np.ndarray, times: np.ndarray, max_history: int
+) -> tuple[Events, HistoryUse]:
+    """The newest events of known items, in time order if all have a time."""
+    if _need_sorting(times):
+        order = np.argsort(times, kind="stable")
+        rows, actions, times = rows[order], actions[order], times[order]
+    kept, unknown, dropped = _keep(rows, actions, times, max_history)
+    return Events(kept[0], kept[1], kept[2]), HistoryUse(kept.shape[1], unknown, dropped)
+
+
+def as_entries(
+    history: History, actions: np.ndarray, undated: float, listing: Listing, layout: Layout
+) -> Entries:
+    """For live counters, newest first. `actions` are their numbers, or UNKNOWN."""
+    times = np.nan_to_num(history.times, nan=undated)
+    entries = entries_of(keys_of(history.items), listing.find(history.items), actions, times, layout)
+    order = history.times.argsort(kind="stable") if _need_sorting(history.times) else slice(None)
+    return entries[order][::-1].copy()
+
+
+def entries_of(
+    keys: np.ndarray, rows: np.ndarray, actions: np.ndarray, times: np.ndarray, layout: Layout
+) -> Entries:
+    """A version numbers its labels first among its actions."""
+    entries = np.zeros(len(keys), ENTRY)
+    _fill(entries, keys, rows, actions, times, len(layout.labels), layout.no_action_is_label)
+    return entries
+
+
+def events_of(history: Entries, known: np.ndarray | None, max_history: int) -> Events:
+    """Of entries, newest first, those whose items are `known`, as for `NetworkOutputs`."""
+    window = history[: max(max_history, MAX_HISTORY)]
+    items, actions, times = _known_events(window, _ALL_KNOWN if known is None else known, max_history)
+    return Events(items, actions, times)
+
+
+@cached_jit
+def _fill(
+    entries: Entries,
+    keys: np.ndarray,
+    rows: np.ndarray,
+    actions: np.ndarray,
+    times: np.ndarray,
+    labels: int,
+    no_action_is_label: bool,
+) -> None:
+    for index in range(len(entries)):
+        entry, action = entries[index], actions[index]
+        entry.key, entry.row, entry.clock = keys[index], rows[index], times[index] + EPOCH
+        if action == NO_ACTION:
+            entry.labels = int(no_action_is_label)
+        elif action != UNKNOWN:
+            entry.labels = 1 << action - 1 if action <= labels else -action
+
+
+@cached_jit
+def _known_events(
+    history: Entries, known: np.ndarray, max_history: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    first = room = min(max_history, len(history))
+    events = np.empty((3, room), np.int64)
+    for index in range(len(history)):
+        entry = history[index]
+        if first and entry.row != UNKNOWN and known[min(entry.row, len(known) - 1)]:
+            first, action = first - 1, max(0, -entry.labels)
+            while entry.labels > 0 and entry.labels >> action:  # the last of its labels
+                action += 1
+            events[0, first], events[1, first] = entry.row, action
+            events[2, first] = np.int64(np.floor(entry.clock - EPOCH)) if entry.clock else NO_TIME
+    events = events[:, first:].copy()
+    return events[0], events[1], events[2]
+
+
+@cached_jit
+def _renumber(rows: np.ndarray, numbers: np.ndarray) -> bool:
+    """In place. Returns whether any are unknown; those stay so."""
+    unknown = False
+    for index in range(len(rows)):
+        if rows[index] == UNKNOWN:
+            unknown = True
+        else:
+            rows[index] = numbers[rows[index]]
+    return unknown
+
+
+@cached_jit
+def _need_sorting(times: np.ndarray) -> bool:
+    """Only if every event has a time."""
+    backwards = False
+    for index in range(len(times)):
+        if np.isnan(times[index]):
+            return False
+        backwards |= index > 0 and times[index] < times[index - 1]
+    return backwards
+
+
+@cached_jit
+def _keep(
+    rows: np.ndarray, actions: np.ndarray, times: np.ndarray, max_history: int
+) -> tuple[np.ndarray, int, int]:
+    """The newest known events [3, n], and how many were unknown and too old."""
+    known = 0
+    for row in rows:
+        known += row != UNKNOWN
+    dropped = events_to_drop(known, max_history)
+    kept, at = np.empty((3, known - dropped), np.int64), -dropped
+    for index in range(len(rows)):
+        if rows[index] != UNKNOWN and at >= 0:
+            kept[0, at], kept[1, at] = rows[index], actions[index]
+            kept[2, at] = NO_TIME if np.isnan(times[index]) else np.int64(np.floor(times[index]))
+        at += rows[index] != UNKNOWN
+    return kept, len(rows) - known, dropped

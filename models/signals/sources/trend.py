@@ -1,0 +1,184 @@
+"""What sells this hour rises, and what has stopped selling sinks, with no retraining.
+
+If only the items' shares have changed since training, Bayes' rule moves each score by the log of the ratio.
+"""
+
+from __future__ import annotations
+
+import math
+import uuid
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ....kernels.jit import cached_jit
+from ...arrays import Arrays, require_kinds
+from ...catalogue.vocabulary import UNKNOWN, Vocabulary
+from ...feed import Fact, Labelled
+from ..boundary import Boundary
+from ..decay import UPDATED, add_count, share_left
+from ..events import LaterEvents
+from ..following import Following, LiveCounts
+from ..source import Candidates, Request, Saved, Serving, Source
+
+HALF_LIVES = 3_600, 86_400, 30 * 86_400
+SMOOTHING = np.array([1.0, 2.0, 5.0])  # added to each count, lest one event make a rare item leap
+_RATES = np.log(2) / np.array(HALF_LIVES)
+_COUNTS = UPDATED + 1  # the column at which a tally's counts start
+_NEVER = -1e18
+_LATEST = 1_000
+
+
+@dataclass(frozen=True)
+class Trend(Source):
+    """An item's level is 1, plus its events in training, plus its weighted live counts."""
+
+    weights: np.ndarray  # [half-lives]
+    power: float  # the signal is this times the log of the level's ratio since training
+    tallies: np.ndarray  # [items, 1 + half-lives], at the end of the log
+    boundary: Boundary
+    token: str
+    live: TrendCounters | None = None  # once it is opened
+
+    @property
+    def signals(self) -> tuple[str, ...]:
+        return ("change since training",)
+
+    def read(self, out: np.ndarray, column: int, batch: Candidates) -> None:
+        if self.live:
+            out[:, column] = self.live.lifts(batch.rows)
+
+    def retrieval_scores(self, request: Request, rows: np.ndarray | None) -> np.ndarray | None:
+        return self.live and (self.live.every_lift() if rows is None else self.live.lifts(rows))
+
+    def overlooked(self) -> np.ndarray | None:
+        return self.live and self.live.latest()
+
+    def opened(self, version: Serving) -> Self:
+        return replace(self, live=TrendCounters(self, version))
+
+    @property
+    def following(self) -> Following | None:
+        return self.live and Following(self.live, {"tallies": self.tallies}, self.boundary, self.token)
+
+    def continued(self, name: str, events: LaterEvents) -> Self:
+        tallies = no_tallies(events.catalogue_size)
+        tallies[: len(self.tallies)] = self.tallies
+        count_events(tallies, events.items, events.moments)
+        return replace(self, tallies=tallies, boundary=events.boundary, token=uuid.uuid4().hex)
+
+    def save(self) -> Saved:
+        fields = {"weights": self.weights.tolist(), "power": self.power, "token": self.token}
+        fields["boundary"] = self.boundary.start, self.boundary.end
+        return Saved(fields, {"tallies": self.tallies, "marks": self.boundary.marks})
+
+    @classmethod
+    def load(cls, saved: Saved, vocabulary: Vocabulary) -> Self:
+        fields, arrays = saved
+        require_kinds(arrays, {"marks": (np.int64, 1)})
+        _require_sound(arrays["tallies"], len(vocabulary))
+        weights, power = np.array(fields["weights"], np.float64), float(fields["power"])
+        if weights.shape != _RATES.shape or not 0 <= weights.min() <= weights.sum() + abs(power) < np.inf:
+            raise ValueError("its trend is damaged")
+        start, end = map(float, fields["boundary"])
+        return cls(weights, power, arrays["tallies"], Boundary(start, end, arrays["marks"]), fields["token"])
+
+
+class TrendCounters(LiveCounts):
+    def __init__(self, trend: Trend, version: Serving) -> None:
+        self._trend, self._version = trend, version
+        self._counts = version.retriever.popularity.counts
+        self._fitted = trend.weights, 1 + float(trend.weights @ SMOOTHING), trend.power
+        self.restore({"tallies": trend.tallies})
+        self._trained = np.zeros(len(self._counts), np.float32)
+        self._trained = self.lifts(np.arange(len(self._counts)))
+        self._every: tuple[object, np.ndarray] = None, self._trained
+
+    def lifts(self, rows: np.ndarray) -> np.ndarray:
+        """What to add to these rows' scores. It is zero until an event is counted, and for a new item."""
+        return _lifts(self._tallies, self._counts, self._trained, *self._fitted, self._newest, rows)
+
+    def every_lift(self) -> np.ndarray:
+        """[items], kept until the counts change."""
+        if self._every[0] is not (edition := self._edition):
+            self._every = edition, self.lifts(np.arange(len(self._counts)))
+        return self._every[1]
+
+    def latest(self) -> np.ndarray:
+        """The rows of the newest events."""
+        return np.array(self._latest.copy(), np.int64)
+
+    def count(self, rows: np.ndarray, moments: np.ndarray) -> None:
+        count_events(self._tallies, rows, moments)
+        self._latest.extend(rows[-_LATEST:].tolist())
+        self._newest, self._edition = float(moments.max(initial=self._newest)), object()
+
+    def follow(self, facts: Iterable[Fact]) -> None:
+        """Count the events that the training log did not have."""
+        holds = self._trend.boundary.holds
+        events = [x for x in facts if isinstance(x, Labelled) and self._version.is_wanted(x.action)]
+        if new := [x for x in events if not holds(x.user, x.moment, x.item, 1)]:
+            rows = self._version.vocabulary.rows([x.item for x in new])
+            moments = np.array([x.moment for x in new], np.float64)
+            self.count(rows[rows != UNKNOWN], moments[rows != UNKNOWN])
+
+    def compile(self) -> None:
+        self.count(np.empty(0, np.int64), np.empty(0))
+
+    def contents(self) -> dict[str, np.ndarray]:
+        return {"tallies": self._tallies}
+
+    def restore(self, contents: Arrays) -> None:
+        _require_sound(tallies := contents["tallies"].copy(), len(self._counts))
+        self._tallies, self._newest, self._edition = tallies, float(tallies[:, UPDATED].max()), object()
+        self._latest = deque[int](maxlen=_LATEST)
+
+    def size_bytes(self) -> int:
+        return self._tallies.nbytes + 2 * self._trained.nbytes
+
+
+def no_tallies(items: int) -> np.ndarray:
+    return np.pad(np.full((items, 1), _NEVER), ((0, 0), (0, len(HALF_LIVES))))
+
+
+def _require_sound(tallies: np.ndarray, items: int) -> None:
+    shaped = (tallies.dtype, tallies.shape) == (np.float64, (items, _COUNTS + len(HALF_LIVES)))
+    if not (shaped and np.isfinite(tallies.sum()) and tallies[:, _COUNTS:].min() >= 0):
+        raise ValueError("its trend is damaged")
+
+
+@cached_jit
+def count_events(tallies: np.ndarray, rows: np.ndarray, moments: np.ndarray) -> None:
+    for index in range(len(rows)):
+        add_count(tallies[rows[index]], _COUNTS, _RATES, moments[index], 0, 1.0)
+
+
+def counts_at(tallies: np.ndarray, rows: np.ndarray, now: float) -> np.ndarray:
+    """[..., half-lives] for rows [...]."""
+    return tallies[rows, _COUNTS:] * np.exp(np.minimum(0, tallies[rows, :_COUNTS] - now) * _RATES)
+
+
+@cached_jit
+def _lifts(
+    tallies: np.ndarray,
+    counts: np.ndarray,
+    trained: np.ndarray,
+    weights: np.ndarray,
+    least: float,
+    power: float,
+    now: float,
+    rows: np.ndarray,
+) -> np.ndarray:
+    lifts = np.zeros(len(rows), np.float32)
+    for index in range(len(rows)):
+        row = rows[index]
+        if row < len(counts):
+            level = least + counts[row]
+            for scale in range(len(_RATES)):
+                left = share_left(tallies[row, UPDATED], _RATES[scale], now)
+                level += weights[scale] * tallies[row, _COUNTS + scale] * left
+            lifts[index] = np.float32(power * math.log(level)) - trained[row]
+    return lifts

@@ -1,0 +1,1 @@
+"""Predicting each user's next event, among the items that the retriever draws."""

@@ -1,0 +1,1 @@
+"""Predicting the labels of the items that were shown."""

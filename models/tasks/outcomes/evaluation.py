@@ -1,0 +1,96 @@
+"""Measuring an impression model, and two baselines, on held-out rows."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...logs.impression_log import ImpressionLog
+from ...scoring.head import Head
+from ...scoring.stages import Stages
+from ...signals.counters.state import Slates
+from ...signals.counters.tally import EVER, SHORT
+from ...training.head.mixing import calibrate
+from ...training.head.objective import Rows
+from ...training.measures import auc, chances_of, figures_of
+
+_PRIOR_SHOWS, _CURVE_POINTS, _LEAKY_AUC = 10, 10, 0.95
+
+
+def evaluate(stages: Stages, test: Rows, earlier: Rows, new: np.ndarray) -> dict[str, Any]:
+    """The baselines are calibrated on the `earlier` rows. new: [R], whether training never met the item."""
+    head, counters = stages.head, stages.counters
+    assert counters
+    counted = stages.sources.columns["counters"]
+    logits, happened = head.logits(test.signals), test.outcomes.astype(bool)
+    by_label = {
+        label: figures_of(logits[:, at], happened[:, at], test.slates)
+        for at, label in enumerate(counters.layout.labels)
+    }
+    report = {"rows": len(logits), "slates": len(test.sizes), "model": next(iter(by_label.values()))}
+    usual, first, truth = float(earlier.outcomes[:, 0].mean()), logits[:, 0], happened[:, 0]
+    before, after = (
+        _baselines(rows.signals[:, counted], counters.signals, usual) for rows in (earlier, test)
+    )
+    for name in before:
+        factor, bias = calibrate(before[name][:, None], earlier.outcomes[:, :1], stretch=True)
+        report[name] = figures_of(factor * after[name] + bias, truth, test.slates)
+    for name, among in ("new_items", new), ("known_items", ~new):
+        report[name] = {"rows": int(among.sum()), "auc": auc(first[among], truth[among])}
+    curve = [
+        {"predicted": float(chances_of(first[own]).mean()), "observed": float(truth[own].mean())}
+        for own in np.array_split(first.argsort(), min(_CURVE_POINTS, len(first)))
+    ]
+    worth = dict(_worth(head, test, report["model"], _groups(stages)))
+    return report | {"by_label": by_label, "calibration_curve": curve, "signal_worth": worth}
+
+
+def leaks(log: ImpressionLog, slates: Slates, cut: int) -> Iterator[str]:
+    """A warning for each context column whose rates before a slate all but give a later label away."""
+    sizes, cut = np.diff(log.offsets), log.offsets[cut]
+    for name, codes in zip(log.context, slates.contexts.T, strict=True):
+        early, late = np.split(codes.repeat(sizes), [cut])
+        shows = np.bincount(early, minlength=codes.max() + 1)
+        for label, happened in zip(log.labels, log.outcomes.T, strict=True):
+            rates = (np.bincount(early, happened[:cut], len(shows)) + happened.mean()) / (shows + 1)
+            if (found := auc(rates[late], happened[cut:]) or 0) >= _LEAKY_AUC:
+                yield (
+                    f"The context column {name!r} predicts {label!r} almost perfectly (AUC {found:.3f}), so "
+                    "it may leak the label. Leave it out of --context unless it is known before the ranking."
+                )
+                break
+
+
+def _baselines(signals: np.ndarray, names: Sequence[str], usual: float) -> dict[str, np.ndarray]:
+    shows, labels, recent = (
+        signals[:, names.index(f"item: {name}")].astype(np.float64)
+        for name in (f"shows {EVER}", f"labels {EVER}", f"labels {SHORT}")
+    )
+    rate = (np.expm1(labels) + _PRIOR_SHOWS * usual + 1e-3) / (np.expm1(shows) + _PRIOR_SHOWS + 1)
+    return {"item_rate": np.log(rate / (1 - rate)), "recent_clicks": recent}
+
+
+def _groups(stages: Stages) -> dict[str, slice]:
+    """The columns of each source, with those of the counters under their groups."""
+    # The counters have a group named `attributes` too.
+    groups = {
+        "shared attributes" if name == "attributes" else name: own
+        for name, own in stages.sources.columns.items()
+    }
+    stop = groups.pop("counters").start
+    for name, signals in stages.counters.groups.items() if stages.counters else ():
+        groups[name] = slice(stop, stop := stop + len(signals))
+    return groups
+
+
+def _worth(
+    head: Head, rows: Rows, whole: dict[str, Any], groups: dict[str, slice]
+) -> Iterator[tuple[str, float]]:
+    """The AUC, within slates if there are any, that is lost when a group's signals stay at their medians."""
+    measure = "auc" if whole.get("slate_auc") is None else "slate_auc"
+    for group, own in groups.items():
+        if own.stop > own.start and whole[measure] is not None:
+            signals = rows.signals.copy()
+            signals[:, own] = np.median(signals[:, own], 0)
+            left = figures_of(head.logits(signals)[:, 0], rows.outcomes[:, 0] > 0, rows.slates)[measure]
+            yield group, whole[measure] - left

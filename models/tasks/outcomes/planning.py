@@ -1,0 +1,144 @@
+"""Laying out a version's counters, by rules that follow the log's own size and pace."""
+
+import numpy as np
+
+from ...catalogue.vocabulary import UNKNOWN, keys_of
+from ...feed import user_key
+from ...logs.event_log import ItemFile, context_of
+from ...logs.impression_log import ImpressionLog
+from ...networks.history import positions_in
+from ...signals.context import ContextColumn
+from ...signals.counters.layout import (
+    BUCKET_EDGES,
+    CROSSED_COLUMNS,
+    Capacities,
+    Fixed,
+    Layout,
+    buckets,
+)
+from ...signals.counters.state import Slates
+from ...signals.counters.tally import SCALES
+from ...training.items import NO_FILE, Items
+
+_INDICATORS = 8
+_HEADROOM = 4
+_PRIOR_LABELS = 10  # a place or a context needs about so many before its own rate counts
+
+
+def slates_of(log: ImpressionLog, items: Items, context: tuple[ContextColumn, ...]) -> Slates:
+    users = np.array(list(map(user_key, log.user_ids)))[log.users]
+    codes = np.zeros((len(users), len(context)), np.int64)
+    for at, column in enumerate(context):
+        codes[:, at] = column.code_all(log.context[column.name])
+    rows, labels = log.items.astype(np.int64), log.outcomes @ (1 << np.arange(len(log.labels)))
+    keys = keys_of(items.vocabulary.ids)[rows]
+    return Slates(users, log.moments.astype(float), codes, users != 0, log.offsets.copy(), keys, rows, labels)
+
+
+def plan_counters(
+    log: ImpressionLog, items: Items, item_file: ItemFile | None, user_file: ItemFile | None, learned: int
+) -> tuple[Layout, Slates]:
+    """Labels are read only from the first `learned` slates."""
+    item_file, user_file = item_file or NO_FILE, user_file or NO_FILE
+    context = tuple(ContextColumn.of(*named) for named in context_of(log.context, slice(learned)).items())
+    slates = slates_of(log, items, context)
+    used, tag_columns = np.unique(item_file.tag_columns[items.file_tags], return_inverse=True)
+    item_names, listed = features_of(item_file)
+    entries = np.full(len(items.vocabulary) + 1, UNKNOWN)
+    entries[items.vocabulary.rows(item_file.ids)] = np.arange(len(item_file.ids))
+    user_keys, (user_names, user_features) = (
+        np.array(list(map(user_key, user_file.ids)), np.int64),
+        features_of(user_file),
+    )
+    by_key = user_keys.argsort()
+    totals = 1 + log.outcomes[: log.offsets[learned]].sum(0)
+    fixed = Fixed(
+        np.append(np.log(2) / half_lives(log, learned), 0),
+        totals / totals[0],
+        *_usual_rates(log, slates, context, learned),
+        np.array([min(len(column.values), _INDICATORS) for column in context], np.int64),
+        items.tags.offsets,
+        items.tags.values,
+        tag_columns,
+        listed[entries],
+        user_keys[by_key],
+        user_features[np.append(by_key, UNKNOWN)],
+    )
+    attributes = tuple(item_file.columns[column] for column in used)
+    capacities = _capacities(log, items, context)
+    return Layout(log.labels, context, attributes, item_names, user_names, capacities, fixed), slates
+
+
+def half_lives(log: ImpressionLog, slates: int) -> np.ndarray:
+    """From the time in which a typical item or user is met ten times, to an eighth of the log."""
+    moments, ends = log.moments[:slates], log.offsets[: slates + 1]
+    longest = max(moments[-1] - moments[0], 60) / 8
+    gaps = (
+        _median_gap(log.users[:slates], moments),
+        _median_gap(log.items[: ends[-1]], moments.repeat(np.diff(ends))),
+    )
+    return np.geomspace(np.clip(10 * min(gaps), longest / 10_000, longest / 27), longest, SCALES - 1)
+
+
+def _median_gap(owners: np.ndarray, moments: np.ndarray) -> float:
+    order = owners.argsort(kind="stable")
+    gaps = np.diff(moments[order])[np.diff(owners[order]) == 0]
+    return float(np.median(gaps[gaps > 0])) if gaps.any() else np.inf
+
+
+def _usual_rates(
+    log: ImpressionLog, slates: Slates, context: tuple[ContextColumn, ...], learned: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first label's rate by size and place, and a factor on it for each context code."""
+    sizes, side = np.diff(log.offsets[: learned + 1]), len(BUCKET_EDGES)
+    happened = log.outcomes[: sizes.sum(), 0]
+    usual = (happened.sum() + 1) / (len(happened) + 2)
+    expected = np.full(len(happened), usual)
+
+    def fit(codes: np.ndarray, count: int) -> np.ndarray:
+        seen, due = (np.bincount(codes, x, count) + _PRIOR_LABELS for x in (happened, expected))
+        expected[:] *= (seen / due)[codes]
+        return seen / due
+
+    by_size = fit(buckets(sizes - 1).repeat(sizes), side)
+    # With no positions, the order of a slate's rows says nothing, or gives the label away.
+    by_place = np.ones(side) if log.positions is None else fit(buckets(positions_in(sizes)), side)
+    width = max((column.codes for column in context), default=0)
+    by_context = [fit(codes.repeat(sizes), width) for codes in slates.contexts[:learned].T]
+    return usual * np.outer(by_size, by_place), np.array(by_context).reshape(len(context), width)
+
+
+def features_of(file: ItemFile) -> tuple[tuple[str, ...], np.ndarray]:
+    """[ids + 1, columns]: a number's percentile, or how rare a category is; -1 where there is none."""
+    table = np.full((len(file.ids) + 1, len(file.columns)), -1, np.float32)
+    owners, tags = file.tags.T
+    counts = np.bincount(tags)
+    for at, name in enumerate(file.columns):
+        if (numbers := file.numbers.get(name)) is not None:
+            given = np.flatnonzero(~np.isnan(numbers))
+            table[given, at] = np.searchsorted(np.sort(numbers[given]), numbers[given]) / len(given)
+        else:
+            own = np.flatnonzero(file.tag_columns == at)
+            rarity = np.full(len(counts), -1.0)
+            rarity[own[np.argsort(-counts[own], kind="stable")]] = np.log1p(np.arange(len(own)))
+            np.maximum.at(table[:, at], owners, rarity[tags])
+    varied = table[:-1].std(0) > 0 if len(file.ids) else np.zeros(len(file.columns), bool)
+    return tuple(name for name, kept in zip(file.columns, varied, strict=True) if kept), table[
+        :, varied
+    ].copy()
+
+
+def _capacities(log: ImpressionLog, items: Items, context: tuple[ContextColumn, ...]) -> Capacities:
+    def room(needed: int, least: int, most: int) -> int:
+        return int(np.clip(_HEADROOM * needed, least, most))
+
+    rows, labelled = len(log.items), int(log.outcomes.any(1).sum())
+    crossed = sum(min(rows, len(log.item_ids) * column.codes) for column in context[:CROSSED_COLUMNS])
+    shared = len(log.item_ids) + len(items.file_tags) + sum(column.codes for column in context) + crossed
+    return Capacities(
+        room(shared, 1 << 18, 1 << 23),
+        room(len(log.user_ids), 1 << 18, 1 << 23),
+        room(min(8 * labelled, len(log.item_ids) ** 2), 1 << 20, 1 << 23),
+        room(rows, 1 << 21, 1 << 24),
+        room(labelled, 1 << 20, 1 << 24),
+    )

@@ -1,0 +1,113 @@
+"""Fitting the head's boosted trees with LightGBM, and turning them into arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...scoring.head import LEAF, Trees
+from .objective import POINTWISE, Rows, derivatives, loss_of
+
+_SETTINGS = {
+    "learning_rate": 0.1,
+    "num_leaves": 16,
+    "max_bin": 63,
+    "feature_fraction": 0.3,
+    "extra_trees": True,
+    "min_data_in_leaf": 100,
+    "lambda_l2": 50 * POINTWISE,
+    "use_missing": False,
+    "deterministic": True,
+    "force_col_wise": True,
+    "metric": "none",
+    "verbosity": -1,
+}
+_MOST_ROUNDS, _PATIENCE = 400, 25
+
+Node = dict[str, Any]  # as LightGBM describes one
+
+
+def fit_trees(
+    rows: Rows,
+    until: Rows | Sequence[int],
+    start: Callable[[Rows], torch.Tensor],
+    first_signal: int,
+    seed: int,
+    advance: Callable[[float], None],
+) -> list[list[Node]]:
+    """Each label's trees, which add to the logits [R, labels] that `start` gives.
+
+    `until` is how many each gets, or the rows on which to stop early.
+    They read the signals from `first_signal` on, which leaves out the network's. The kernels round those
+    differently from batch to batch, and at a tree's threshold that would move a score.
+    """
+    import lightgbm
+
+    settings = _SETTINGS | {"seed": seed % 2**31, "num_threads": torch.get_num_threads()}
+    settings["min_data_in_leaf"] = min(settings["min_data_in_leaf"], len(rows.signals) // 50 + 1)
+    data = lightgbm.Dataset(rows.signals[:, first_signal:], params=settings).construct()
+    starts, forests = start(rows).numpy(), []
+    for label in range(labels := starts.shape[1]):
+
+        def objective(found: np.ndarray, _: object, label: int = label) -> tuple[np.ndarray, np.ndarray]:
+            return derivatives(found + starts[:, label], rows.outcomes[:, label].copy(), rows.offsets)
+
+        checks: dict[str, Any] = {"callbacks": [lambda _, done=label / labels: advance(done)]}
+        if isinstance(until, Rows):
+            checks["valid_sets"] = [lightgbm.Dataset(until.signals[:, first_signal:], reference=data)]
+            checks["feval"] = _validation(until, start(until), label)
+            checks["callbacks"].append(lightgbm.early_stopping(_PATIENCE, verbose=False))
+        rounds, forest = _MOST_ROUNDS if isinstance(until, Rows) else until[label], []
+        if rounds and any(map(data.feature_num_bin, range(data.num_feature()))):
+            described = lightgbm.train(
+                settings | {"objective": objective}, data, rounds, **checks
+            ).dump_model()
+            forest = [tree["tree_structure"] for tree in described["tree_info"] if tree["num_leaves"] > 1]
+        forests.append(forest)
+    return forests
+
+
+def _validation(rows: Rows, starts: torch.Tensor, label: int) -> Callable[..., tuple[str, float, bool]]:
+    outcomes, slates = torch.from_numpy(rows.outcomes[:, [label]]), torch.from_numpy(rows.slates)
+
+    def measure(found: np.ndarray, _: object) -> tuple[str, float, bool]:
+        return (
+            "loss",
+            loss_of(torch.from_numpy(found).float()[:, None] + starts[:, [label]], outcomes, slates).item(),
+            False,
+        )
+
+    return measure
+
+
+def as_arrays(forests: Sequence[Sequence[Node]], factors: Sequence[float], first_signal: int = 0) -> Trees:
+    """Each label's leaves are scaled by its factor, and a factor of zero leaves its trees out.
+
+    The trees were fitted on the signals from `first_signal` on.
+    """
+    offsets, labels, links, values = [0], [], [], []
+
+    def add(node: Node, factor: float) -> tuple[int, float]:
+        """The node's number within its tree, and its value if it is a leaf."""
+        if "leaf_value" in node:
+            return LEAF, factor * node["leaf_value"]
+        (low, if_low), (high, if_high) = add(node["left_child"], factor), add(node["right_child"], factor)
+        threshold = np.float32(node["threshold"])
+        if float(threshold) > node["threshold"]:
+            threshold = np.nextafter(threshold, np.float32(-np.inf))
+        links.append((first_signal + node["split_feature"], low, high))
+        values.append((threshold, if_low, if_high))
+        return len(links) - offsets[-1], 0.0
+
+    for label, (forest, factor) in enumerate(zip(forests, factors, strict=True)):
+        for root in forest if factor else ():
+            add(root, factor)
+            offsets.append(len(links))
+            labels.append(label)
+    integers = (
+        np.array(offsets, np.int32),
+        np.array(labels, np.int32),
+        np.array(links, np.int32).reshape(-1, 3),
+    )
+    return Trees(*integers, np.array(values, np.float32).reshape(-1, 3))

@@ -1,1 +1,0 @@
-"""Training on an event log, to predict which item comes next. `run` has the steps."""
