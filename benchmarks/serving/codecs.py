@@ -13,8 +13,9 @@ import torch
 from jagrank.models import Ranker
 from jagrank.models.requests.history import History
 from jagrank.models.requests.rank import RANK, Request
+from jagrank.models.scoring.choice import best_first
 from jagrank.models.scoring.resolve import Job
-from jagrank.models.scoring.scorer import Scores, best_first
+from jagrank.models.scoring.scorer import Scores
 from jagrank.models.strings import Strings
 from jagrank.service.wire.bodies import read_request
 

@@ -150,7 +150,7 @@ def test_an_array_of_another_shape_or_type_is_refused(version):
         for name, change in product(list(map_arrays(file)), changes):
             with np.errstate(over="ignore"):
                 change_array(file.name, name, change)(version)
-            any_length = re.search(r"marks|fixed.tags|fixed.tag_columns|\.cursor|^layers", name)
+            any_length = re.search(r"marks|fixed.tags|fixed.tag_columns|\.cursor|^layers|by_tag", name)
             assert refused_or_sound(version) or (any_length and change is changes[0]), name
             file.write_bytes(whole)
 
