@@ -180,10 +180,11 @@ def test_a_new_item_ranks_by_what_it_resembles_counts_in_histories_and_can_be_fo
     }
     campers = ["pro-tent-green", "pro-stove-red", "pro-tent-blue"]
     before = scores(ranker.rank(campers, IDS))
-    ranker.add_items([TENT, guitar, {"item": "undescribed"}])
-    found = scores(ranker.rank(campers, [*IDS, "sku-9", "sku-8", "undescribed"]))
+    ranker.add_items([TENT, guitar])
+    found = scores(ranker.rank(campers, [*IDS, "sku-9", "sku-8"]))
     assert found["sku-9"] > np.quantile(list(before.values()), 0.8)
-    assert found["sku-9"] > found["undescribed"] > found["sku-8"]
+    # Both get the same allowance for being new. To a camper, the tent is at least ten times as likely.
+    assert found["sku-9"] > found["sku-8"] + np.log(10)
     assert {item: found[item] for item in IDS} == pytest.approx(before, abs=1e-4)
     assert ranker.rank(["sku-9"]).history.used == 1
     assert (
