@@ -66,16 +66,14 @@ class Selection(NamedTuple):
         caps = np.array([cap + spare for _, cap in self.caps])
         return within_caps(columns, caps, self.listing.records_of(rows), most)
 
-    def shortlist(
-        self, best: Callable[[int], np.ndarray], size: int, top_k: int, rows: np.ndarray | None = None
-    ) -> np.ndarray:
+    def shortlist(self, best: Callable[[int], np.ndarray], size: int, top_k: int) -> np.ndarray:
         """Enough to fill `top_k` places under the caps, in rising order.
 
-        `best(n)` gives the best n rows in order, or else their places in `rows`.
+        `best(n)` gives the best n rows in order.
         """
 
         def capped(found: np.ndarray, most: int, spare: int = 0) -> np.ndarray:
-            return found[self.capped(found if rows is None else rows[found], most, spare)]
+            return found[self.capped(found, most, spare)]
 
         first = found = best(depth := size)
         while self.caps and len(found) == depth and len(capped(found[: depth // 2], top_k)) < top_k:

@@ -20,7 +20,7 @@ _LOOK_BACK = 50  # an item that is among so many of the user's newest events is 
 def history_for(ranker: Ranker, store: Store, user: str) -> History:
     """Of the events that are too old to be encoded, only the items: they are counted, and may be excluded."""
     most = ranker.settings.max_history
-    if ranker.counters:  # which have the labels on impressions
+    if ranker.counters:  # they hold the labels on impressions, so only other events are needed
         return History.of(
             [event for event in store.history(user, most + most // 4) if event.impression is None]
         )

@@ -48,7 +48,7 @@ class Served:
 
     @property
     def needs_stored_history(self) -> bool:
-        """Live counters have every label, so beside them a store of labels alone has nothing to add."""
+        """False while the store holds only labels on impressions, which live counters have already."""
         return not (self.ranker.counters and self.follower) or self.follower.has_plain_events
 
     def history(self, user: str) -> History:

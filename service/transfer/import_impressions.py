@@ -13,6 +13,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ...models.logs.erased import slates_after
+from ...models.logs.event_log import context_at
 from ...models.logs.impression_log import SAME_SLATE_SECONDS, ImpressionLog
 from ...models.stores.records import as_json
 from ...models.stores.store import MAX_EVENTS, Event, Impression, Store, StoredImpression
@@ -147,9 +148,7 @@ def _slates(log: ImpressionLog, store: Store) -> Iterator[_Slate]:
         else:
             id = stored_id(log.slate_ids[slate], user)
             other_id = f"{id[:50]}@{_digest(as_json((id, moment, sorted(items))), 6)}"
-        context = {
-            key: values[codes[slate]] for key, (values, codes) in log.context.items() if codes[slate] >= 0
-        }
+        context = context_at(log.context, slate)
         labels = [
             (items[row], log.labels[label]) for row, label in zip(*log.outcomes[rows].nonzero(), strict=True)
         ]

@@ -10,7 +10,7 @@ from ...catalogue.vocabulary import Vocabulary
 from ..events import LaterEvents
 from ..source import UNLISTED, Candidates, Saved, Source
 
-DOT, TERM = range(2)
+TERM = 1  # the column of the candidate-aware term, after the dot product
 
 
 @dataclass(frozen=True)

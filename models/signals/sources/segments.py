@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from ...arrays import prefixed, require_kinds, tuple_of, under
+from ...attributes import Value, scalars
 from ...catalogue.vocabulary import Vocabulary
 from ...events import context_value
 from ...feed import Erased, Erasures, Fact, user_key
@@ -198,12 +199,10 @@ def _coded(file: ItemFile, columns: Sequence[ContextColumn]) -> UserCodes:
 def _column(file: ItemFile, name: str) -> Column:
     """A list of values stands for one value, so that a user is in one segment of each column."""
     numbers: dict[str, int] = {}
-    cells = (_text(attributes, name) for attributes in file.attributes)
+    cells = (_text(attributes.get(name)) for attributes in file.attributes)
     codes = [numbers.setdefault(text, len(numbers)) if text else -1 for text in cells]
     return Column(list(numbers), np.array(codes, np.int32))
 
 
-def _text(attributes: Mapping[str, object], name: str) -> str:
-    value = attributes.get(name)
-    values = value if isinstance(value, list | tuple) else [] if value is None else [value]
-    return "|".join(sorted(context_value(str(one)) for one in values))
+def _text(value: Value | None) -> str:
+    return "|".join(sorted(context_value(str(one)) for one in scalars(value)))

@@ -55,7 +55,7 @@ class _Asker(NamedTuple):
 def with_retrieval(
     model: Model, log: ImpressionLog, events: EventLog | None, device: torch.device, options: TrainOptions
 ) -> tuple[Model, float]:
-    """Also gives the share of the head's best ten over the whole catalogue that a shortlist holds."""
+    """The model with a fitted retriever, and the share of the head's best ten that its shortlists hold."""
     askers = list(islice(_newest_users(log, events, model.settings.max_history), 2 * _USERS))
     affordable = max(_FEWEST_USERS, _MOST_SCORES // len(model.vocabulary))
     with ranker_of(_reading_more(model), device, options) as probe:
@@ -65,7 +65,7 @@ def with_retrieval(
 
 
 def _newest_users(log: ImpressionLog, events: EventLog | None, most_events: int) -> Iterator[_Asker]:
-    """Each in the context of their last slate."""
+    """A request for each user, the most recently active first, in the context of their last slate."""
     numbers = {user: number for number, user in enumerate(events.user_ids if events else ())}
     histories, newest_first = events and Histories(events), log.users[::-1]
     for slate in (len(log.users) - 1 - np.sort(np.unique(newest_first, return_index=True)[1])).tolist():

@@ -27,7 +27,7 @@ def earning_sources(
     batches = np.array_split(np.arange(len(rows.sizes)), min(_BATCHES, len(rows.sizes)))
 
     def losses_without(names: list[str]) -> np.ndarray:
-        """For each batch of slates."""
+        """The loss of each batch of slates, with these sources' signals held at their medians."""
         signals = rows.signals.copy()
         for name in names:
             signals[:, optional[name]] = medians[optional[name]]
