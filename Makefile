@@ -44,10 +44,10 @@ lint: .venv/tools
 	$(BIN)/basedpyright
 	$(BIN)/lint-imports
 
-# For a bare GPU host: it uses the Python that is there, and needs no network.
+# For a bare GPU host: it uses the Python that is there, and needs no network. STAGES="scores rate" picks stages.
 gpu-check:
 	$(PYTHON) -m pip install --quiet --no-deps --no-build-isolation -e .
-	$(PYTHON) -m benchmarks.gpu_check
+	$(PYTHON) -m benchmarks.gpu_check $(STAGES)
 
 # Needs no GPU. Compiles every kernel and tiling, under the pinned Triton and under the oldest one that is supported.
 gpu-compile: export JAGRANK_COMPILE_CASES := .

@@ -1,64 +1,74 @@
-"""Scoring a batch beside padded flash attention, in each precision. The model and requests are simulated.
+"""Scoring batches with a default version, head and all, beside padded flash attention and beside the CPU.
 
-Speed does not depend on the weights, so nothing is trained. All sides share the packing and the head.
+The version is trained on a simulated shop, so no data is needed. All sides share the packing and the head.
 """
 
+import tempfile
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from jagrank.models.embeddings.table import Table
-from jagrank.models.networks.architectures import build_network
+from jagrank.models import Ranker
 from jagrank.models.networks.history import Events
 from jagrank.models.networks.network import Network
-from jagrank.models.networks.settings import Settings
 from jagrank.models.scoring.batch import JaggedBatch, Query
 from jagrank.models.scoring.forward import Forward
 from jagrank.models.scoring.scorer import Scorer
-from jagrank.models.scoring.stages import Stages
-from jagrank.models.signals.neighbours import Neighbours
-from jagrank.models.signals.popularity import Popularity
-from jagrank.models.signals.retriever import Blend, Retriever
+from jagrank.models.tasks.choosing import train
+from jagrank.models.tasks.data import Data
+from jagrank.models.training.options import TrainOptions
 from jagrank.models.transfers import download, upload
+from jagrank.service.commands.shop import shoppers
 
 from . import Row
+from .datasets import log_of
 from .padded import Padded, inputs_of
 from .timing import compare
 
-ITEMS, CANDIDATES, MEDIAN_HISTORY = 10_000, 100, 70
+CANDIDATES, MEDIAN_HISTORY = 100, 70
+_SHOPPERS = 5_000  # about 100,000 events, for which the defaults choose the same size as for MovieLens
 _TOLERANCES = {"float32": 1e-4, "bfloat16": 5e-2, "float16": 1e-2}  # of the largest score
 
 
 def run(device: torch.device, quick: bool = False) -> Iterator[Row]:
-    network, random = build_network(Settings()).eval(), np.random.default_rng(0)
-    for parameter in network.parameters():  # some start at zero
-        parameter.data += 0.05 * torch.randn_like(parameter)
-    network, nothing = network.to(device), np.zeros(ITEMS, np.float32)
-    stages = Stages.blended(
-        Retriever(Popularity(nothing), np.ones(0), Neighbours.none(ITEMS), nothing, Blend())
-    )
-    scorer = partial(Scorer, network, Table(0.3 * torch.randn(ITEMS, Settings.width, device=device)), stages)
+    log = log_of(list(shoppers(300 if quick else _SHOPPERS)))
+    with tempfile.TemporaryDirectory() as folder:
+        train(Data(log), Path(folder), TrainOptions(epochs=1 if quick else 4, device=str(device)))
+        yield from race_version(Path(folder), device, quick)
+
+
+def race_version(folder: Path, device: torch.device, quick: bool) -> Iterator[Row]:
+    def scorer(on: torch.device | str = device, **options: object) -> Scorer:
+        return Ranker.load(folder, device=on, **options).scorer
+
+    version, random = Ranker.load(folder, device="cpu"), np.random.default_rng(0)
+    shape = f"width {version.settings.width}, {version.settings.layers} layers, {version.report['head']} head"
     eager = scorer()
-    eager.forward = Forward(network)
+    eager.forward = Forward(eager.network)
     for precision in _TOLERANCES if device.type == "cuda" else ["float32"]:
-        ours, cached, padded = scorer(precision=precision), scorer(1 << 28, precision=precision), scorer()
-        padded.forward = _Padded(network, padded.table.vectors, getattr(torch, precision))
+        ours, cached = scorer(precision=precision), scorer(precision=precision, history_cache_mb=256)
+        padded = scorer()
+        padded.forward = _Padded(padded.network, padded.table.vectors, getattr(torch, precision))
+        peers = {"padded flash": padded, "eager float32": eager, "cpu float32": version.scorer}
+        race = partial(compare, device=device, quick=quick, tolerance=_TOLERANCES[precision])
         for size in (3,) if quick else (1, 32, 512):
-            queries = [_query(random) for _ in range(size)]
-            own, returning, *peers = (partial(_scores, x, queries) for x in (ours, cached, padded, eager))
-            race = partial(compare, device=device, quick=quick, tolerance=_TOLERANCES[precision])
-            case = f"simulated batch of {size}, {precision}"
-            yield from race(case, own, dict(zip(("padded flash", "eager float32"), peers, strict=True)))
-            yield from race(f"{case}, returning users", returning, {"uncached": own})
+            queries = [_query(random, version) for _ in range(size)]
+            case, own = f"{shape}: batch of {size}, {precision}", partial(_scores, ours, queries)
+            yield from race(case, own, {name: partial(_scores, x, queries) for name, x in peers.items()})
+            yield from race(f"{case}, returning users", partial(_scores, cached, queries), {"uncached": own})
 
 
-def _query(random: np.random.Generator) -> Query:
-    length = int(np.clip(random.lognormal(np.log(MEDIAN_HISTORY)), 1, Settings.max_history))
-    items, gaps = random.integers(ITEMS, size=(2, length))
-    return Query(Events(items, 0 * items, gaps.cumsum()), random.integers(ITEMS, size=CANDIDATES))
+def _query(random: np.random.Generator, version: Ranker) -> Query:
+    length = int(np.clip(random.lognormal(np.log(MEDIAN_HISTORY)), 1, version.settings.max_history))
+    rows = partial(random.integers, len(version.scorer.table))
+    events = Events(
+        rows(size=length), np.zeros(length, np.int64), random.integers(10**4, size=length).cumsum()
+    )
+    return Query(events, rows(size=CANDIDATES))
 
 
 def _scores(scorer: Scorer, queries: list[Query]) -> np.ndarray:

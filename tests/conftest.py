@@ -12,6 +12,19 @@ def pytest_addoption(parser):
     parser.addoption("--part", metavar="K/N", help="run only every Nth selected test, starting from the Kth")
 
 
+def pytest_configure(config):
+    if config.getoption("part"):
+        config.pluginmanager.register(FailuresAtOnce())
+
+
+class FailuresAtOnce:
+    """A part may be stopped before its summary."""
+
+    def pytest_runtest_logreport(self, report):
+        if report.failed:
+            print(f"\nFAILED {report.nodeid}\n{report.longreprtext}", flush=True)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if config.getoption("part"):

@@ -110,11 +110,11 @@ def redis_server(folder: Path) -> Iterator[int]:
             process.kill()
 
 
-def drive(url: str, bodies: Path, connections: int, seconds: int, *headers: str) -> Row:
+def drive(url: str, bodies: Path, connections: int, seconds: int, *headers: str, threads: int = 1) -> Row:
     script = Path(__file__).with_name("cycle.lua")
     command = [
         "wrk",
-        "-t1",
+        f"-t{threads}",
         f"-c{connections}",
         f"-d{seconds}s",
         "--timeout=10s",

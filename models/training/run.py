@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..devices import choose_device
 from ..logs.event_log import EventLog
 from ..logs.impression_log import ImpressionLog
 from ..storage.folder import add_version, writing_to
@@ -76,7 +75,7 @@ def _best_plan(
     task: Task, options: TrainOptions, checkpoints: Checkpoints, progress: Progress
 ) -> tuple[Plan, Checkpoints]:
     """With the checkpoints of its network. Only `--effort best` tries more than one."""
-    usual = Plan.suited_to(task.shape, options, on_gpu=choose_device(options.device).type == "cuda")
+    usual = Plan.suited_to(task.shape, options)
     best = usual, checkpoints
     if options.effort == "best" and len(task.first.targets):
         record = _trial(task.first, usual, checkpoints, progress)

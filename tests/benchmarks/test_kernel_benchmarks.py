@@ -1,4 +1,5 @@
 import json
+import tarfile
 
 import pytest
 import torch
@@ -65,9 +66,9 @@ def test_the_ceiling_that_binds_is_the_one_reported():
     assert ceilings.share(1, 10, milliseconds=4000) == {"ceiling": "memory", "share_of_ceiling": 0.25}
 
 
-def test_the_gpu_check_reports_every_step(tmp_path):
+def test_the_gpu_check_reports_every_step(tmp_path, capsys):
     plan = [
-        ({"broken": ["-c", "raise SystemExit(3)"]}, 60),
+        ({"broken": ["-c", "print('FAILED a test'); raise SystemExit(3)"]}, 60),
         ({"stuck": ["-c", "import time; time.sleep(60)"]}, 0.1),
         ({"sound": ["-c", "print('fine')"]}, 60),
     ]
@@ -75,7 +76,19 @@ def test_the_gpu_check_reports_every_step(tmp_path):
     outcomes = [line.split(" | ")[1] for line in (tmp_path / "README.md").read_text().splitlines()[-3:]]
     assert outcomes == ["failed with status 3 |", "out of time |", "passed |"]
     assert (tmp_path / "sound.log").read_text() == "fine\n"
+    assert capsys.readouterr().out.startswith("broken: FAILED a test\n")
+    with tarfile.open(f"{tmp_path}.tar.gz") as archive:
+        assert f"{tmp_path.name}/stuck.log" in archive.getnames()
     assert gpu_check.check(plan[2:], tmp_path, CPU)
+
+
+def test_the_gpu_check_s_stages_run_each_file_once_and_in_time(tmp_path):
+    stages = gpu_check.stages(tmp_path).values()
+    assert all(sum(one.seconds for one in rounds) < 8 * 60 for rounds in stages)
+    first_steps = [next(iter(one.steps.values())) for rounds in stages for one in rounds]
+    files = [argument for step in first_steps for argument in step if argument.endswith(".py")]
+    assert sorted(files) == sorted(map(str, gpu_check.files_with_gpu_tests()))
+    assert any(file.endswith("test_fusion.py") for file in files)
 
 
 def test_the_gpu_check_fails_a_benchmark_that_timed_nothing(tmp_path):
@@ -89,7 +102,6 @@ def test_the_gpu_check_fails_a_benchmark_that_timed_nothing(tmp_path):
     assert not passes({"case": "ceilings"})
 
 
-def test_gpu_serving_needs_no_data_and_agrees_with_every_peer(monkeypatch):
-    monkeypatch.delenv("JAGRANK_DATA_DIR", raising=False)
-    found = [row["peer"] for row in gpu_serving.run(CPU, quick=True)]
-    assert found == ["padded flash", "eager float32", "uncached"]
+def test_gpu_serving_agrees_with_every_peer(shop):
+    found = [row["peer"] for row in gpu_serving.race_version(shop / "model", CPU, quick=True)]
+    assert found == ["padded flash", "eager float32", "cpu float32", "uncached"]

@@ -143,5 +143,5 @@ def test_the_head_finds_the_true_weights_and_keeps_only_what_earns(count, term):
     ],
 )
 def test_the_size_follows_the_log_unless_it_is_given(shape, flags, size):
-    options = Plan.suited_to(Shape(*shape), TrainOptions(**flags), on_gpu=False).options
+    options = Plan.suited_to(Shape(*shape), TrainOptions(**flags)).options
     assert (options.width, options.layers) == size

@@ -36,7 +36,7 @@ class Plan(NamedTuple):
     recipe: Recipe
 
     @staticmethod
-    def suited_to(shape: Shape, options: TrainOptions, on_gpu: bool) -> Plan:
+    def suited_to(shape: Shape, options: TrainOptions) -> Plan:
         """A sparse log gains from width and not from depth. A very dense one can feed both."""
         width, layers = Settings.width, Settings.layers
         if options.arch == "transformer" and shape.events > _SMALL_EVENTS:
@@ -49,7 +49,7 @@ class Plan(NamedTuple):
         options = replace(
             options, width=options.width or width, layers=options.layers or layers, epochs=epochs
         )
-        return Plan(options, recipe_for(shape, options.settings().width, on_gpu))
+        return Plan(options, recipe_for(shape, options.settings().width))
 
     def sized(self, settings: Settings) -> Settings:
         return replace(settings, width=self._size.width, layers=self._size.layers, heads=self._size.heads)
@@ -78,11 +78,12 @@ class Plan(NamedTuple):
 Variation = Callable[[Plan], Plan]
 
 
-def recipe_for(shape: Shape, width: int, on_gpu: bool) -> Recipe:
+def recipe_for(shape: Shape, width: int) -> Recipe:
+    """The same on every device, so that a GPU trains the model that a CPU would."""
     events, users, items = shape
     return Recipe(
         # A small log needs small steps to get enough of them.
-        step_events=min(max(events // 192, min(events // 48, 1_024), 128), 16_384 if on_gpu else 2_048),
+        step_events=min(max(events // 192, min(events // 48, 1_024), 128), 2_048),
         # Short histories and rare items are soon learned by heart.
         dropout=0.2 if events > _DENSE * items else 0.3 if events > 100 * users else 0.5,
         negatives=_WHOLE_SOFTMAX_ITEMS if items <= _WHOLE_SOFTMAX_ITEMS else Recipe.negatives,

@@ -162,7 +162,7 @@ def _recipe_of(parent: Model) -> Recipe:
         return Recipe(**recorded | {"targets": tuple(recorded["targets"])})
     log = parent.report["log"]
     shape = Shape(log.get("events") or sum(log["labels"].values()), log["users"], log["items"])
-    return recipe_for(shape, parent.settings.width, on_gpu=False)
+    return recipe_for(shape, parent.settings.width)
 
 
 def _damping(items: np.ndarray, others: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
