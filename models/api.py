@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,10 @@ import numpy as np
 
 from .devices import choose_device
 from .errors import InputError
+from .events import action_key
+from .logs.event_log import EventLog
+from .logs.impression_log import ImpressionLog
+from .logs.inputs import Inputs
 from .logs.options import FILE_FLAGS, LOG_FLAGS, Source, comma_list
 from .networks.architectures import import_plugins
 from .networks.conformance import check_architecture
@@ -63,18 +67,40 @@ def train(
     respect_cpu_limit()
 
     inputs = read_inputs(log, items, users, events, reading)
-    inputs.require_joins()
+    inputs.require_one_reading()
+    if options.target_actions:
+        inputs = _with_targets(inputs, options.target_actions, reading)
+    elif "shown" in inputs.warnings:
+        raise InputError(inputs.warnings["shown"])
     data = Data(inputs.log, inputs.files.get("item"), inputs.files.get("user"), inputs.events)
     say(" ".join([data.log.headline(), *(found.line for found in inputs.coverage.values())]))
-    for kind, warning in inputs.warnings.items():
-        if not (kind.endswith("ratings") and options.target_actions):
-            print(f"Warning: {warning}", file=sys.stderr)
+    if isinstance(data.log, ImpressionLog):
+        say(f"It will rank by {data.log.labels[0]!r}.")
+    for warning in inputs.warnings.values():
+        print(f"Warning: {warning}", file=sys.stderr)
     paths = {"items": path_of(items), "users": path_of(users), "events": path_of(events)}
     origin = Origin.of(data.log, {name: str(x) for name, x in reading.items()}, **paths)
     _warn_of_drops(Path(out), origin, options)
     with progress_display(progress) as show:
         version, _ = choosing.train(data, Path(out), options, origin=origin, resume=resume, progress=show)
     return Ranker.load(out, version=version, device=device, cache_rows=options.cache_rows)
+
+
+def _with_targets(inputs: Inputs, targets: tuple[str, ...], flags: dict[str, Any]) -> Inputs:
+    """An action that --target-actions names is wanted, whatever its name or its place on a scale."""
+    keys = set(map(action_key, targets))
+
+    def mended(log: EventLog) -> EventLog:
+        dislikes = tuple(name for name in log.dislikes if action_key(name) not in keys)
+        if "dislikes" in flags and dislikes != log.dislikes:
+            raise InputError("--target-actions and --dislikes name the same action")
+        return replace(log, dislikes=dislikes)
+
+    return inputs._replace(
+        log=mended(inputs.log) if isinstance(inputs.log, EventLog) else inputs.log,
+        events=inputs.events and mended(inputs.events),
+        warnings={kind: text for kind, text in inputs.warnings.items() if kind != "shown"},
+    )
 
 
 def _warn_of_drops(folder: Path, origin: Origin, options: TrainOptions) -> None:

@@ -5,11 +5,24 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 ANONYMOUS = 0  # in place of an erased user's key
+REPEATED = 1  # likewise, on a fact that was past the user's quota. No counter takes it
+FIRST_USER_KEY = 2
+
+
+class Quota(NamedTuple):
+    """How often one user's same fact about one item counts for everyone, in each period of time."""
+
+    times: int
+    seconds: int
+
+
+SHOWS_QUOTA = Quota(5, 86_400)  # also of each label on them
+EVENTS_QUOTA = Quota(3, 30 * 86_400)  # of each action, in events that name no impression
 
 
 def user_key(user: str) -> int:
-    """Stands for the user wherever the id must not be kept. It fits an int64, and is never ANONYMOUS."""
-    return int.from_bytes(blake2b(user.encode(), digest_size=8).digest(), "big") >> 1 or 1
+    """Stands for the user wherever the id must not be kept. It fits an int64."""
+    return max(FIRST_USER_KEY, int.from_bytes(blake2b(user.encode(), digest_size=8).digest(), "big") >> 1)
 
 
 class Shown(NamedTuple):

@@ -25,7 +25,7 @@ from .requests.items import CHANGE_ITEMS, edits_of, forgotten, require_few_attri
 from .requests.rank import RANK, Request
 from .requests.ranking import RankedItem, Ranking
 from .requests.rules import parse_id
-from .scoring.actions import is_wanted
+from .scoring.actions import action_number, is_wanted
 from .scoring.choice import choose, ids_at
 from .scoring.explanation import Explanation
 from .scoring.live_catalogue import LiveCatalogue
@@ -61,7 +61,12 @@ class Ranker:
         self.settings = model.settings
         self._in_use: Lock | None = None
         self._erasures: ErasureWatch | None = None
-        serving = Serving(model.vocabulary, model.stages.retriever, partial(is_wanted, model.settings))
+        serving = Serving(
+            model.vocabulary,
+            model.stages.retriever,
+            partial(is_wanted, model.settings),
+            partial(action_number, model.settings),
+        )
         sources = model.stages.sources.changed(lambda _, source: source.opened(serving))
         stages, network = model.stages._replace(sources=sources), model.network.to(table.device).eval()
         self.scorer = Scorer(network, table, stages, history_bytes, precision)

@@ -108,11 +108,20 @@ def numbered(roles: Roles, kind: str) -> dict[str, str]:
     return {role: column for role, column in roles.items() if column and role.startswith(kind)}
 
 
+def names_an_outcome(column: str) -> bool:
+    """Whether its name is that of a label or a rating."""
+    return bool(_LABEL_NAME.search(plain(column)) or RATING_NAME.search(plain(column)))
+
+
 def outcome_columns(samples: Mapping[str, list[str]]) -> list[str]:
     """The few columns that are most likely to hold a label or a rating, by their first values."""
-    named = [name for name in samples if _LABEL_NAME.search(plain(name)) or RATING_NAME.search(plain(name))]
+    named = list(filter(names_an_outcome, samples))
     binary = [name for name, values in samples.items() if values and all(map(BINARY.fullmatch, values))]
     return list(dict.fromkeys(named + binary))[:4]
+
+
+def quantity_column(columns: Iterable[str]) -> str | None:
+    return next((name for name in columns if plain(name) in ("quantity", "qty", "units")), None)
 
 
 def choose_columns(file: Columns, options: LogOptions) -> Roles:
@@ -132,8 +141,7 @@ def choose_columns(file: Columns, options: LogOptions) -> Roles:
         if name and not (name.lower() == "none" and role in ("time", "tie", "action")):
             roles[role] = named_column(name, "--time-col" if name is tie else _flag(role), columns)
     needed = ["user"] if options.shown_col else ["user", "item"]
-    # Beside labels, an action column would only repeat them.
-    for role in *needed, "time", *([] if options.label or options.shown_col else ["action"]):
+    for role in *needed, "time", *(["action"] if options.has_actions else []):
         if not given[role]:
             shared = dict(options.beside).get(role)
             roles[role] = shared if shared in columns else _usual_column(role, file, roles)
@@ -158,7 +166,7 @@ def _further_roles(options: LogOptions) -> Roles:
         flags = {"slate": options.slate_col, "position": options.position_col}
         flags |= {"shown": options.shown_col, "clicked": options.clicked_col}
     for kind, text, most in (
-        ("label", options.label, MAX_LABELS),
+        ("label", None if options.shown_action else options.label, MAX_LABELS),
         ("context", options.context, MAX_CONTEXT_COLUMNS),
     ):
         names = comma_list(text)

@@ -1,57 +1,20 @@
 """Leaving out of a log what is dated before its users' erasures. A part with no time is left out too."""
 
-from dataclasses import replace
-from itertools import compress
-
 import numpy as np
 
 from ..feed import Erasures, user_key
-from .event_log import EventLog, context_of
-from .impression_log import ImpressionLog, only_used
+from .event_log import EventLog
+from .impression_log import ImpressionLog
 
 
 def events_after(erasures: Erasures, log: EventLog) -> EventLog:
     sizes = np.diff(log.offsets)
     dated = np.where(log.timed if log.undated is None else ~log.undated, log.moments, -np.inf)
-    kept = ~(dated <= _erased_at(erasures, log.user_ids).repeat(sizes))
-    if kept.all():
-        return log
-    sizes = np.add.reduceat(kept, log.offsets[:-1], dtype=np.int64)
-    item_ids, items = only_used(log.item_ids, log.items[kept])
-    return replace(
-        log,
-        user_ids=list(compress(log.user_ids, sizes)),
-        item_ids=item_ids,
-        offsets=np.append(0, sizes[sizes > 0].cumsum()),
-        items=items,
-        actions=log.actions[kept],
-        moments=log.moments[kept],
-        undated=None if log.undated is None else log.undated[kept],
-        context=context_of(log.context, kept),
-    )
+    return log.only(~(dated <= _erased_at(erasures, log.user_ids).repeat(sizes)))
 
 
 def slates_after(erasures: Erasures, log: ImpressionLog) -> ImpressionLog:
-    kept = ~(log.moments <= _erased_at(erasures, log.user_ids)[log.users])
-    if kept.all():
-        return log
-    sizes = np.diff(log.offsets)
-    rows = kept.repeat(sizes)
-    user_ids, users = only_used(log.user_ids, log.users[kept])
-    item_ids, items = only_used(log.item_ids, log.items[rows])
-    return replace(
-        log,
-        user_ids=user_ids,
-        item_ids=item_ids,
-        slate_ids=None if log.slate_ids is None else list(compress(log.slate_ids, kept)),
-        users=users,
-        moments=log.moments[kept],
-        context=context_of(log.context, kept),
-        offsets=np.append(0, sizes[kept].cumsum()),
-        items=items,
-        positions=None if log.positions is None else log.positions[rows],
-        outcomes=log.outcomes[rows],
-    )
+    return log.only(~(log.moments <= _erased_at(erasures, log.user_ids)[log.users]))
 
 
 def log_after(erasures: Erasures, log: EventLog | ImpressionLog) -> EventLog | ImpressionLog:

@@ -1,7 +1,8 @@
 """A log in memory: every user's events in order, as flat arrays."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,12 @@ def doublings(sizes: np.ndarray, counted: str) -> list[dict[str, int]]:
         {"from": 2**power, "to": 2 ** (power + 1) - 1, counted: int(count)}
         for power, count in enumerate(np.bincount(np.frexp(sizes)[1] - 1))
     ]
+
+
+def only_used(ids: list[str], codes: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The ids that some code stands for, and the codes as indices into those."""
+    used = np.bincount(codes, minlength=len(ids)) > 0
+    return list(compress(ids, used)), (used.cumsum(dtype=np.int32) - 1)[codes]
 
 
 class Column(NamedTuple):
@@ -45,6 +52,8 @@ class EventLog:
     warnings: dict[str, str] = field(default_factory=dict)  # by kind
     undated: np.ndarray | None = None  # [events], those of an export that have no time and got the earliest
     context: dict[str, Column] = field(default_factory=dict)  # [events] each
+    dislikes: tuple[str, ...] = ()  # among the actions
+    doubts: tuple[str, ...] = ()  # what could be read in two ways, so that training stops
 
     @property
     def timed(self) -> bool:
@@ -57,7 +66,27 @@ class EventLog:
             read += f" Skipped {self.skipped_rows:,} rows with no user or no item."
         if not self.timed and (order := self.columns.get("tie")):
             read += f" Their order is that of {order!r}."
+        if self.dislikes:
+            read += f" These are dislikes: {', '.join(self.dislikes[:12])}."
         return read
+
+    def only(self, kept: np.ndarray) -> "EventLog":
+        """With the events of a mask, and the users and items that those have."""
+        if kept.all():
+            return self
+        sizes = np.add.reduceat(kept, self.offsets[:-1], dtype=np.int64)
+        item_ids, items = only_used(self.item_ids, self.items[kept])
+        return replace(
+            self,
+            user_ids=list(compress(self.user_ids, sizes)),
+            item_ids=item_ids,
+            offsets=np.append(0, sizes[sizes > 0].cumsum()),
+            items=items,
+            actions=self.actions[kept],
+            moments=self.moments[kept],
+            undated=None if self.undated is None else self.undated[kept],
+            context=context_of(self.context, kept),
+        )
 
     def summary(self) -> dict[str, Any]:
         counts = np.bincount(self.actions, minlength=len(self.action_names) + 1)[1:].tolist()
@@ -70,6 +99,7 @@ class EventLog:
             "last": int(self.moments.max() // 1) if self.timed else None,
             "columns": self.columns,
             "actions": dict(zip(self.action_names, counts, strict=True)),
+            "dislikes": list(self.dislikes),
             "history_lengths": doublings(np.diff(self.offsets), "users"),
         } | ({"context": {name: len(x.values) for name, x in self.context.items()}} if self.context else {})
 

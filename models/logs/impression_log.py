@@ -1,24 +1,18 @@
 """An impression log in memory: what was shown together, and what came of it, as flat arrays."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
-from .event_log import Column, EventLog, doublings
+from .event_log import Column, EventLog, context_of, doublings, only_used
 
 MAX_LABELS = 16
 MAX_CONTEXT_COLUMNS = 32
 MAX_SLATE_ROWS = 10_000
 SAME_SLATE_SECONDS = 600  # two files' slates that share an id are one only if their times are this close
-
-
-def only_used(ids: list[str], codes: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The ids that some code stands for, and the codes as indices into those."""
-    used = np.bincount(codes, minlength=len(ids)) > 0
-    return list(compress(ids, used)), (used.cumsum(dtype=np.int32) - 1)[codes]
 
 
 @dataclass(frozen=True)
@@ -41,6 +35,30 @@ class ImpressionLog:
     unmatched_events: int = 0  # with --shown-action, the other actions that follow no showing
     warnings: dict[str, str] = field(default_factory=dict)  # by kind
     events: EventLog | None = None  # those actions, if they are many
+    dislikes: tuple[str, ...] = ()  # the last of the labels
+    doubts: tuple[str, ...] = ()  # what could be read in two ways, so that training stops
+
+    def only(self, kept: np.ndarray) -> "ImpressionLog":
+        """With the slates of a mask, and the users and items that those have."""
+        if kept.all():
+            return self
+        sizes = np.diff(self.offsets)
+        rows = kept.repeat(sizes)
+        user_ids, users = only_used(self.user_ids, self.users[kept])
+        item_ids, items = only_used(self.item_ids, self.items[rows])
+        return replace(
+            self,
+            user_ids=user_ids,
+            item_ids=item_ids,
+            slate_ids=None if self.slate_ids is None else list(compress(self.slate_ids, kept)),
+            users=users,
+            moments=self.moments[kept],
+            context=context_of(self.context, kept),
+            offsets=np.append(0, sizes[kept].cumsum()),
+            items=items,
+            positions=None if self.positions is None else self.positions[rows],
+            outcomes=self.outcomes[rows],
+        )
 
     def require_both_values(self) -> None:
         """Training needs each label both set and unset. Importing or inspecting a log does not."""
@@ -62,7 +80,9 @@ class ImpressionLog:
             + f" Skipped {self.skipped_rows:,} rows that lack a user, an item or an action."
             * bool(self.skipped_rows)
             + f" {'Took as history' if self.events else 'Skipped'} {self.unmatched_events:,} actions that "
-            "follow no showing." * bool(self.unmatched_events)
+            "follow no showing."
+            * bool(self.unmatched_events)
+            + f" These are dislikes: {', '.join(self.dislikes)}." * bool(self.dislikes)
         )
 
     def summary(self) -> dict[str, Any]:
@@ -78,6 +98,7 @@ class ImpressionLog:
             "last": int(self.moments.max() // 1),
             "columns": self.columns,
             "labels": self._label_counts(),
+            "dislikes": list(self.dislikes),
             "context": {name: len(column.values) for name, column in self.context.items()},
             "slate_sizes": doublings(sizes, "slates"),
             "history_lengths": doublings(np.bincount(self.users, sizes), "users"),

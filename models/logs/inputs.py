@@ -1,11 +1,15 @@
 """A log together with its item file, its user file and any event log beside it."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..errors import InputError
+from ..events import action_key
 from .checks.coverage import Coverage, coverage
+from .checks.strays import without_strays
+from .dislikes import asked_dislikes
 from .event_log import EventLog, ItemFile
 from .impression_log import ImpressionLog
 from .items import read_items, read_users
@@ -20,7 +24,17 @@ class Inputs(NamedTuple):
     coverage: dict[str, Coverage]
     warnings: dict[str, str]
 
-    def require_joins(self) -> None:
+    @property
+    def doubts(self) -> list[str]:
+        return [
+            *self.log.doubts,
+            *(f"--events: {doubt}" for doubt in (self.events.doubts if self.events else ())),
+        ]
+
+    def require_one_reading(self) -> None:
+        """Refuses what training could only guess at."""
+        if self.doubts:
+            raise InputError(self.doubts[0])
         for found in self.coverage.values():
             if not found.usable:
                 raise InputError(found.warning)
@@ -37,7 +51,7 @@ def read_inputs(
     options = LogOptions.of(**flags)
     if events is not None and not options.impressions:
         raise InputError("--events goes beside an impression log; name the column of labels with --label")
-    log = read_log(source, options)
+    log = without_strays(read_log(source, options), time.time())
     beside = own_events(log) if events is None else read_events(events, log, flags)
     inputs = Inputs(log, beside, {}, {}, dict(log.warnings))
     for role, read, file_source, ids in (
@@ -51,6 +65,7 @@ def read_inputs(
             inputs.warnings.update(file.warnings)
             if warning := inputs.coverage[role].warning:
                 inputs.warnings[f"{role}s"] = warning
+    _require_dislikes(options, (*log.dislikes, *(beside.dislikes if beside else ())))
     if beside and events is not None:
         inputs.warnings.update(
             {f"events, {kind}": f"--events: {text}" for kind, text in beside.warnings.items()}
@@ -58,6 +73,12 @@ def read_inputs(
         inputs.coverage["event"] = found = _events_coverage(log, beside)
         inputs.warnings.update({"events": found.warning} if found.warning else {})
     return inputs
+
+
+def _require_dislikes(options: LogOptions, found: Sequence[str]) -> None:
+    for name in asked_dislikes(options) or ():
+        if action_key(name) not in map(action_key, found):
+            raise InputError(f"--dislikes: the log has no action or label {name!r}; `inspect` lists them")
 
 
 def own_events(log: EventLog | ImpressionLog) -> EventLog | None:
@@ -73,7 +94,13 @@ def read_events(source: Source, log: EventLog | ImpressionLog, flags: Mapping[st
         )
     text = replace(TextOptions.of(flags, "events_"), prefix="--events-")
     shared = tuple((role, name) for role in ("user", "item", "time") if (name := log.columns.get(role)))
-    options = LogOptions(query=flags.get("events_query"), text=text, ids=flags.get("ids"), beside=shared)
+    options = LogOptions(
+        query=flags.get("events_query"),
+        text=text,
+        ids=flags.get("ids"),
+        dislikes=flags.get("dislikes"),
+        beside=shared,
+    )
     try:
         events = read_log(source, options)
     except InputError as error:

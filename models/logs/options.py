@@ -42,20 +42,20 @@ LOG_FLAGS = {
     "ids": "'text' takes None and 101.0 as they are written; 'numbers' drops leading zeros.",
     "duplicates": "'keep' or 'drop' rows with the same user, item, action and time.",
     "crawlers": "'keep' the repeats of a user who has far more of them than anyone else.",
+    "dislikes": "The actions or labels that count against an item, as a,b; or 'none'.",
     "label": "A row is an item shown, and these columns, as a,b, say what came of it: 0/1 or true/false.",
     "slate_col": "The column that tells which rows were shown together.",
     "context": "Columns, as a,b, that are known before the ranking, such as the device.",
     "position_col": "The column of places on the page.",
     "shown_col": "A row is a slate, and this column lists the ids shown.",
     "clicked_col": "With --shown-col, the column that lists the ids clicked.",
-    "shown_action": "In an event log, the action that means shown. The others are labels.",
+    "shown_action": "In an event log, the action that means shown. The others, or --label, are labels.",
 }
 _CHOICES = {"ids": ("text", "numbers"), "duplicates": ("keep", "drop"), "crawlers": ("keep",)}
 _FORMS = ("--label", "--shown-col", "--shown-action")
 _APART = (
     (["--label"], "--shown-col", "each is a way to say what was shown and clicked"),
-    (["--label", "--shown-col"], "--shown-action", "each is a way to say what was shown and clicked"),
-    (["--label", "--shown-col"], "--action-col", "only --shown-action takes labels from actions"),
+    (["--shown-col"], "--shown-action", "each is a way to say what was shown and clicked"),
     (["--shown-action"], "--action-col none", "the actions say what was shown"),
     (["--item-col", "--position-col"], "--shown-col", "its lists hold the items, in their order"),
     (["--list-sep"], "--shown-col", "its lists are split at any separator"),
@@ -109,6 +109,7 @@ class LogOptions:
     ids: str | None = None
     duplicates: str | None = None
     crawlers: str | None = None
+    dislikes: str | None = None
     # For --events: the impression log's column for each role, which is taken if this log has it too.
     beside: tuple[tuple[str, str], ...] = ()
 
@@ -122,6 +123,11 @@ class LogOptions:
         """Whether the log is one of what was shown."""
         return bool(self.label or self.shown_col or self.shown_action)
 
+    @property
+    def has_actions(self) -> bool:
+        """Whether a column of actions is read. Beside a column of labels, it would only repeat them."""
+        return bool(self.shown_action) or not self.impressions
+
     def check(self) -> None:
         """Refuses flags that need one another, or that do not go together."""
         for name, choices in _CHOICES.items():
@@ -134,6 +140,11 @@ class LogOptions:
         for flags, other, why in _APART:
             if other in given and (flag := next((flag for flag in flags if flag in given), None)):
                 raise InputError(f"{flag} does not go with {other}: {why}")
+        if "--action-col" in given and not self.has_actions:
+            form = next(flag for flag in _FORMS if flag in given)
+            raise InputError(
+                f"{form} does not go with --action-col: only --shown-action takes labels from actions"
+            )
         for flag, choices in _NEEDS.items():
             if flag in given and given.isdisjoint(choices):
                 raise InputError(f"{flag} needs {' or '.join(choices)}")

@@ -10,6 +10,7 @@ from .checks.columns import check_columns
 from .checks.repeats import copies, crawled
 from .columns import numbered, without_times
 from .database import Database
+from .dislikes import disliked_actions
 from .event_log import EventLog, context_of
 from .histories import unpack_lists
 from .impression_log import ImpressionLog
@@ -63,6 +64,7 @@ def _group_by_user(rows: Rows, moments: np.ndarray) -> EventLog:
     items, moments = items[order], moments[order]
     tied = (users[1:] == users[:-1]) & (moments[1:] == moments[:-1])
     check_columns(rows, action_names, tied=not rows.roles["time"] or bool(tied.any()))
+    dislikes, doubt = disliked_actions(rows.roles["action"], action_names, actions, rows.options)
     if (dropped := copies(rows, order, users, moments) | crawled(rows, user_ids, users, items)).any():
         order, users, items, moments = (array[~dropped] for array in (order, users, items, moments))
     offsets = np.concatenate([[0], np.bincount(users).cumsum()])
@@ -79,6 +81,8 @@ def _group_by_user(rows: Rows, moments: np.ndarray) -> EventLog:
         columns={role: column for role, column in rows.roles.items() if role not in named},
         skipped_rows=rows.skipped,
         warnings=rows.warnings,
+        dislikes=dislikes,
+        doubts=(*rows.doubts, *filter(None, [doubt])),
         undated=undated[order] if undated.any() else None,
         context=context_of(context, order),
     )

@@ -8,8 +8,9 @@ import numpy as np
 
 from ..errors import InputError
 from ..events import NO_ACTION, action_key, spell_action
-from .columns import Roles, choose_columns, header_words, outcome_columns
+from .columns import Roles, choose_columns, header_words, outcome_columns, quantity_column
 from .database import Database, literal
+from .dislikes import RETURN, asked_dislikes
 from .options import LogOptions, Source
 from .source import View, blaming, open_each
 from .values.ids import MISSING, tidy_ids, words_for_no_id
@@ -27,11 +28,13 @@ class Rows:
     def __init__(self, database: Database, source: Source, options: LogOptions) -> None:
         self.database, self.options = database, options
         self.warnings: dict[str, str] = {}
+        self.doubts: list[str] = []  # each has two readings, so training stops
         self.roles: Roles = {}
         self.unused: dict[str, list[str]] = {}  # the first part's other columns, with their first values
         self.spares: dict[str, str] = {}  # those of them that may be outcomes, under their names in the view
         self._views: list[View] = []
         self._starts = [0]
+        self._quantity: str | None = None  # the column that tells returns
         for view in open_each(database, source, options.text, header_words(options), options.query):
             with blaming(view.source):
                 self._append(view)
@@ -81,7 +84,7 @@ class Rows:
 
     def actions(self) -> tuple[list[str], np.ndarray]:
         """The actions' names, the most frequent first, and each event's action, numbered from 1."""
-        if not self.roles["action"]:
+        if not (self.roles["action"] or self._quantity):
             return [], np.full(self.count, NO_ACTION, np.int32)
         spellings, codes = self.number("action")
         names, keys = list(map(spell_action, spellings)), list(map(action_key, spellings))
@@ -135,11 +138,16 @@ class Rows:
             }
             outcomes = [] if self.options.impressions or view.exact else outcome_columns(self.unused)
             self.spares = {f"spare{index}": column for index, column in enumerate(outcomes)}
+            if self.options.has_actions and _finds_returns(self.options):
+                self._quantity = quantity_column(self.unused)
         elif (self.roles["time"] is None) != (roles["time"] is None):
             raise InputError(f"of this file and {self._views[0].source}, only one has a time column")
         no_id, spares = words_for_no_id(self.options.ids), self.spares.items()
         cells = {role: view.cell(name, no_id if role in _IDS else MISSING) for role, name in roles.items()}
         cells |= {spare: view.cell(name if name in view.columns else None) for spare, name in spares}
+        if self._quantity in view.columns:
+            is_negative = rf"regexp_matches({view.cell(self._quantity)}, '^-[0.,]*[1-9]')"
+            cells["action"] = f"if({is_negative}, {literal(RETURN)}, {cells['action']})"
         # Files that were joined end to end repeat their header.
         named = "user", "shown" if self.options.shown_col else "item"
         header = " AND ".join(f'"{role}" IS NOT DISTINCT FROM {literal(roles[role])}' for role in named)
@@ -155,6 +163,11 @@ class Rows:
         view.check_rows()
         self._views.append(view)
         self._starts += self.database.values("SELECT count(*) FROM rows")
+
+
+def _finds_returns(options: LogOptions) -> bool:
+    asked = asked_dislikes(options)
+    return asked is None or RETURN in map(action_key, asked)
 
 
 def _stable_sort(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,8 @@ class Settings:
     layers: int = 2
     max_history: int = 512
     actions: tuple[str, ...] = ()  # numbered from 1
-    predicted: tuple[str, ...] = ()  # those of them that are worth predicting
+    predicted: tuple[str, ...] = ()  # those of them whose chances the network gives
+    dislikes: tuple[str, ...] = ()  # those of them that count against an item
     exclude_seen: bool = False  # the default when ranking the whole catalogue
     context: tuple[str, ...] = ()  # the keys of a request's `context`
     has_user_file: bool = False

@@ -21,13 +21,13 @@ def _weights(place: str, value: Any) -> dict[str, float]:
     if not isinstance(value, Mapping) or len(value) > MAX_LIST:
         raise mistake(place, "must be an object from action to weight", value)
     for action, weight in value.items():
-        if isinstance(weight, bool) or not isinstance(weight, int | float) or not 0 <= weight <= 1e30:
-            raise mistake(f"{place}[{reprlib.repr(action)}]", "must be a number from 0 to 1e30", weight)
+        if isinstance(weight, bool) or not isinstance(weight, int | float) or not abs(weight) <= 1e30:
+            raise mistake(f"{place}[{reprlib.repr(action)}]", "must be a number from -1e30 to 1e30", weight)
     weights = {action_name(action): float(weight) for action, weight in value.items()}
     if len(weights) < len(value):
         raise RequestError(f"{place}: names one action twice")
     if not any(weights.values()):
-        raise RequestError(f"{place}: at least one must be above zero")
+        raise RequestError(f"{place}: at least one must not be zero")
     return weights
 
 
@@ -36,7 +36,7 @@ def _candidates(place: str, value: Any) -> Strings:
 
 
 _CANDIDATES = Rule(_candidates, IDS.schema)
-_WEIGHTS = Rule(_weights, {"type": "object", "additionalProperties": {"type": "number", "minimum": 0}})
+_WEIGHTS = Rule(_weights, {"type": "object", "additionalProperties": {"type": "number"}})
 
 
 class Request(NamedTuple):

@@ -60,7 +60,7 @@ class NewEvent(NamedTuple):
     user: Annotated[str, ID, "Who did it."]
     item: Annotated[str, ID, "To what."]
     action: Annotated[str | None, _SHORT_ACTION, "What they did."] = None
-    timestamp: Annotated[float | None, TIME, "By default, its arrival."] = None
+    timestamp: Annotated[float | None, TIME, "By default, and at the latest, its arrival."] = None
     id: Annotated[str | None, ID, "A user's repeated id is stored once."] = None
     impression: Annotated[str | None, ID, "The impression on which `action` sets a label."] = None
 

@@ -25,7 +25,7 @@ _NO_CONTEXT: Mapping[str, str] = {}
 class Query(NamedTuple):
     """A request in terms of table rows."""
 
-    history: Events  # known events, within max_history
+    history: Events  # known events, within max_history, but for the dislikes
     candidates: np.ndarray | None  # None for the whole catalogue
     timestamp: int = NO_TIME
     excluded: np.ndarray = NO_ROWS  # from the whole catalogue
@@ -36,6 +36,7 @@ class Query(NamedTuple):
     similar_to: int | None = None  # the table row of the request's `similar_to`
     user: int = ANONYMOUS  # their key, for a version with a user file
     context: Mapping[str, str] = _NO_CONTEXT
+    dislikes: np.ndarray = NO_ROWS  # if there is one, all of the history's rows, with each dislike as ~row
     # For a version with live counters, which can score an id that the catalogue lacks:
     visitor: Visitor | None = None
     surprises: Surprises | None = None

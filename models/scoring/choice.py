@@ -7,6 +7,7 @@ import numpy as np
 
 from ...kernels.jit import cached_jit
 from ..catalogue.vocabulary import texts_at
+from .head import MOST_SCORE
 from .outputs import Outputs
 from .resolve import Job
 from .scorer import Scores
@@ -22,12 +23,18 @@ def choose(job: Job, found: Scores, outputs: Outputs) -> Choice:
     scores, lifts, selection = found.scores, job.query.lifts, job.query.selection
     if lifts:
         scores = scores + lifts.of(found.rows)
+    is_sum = job.weights is not None and job.weights.min() < 0  # which may be negative, and has no log
     if job.weights is not None:
         probabilities = found.actions if found.actions.shape[1] else np.ones((len(scores), 1))
-        scores = outputs.weighted(scores, np.log((probabilities @ job.weights).clip(1e-300)))
+        sums, log_chances = probabilities @ job.weights, outputs.log_chances(scores)
+        if is_sum:
+            scores = (np.exp(log_chances.clip(max=0)) * sums).clip(-MOST_SCORE, MOST_SCORE)
+        else:
+            scores = log_chances + np.log(sums.clip(1e-300))
     if selection and selection.boosts:
         scores = scores + (selection.gains(found.rows) if job.named.gains is None else job.named.gains)
-    scores, order = best_first(scores)
+    # Sums of small chances would tie at the six decimals of a reply.
+    scores, order = (scores.round(6), np.argsort(-scores, kind="stable")) if is_sum else best_first(scores)
     if selection and selection.caps:
         order = order[selection.capped(found.rows[order], job.top_k or len(order))]
     room = job.top_k and max(0, job.top_k - len(order))

@@ -5,6 +5,7 @@ It is the sum of a linear part, a small network and boosted trees. The last two 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from ...kernels.jit.tiles import affine, clear, transpose, whole_vectors
 LIMIT = 5.0  # the network sees a signal as at most so many deviations from its mean
 LEAF = 0  # in place of a child
 _TILE = 128  # candidates at a time, one to a lane
-_SANE_SCORE = 1e9
+MOST_SCORE = 1e9  # in size. The reply's writer trusts that
 
 
 def _nothing(*shape: int, dtype: type = np.float32) -> np.ndarray:
@@ -61,13 +62,14 @@ class Head(NamedTuple):
             raise FloatingPointError("the model gave a score that is huge or not a number")
         return logits
 
-    def with_added(self, count: int) -> Head:
-        """A head that reads so many more signals, and adds them to its logits as they are."""
+    def with_added(self, weights: Sequence[float]) -> Head:
+        """A head that reads a further signal for each weight, and adds their weighted sum to its logits."""
+        count = len(weights)
         before_bias, layers = [-1] * count, self.layers
         if len(layers.first):
             standard = np.pad(layers.standard, ((0, 0), (0, count)))
             layers = layers._replace(standard=standard, first=np.insert(layers.first, before_bias, 0, 1))
-        return Head(np.insert(self.linear, before_bias, 1, 1), layers, self.trees)
+        return Head(np.insert(self.linear, before_bias, weights, 1), layers, self.trees)
 
     def check(self, labels: int, signals: int) -> None:
         """Compiled code trusts these arrays, so a damaged file must not get that far."""
@@ -114,7 +116,7 @@ def _run(logits: Array, signals: Array, linear: Array, layers: Layers, trees: Tr
         for candidate in range(size):
             for label in range(len(linear)):
                 logits[start + candidate, label] = total[label, candidate]
-                sane &= abs(total[label, candidate]) < _SANE_SCORE
+                sane &= abs(total[label, candidate]) < MOST_SCORE
     return sane
 
 

@@ -9,6 +9,7 @@ from ..catalogue.listing import Listing
 from ..catalogue.vocabulary import UNKNOWN, Vocabulary, keys_of, texts_at
 from ..events import NO_ACTION, NO_TIME, action_name, events_to_drop
 from ..networks.history import Events
+from ..networks.settings import Settings
 from ..requests.history import History
 from ..requests.ranking import HistoryUse
 from ..signals.counters.layout import Layout
@@ -16,7 +17,7 @@ from ..signals.counters.recent import ENTRY, Entries
 from ..signals.counters.state import MAX_HISTORY
 from ..signals.counters.tally import EPOCH
 from ..strings import Strings
-from .actions import known_action
+from .actions import action_number
 
 subroutine(events_to_drop)
 
@@ -27,24 +28,25 @@ _ALL_KNOWN = np.ones(1, bool)
 class ActionNumbers:
     """Numbers a version's actions from 1, however they are spelled."""
 
-    def __init__(self, actions: tuple[str, ...]) -> None:
-        self._actions, numbers = actions, {name: number for number, name in enumerate(actions, 1)}
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        numbers = {name: number for number, name in enumerate(settings.actions, 1)}
         # The usual spellings are looked up in compiled code.
         pointed = {f"{name}.0": n for name, n in numbers.items() if action_name(f"{name}.0") == name}
         self._by_spelling = {"": NO_ACTION} | numbers | pointed
         self._spellings = Vocabulary.of(self._by_spelling)
         self._numbers = np.array(list(self._by_spelling.values()))
 
-    def of(self, actions: Strings, unknown: int = NO_ACTION) -> tuple[np.ndarray, Sequence[str]]:
-        """Also gives the spellings that the version does not know, whose number is `unknown`."""
+    def of(self, actions: Strings) -> tuple[np.ndarray, Sequence[str]]:
+        """Also gives the spellings that the version ignores, whose number is UNKNOWN."""
         numbers = self._spellings.find(actions)
         if not _renumber(numbers, self._numbers):
             return numbers, ()
         others = np.flatnonzero(numbers == UNKNOWN)
         texts = texts_at(actions, others)
-        names = {text: known_action(text, self._actions) for text in set(texts)}
-        numbers[others] = [self._by_spelling[name] if (name := names[text]) else unknown for text in texts]
-        return numbers, [text for text in texts if not names[text]]
+        by_text = {text: action_number(self._settings, text) for text in set(texts)}
+        numbers[others] = [by_text[text] for text in texts]
+        return numbers, [text for text in texts if by_text[text] == UNKNOWN]
 
 
 def newest_events(
@@ -65,7 +67,7 @@ def as_entries(
     times = np.nan_to_num(history.times, nan=undated)
     entries = entries_of(keys_of(history.items), listing.find(history.items), actions, times, layout)
     order = history.times.argsort(kind="stable") if _need_sorting(history.times) else slice(None)
-    return entries[order][::-1].copy()
+    return entries[order][actions[order] != UNKNOWN][::-1].copy()
 
 
 def entries_of(
@@ -82,6 +84,29 @@ def events_of(history: Entries, known: np.ndarray | None, max_history: int) -> E
     window = history[: max(max_history, MAX_HISTORY)]
     items, actions, times = _known_events(window, _ALL_KNOWN if known is None else known, max_history)
     return Events(items, actions, times)
+
+
+def apart_from_dislikes(events: Events, is_dislike: np.ndarray) -> tuple[Events, np.ndarray]:
+    """The other events, and a query's `dislikes`. is_dislike: by an action's number."""
+    others, signed = _split_by_sign(*events, is_dislike)
+    return (Events(others[0], others[1], others[2]), signed) if len(signed) else (events, signed)
+
+
+@cached_jit
+def _split_by_sign(
+    items: np.ndarray, actions: np.ndarray, times: np.ndarray, is_dislike: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    dislikes = 0
+    for action in actions:
+        dislikes += is_dislike[action]
+    count = len(items) if dislikes else 0
+    others, signed, kept = np.empty((3, count - dislikes), np.int64), np.empty(count, np.int64), 0
+    for at in range(count):
+        signed[at] = ~items[at] if is_dislike[actions[at]] else items[at]
+        if signed[at] >= 0:
+            others[0, kept], others[1, kept], others[2, kept] = items[at], actions[at], times[at]
+            kept += 1
+    return others, signed
 
 
 @cached_jit

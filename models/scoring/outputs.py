@@ -28,9 +28,9 @@ class Choices:
             raise FloatingPointError("the model gave a probability that is not a number")
         return probabilities
 
-    def weighted(self, scores: np.ndarray, log_values: np.ndarray) -> np.ndarray:
-        """The scores of a request with `weights`, from the logs of the actions' weighted sums."""
-        return scores + log_values
+    def log_chances(self, scores: np.ndarray) -> np.ndarray:
+        """Of what the actions' probabilities take as given."""
+        return scores
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class Labels:
     def probabilities(self, logits: np.ndarray, batch: Candidates) -> np.ndarray:
         return (0.5 + 0.5 * np.tanh(logits / 2)).astype(np.float32)
 
-    def weighted(self, scores: np.ndarray, log_values: np.ndarray) -> np.ndarray:
-        return log_values
+    def log_chances(self, scores: np.ndarray) -> np.ndarray:
+        return np.zeros_like(scores)
 
 
 Outputs = Choices | Labels

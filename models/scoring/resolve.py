@@ -23,9 +23,9 @@ from ..signals.counters.recent import Entries
 from ..signals.counters.state import MAX_HISTORY
 from ..signals.counters.visitor import NO_ENTRIES, Visitor
 from ..strings import Strings
-from .actions import known_action
+from .actions import dislike_mask, known_action
 from .batch import NO_ROWS, SHORTLIST, Query
-from .histories import UNDATED, ActionNumbers, as_entries, events_of, newest_events
+from .histories import UNDATED, ActionNumbers, apart_from_dislikes, as_entries, events_of, newest_events
 from .live_catalogue import LiveCatalogue
 from .stages import Stages
 
@@ -65,9 +65,10 @@ class Job(NamedTuple):
 
 class Resolver:
     def __init__(self, catalogue: LiveCatalogue, settings: Settings, stages: Stages) -> None:
-        self._catalogue, self._settings, self._actions = catalogue, settings, ActionNumbers(settings.actions)
+        self._catalogue, self._settings, self._actions = catalogue, settings, ActionNumbers(settings)
         self._predicted = stages.outputs.actions or settings.predicted
         self._counters = stages.counters and stages.counters.live
+        self._is_dislike = dislike_mask(settings)
         self._known = stages.known_to_network
         self._with_surprises = any(source.reads_surprises for source in stages.sources.by_name.values())
 
@@ -102,20 +103,23 @@ class Resolver:
         if without is not None:
             seen[seen == listing.vocabulary.rows([without])] = UNKNOWN
         actions, strange = self._actions.of(history.actions)
-        events, use = newest_events(seen, actions, history.times, self._settings.max_history)
+        if strange:
+            seen[actions == UNKNOWN] = UNKNOWN
+        signed_events, use = newest_events(seen, actions, history.times, self._settings.max_history)
+        events, dislikes = apart_from_dislikes(signed_events, self._is_dislike)
         if lifts := self._catalogue.newcomers.lifts(events.items):
             lifts = lifts.below(len(listing))  # an item may have come since the listing was taken
 
         selection, excluded = Selection.of(listing, request), _excluded_rows(request, listing, seen)
         named = _listed(request, listing, selection, excluded, history.items)
         timestamp = NO_TIME if request.timestamp is None else int(request.timestamp // 1)
-        query = Query(events, named.rows, timestamp, selection=selection, lifts=lifts)
+        query = Query(events, named.rows, timestamp, selection=selection, lifts=lifts, dislikes=dislikes)
         if request.context or self._settings.has_user_file:
             user = ANONYMOUS if request.user is None else user_key(request.user)
             query = query._replace(user=user, context=request.context or {})
         explained = None
         if request.explain:
-            newest = texts_at(listing.vocabulary.ids, events.items[::-1].copy())
+            newest = texts_at(listing.vocabulary.ids, signed_events.items[::-1].copy())
             explained = Explained(request, stored, list(dict.fromkeys(newest)))
         job = Job(query, listing, request.top_k, self._weights(request), use, named, strange, explained)
         return _for_catalogue(job, excluded) if named.rows is None else job
@@ -136,7 +140,8 @@ class Resolver:
 
         used = min(len(history), max(MAX_HISTORY, self._settings.max_history))
         use = HistoryUse(used, 0, len(history) - used + forgotten)
-        events = events_of(history, self._known, self._settings.max_history)
+        signed_events = events_of(history, self._known, self._settings.max_history)
+        events, dislikes = apart_from_dislikes(signed_events, self._is_dislike)
         explained = None
         if request.explain:
             spelled = stored.then(request.history).items
@@ -151,6 +156,7 @@ class Resolver:
             named.rows,
             int(visitor.moment // 1),
             selection=selection,
+            dislikes=dislikes,
             visitor=visitor,
             surprises=surprises,
             ids=named.ids,
@@ -171,7 +177,7 @@ class Resolver:
         def entries(history: History, undated: float) -> tuple[Entries, Sequence[str]]:
             if not len(history.items):
                 return NO_ENTRIES, ()
-            actions, strange = self._actions.of(history.actions, UNKNOWN)
+            actions, strange = self._actions.of(history.actions)
             return as_entries(history, actions, undated, listing, layout), strange
 
         sent, strange = entries(request.history, moment)

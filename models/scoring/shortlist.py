@@ -79,7 +79,7 @@ class Shortlister:
             scores[:, : len(priors)], scores[:, len(priors) :] = priors, retriever.blend.newcomer
         else:
             self._multiply(scores, users, priors, table, retriever.blend.newcomer)
-        personal = any(query.visitor or query.context or query.user != ANONYMOUS for query in queries)
+        personal = any(map(_is_personal, queries))
         for own, query in zip(scores, queries, strict=True) if personal else [(scores, queries[0])]:
             for added in stages.sources.retrieval_scores(query, None):
                 size = min(len(added), scores.shape[1])  # items may be stored meanwhile
@@ -140,6 +140,11 @@ class Shortlister:
 
 def cosines_with(unit: Tensor, vectors: Tensor) -> Tensor:
     return vectors @ unit / vectors.norm(dim=1).clamp(min=1e-12)
+
+
+def _is_personal(query: Query) -> bool:
+    """Whether a source may add to its retrieval scores what it adds to no other query's."""
+    return bool(query.visitor or query.context or query.user != ANONYMOUS or len(query.dislikes))
 
 
 def _with_shortlist(query: Query, rows: np.ndarray, stages: Stages) -> Query:

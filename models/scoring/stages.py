@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,8 +31,8 @@ class Stages(NamedTuple):
 
     @property
     def is_blend(self) -> bool:
-        """Whether the head is the retriever's own score, but for any trend."""
-        return self.sources.by_name.keys() - {"trend"} == BLENDED.keys()
+        """Whether the head is the retriever's own score, but for what is added to it afterwards."""
+        return self.sources.by_name.keys() - {"dislikes", "trend"} == BLENDED.keys()
 
     @property
     def counters(self) -> Counters | None:
@@ -49,9 +50,9 @@ class Stages(NamedTuple):
             self.known_to_network is None or bool(self.known_to_network.any())
         )
 
-    def with_source(self, name: str, source: Source) -> Stages:
-        """In place of the one of that name, or else last, with each of its signals added to the score."""
-        head = self.head if name in self.sources else self.head.with_added(len(source.signals))
+    def with_source(self, name: str, source: Source, weights: Sequence[float] = (1,)) -> Stages:
+        """In place of the one of that name; or else last, with its weighted signals added to the score."""
+        head = self.head if name in self.sources else self.head.with_added(weights)
         return self._replace(sources=Sources(self.sources.by_name | {name: source}), head=head)
 
 

@@ -14,9 +14,18 @@ from .boundary import Boundary
 from .neighbours import KEPT_NEIGHBOURS, RANGES, Neighbours
 
 
+class SignedEvents(NamedTuple):
+    """Each user's events with their dislikes, end to end and oldest first."""
+
+    items: np.ndarray
+    offsets: np.ndarray  # [users + 1]
+    wanted: np.ndarray
+    disliked: np.ndarray
+
+
 @dataclass(frozen=True)
 class PastEvents:
-    """Each user's events before some cut, end to end and oldest first."""
+    """Each user's events before some cut, but for their dislikes, end to end and oldest first."""
 
     items: np.ndarray  # [events], catalogue rows
     actions: np.ndarray  # [events]
@@ -28,6 +37,7 @@ class PastEvents:
     context: Mapping[str, Column]  # [events] each
     user_keys: np.ndarray  # [users], where there is a user file
     user_file: ItemFile | None
+    with_dislikes: SignedEvents | None = None  # if the log has any
 
     def neighbours(self, by_distance: np.ndarray, keep: int = KEPT_NEIGHBOURS) -> Neighbours:
         return Neighbours.of(self.items, self.offsets, self.wanted, self.catalogue_size, keep, by_distance)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...kernels.jit import cached_jit, inlined, subroutine
 from ...kernels.jit.simd import LINE, prefetch
+from ..arrays import Arrays, require_kinds
 
 # The kinds of evidence, and how much each keeps of an event for every later one.
 CHANNELS = ("near", "far", "seen lately", "seen")
@@ -78,6 +79,13 @@ class Neighbours(NamedTuple):
     @staticmethod
     def none(size: int) -> Neighbours:
         return Neighbours.frozen(np.zeros(size + 1), np.empty(0), np.empty(0))
+
+    @staticmethod
+    def load(arrays: Arrays, size: int) -> Neighbours:
+        require_kinds(arrays, {"offsets": (np.int64, 1), "rows": (np.int32, 1), "strengths": (np.float32, 1)})
+        table = Neighbours(*(arrays[name] for name in Neighbours._fields))
+        table.check(size)
+        return table
 
     def sources(self) -> np.ndarray:
         """Whose neighbour each entry is."""
@@ -173,7 +181,7 @@ def _prefetch_lists(offsets: Ints, rows: Ints, items: Ints) -> None:
 
 
 @inlined
-def _slot(slots: Ints, mask: int, candidates: Ints, row: int) -> Any:
+def slot_of(slots: Ints, mask: int, candidates: Ints, row: int) -> Any:
     """Where `row` is, or would go, in an open-addressed table of indices into `candidates`."""
     slot = np.uint64((row * 0x9E3779B1 >> 12) & mask)
     while slots[slot] >= 0 and candidates[slots[slot]] != row:
@@ -182,14 +190,15 @@ def _slot(slots: Ints, mask: int, candidates: Ints, row: int) -> Any:
 
 
 @_jit
-def _slots_for(candidates: Ints, start: int, stop: int) -> tuple[Ints, int]:
+def slots_for(candidates: Ints, start: int, stop: int) -> tuple[Ints, int]:
+    """A table for `slot_of`, and its mask."""
     # Most look-ups miss. In a sparse table they end at once, on a branch that is well predicted.
     mask = 255
     while mask < 16 * (stop - start):
         mask = 2 * mask + 1
     slots = np.full(mask + 1, -1, np.int32)
     for index in range(start, stop):
-        slots[_slot(slots, mask, candidates, candidates[index])] = index
+        slots[slot_of(slots, mask, candidates, candidates[index])] = index
     return slots, mask
 
 
@@ -202,17 +211,17 @@ def _evidence(
         _prefetch_lists(
             offsets, rows, histories[max(ends[query], ends[query + 1] - _FAR_EVENTS) : ends[query + 1]]
         )
-        slots, mask = _slots_for(candidates, bounds[query], bounds[query + 1])
+        slots, mask = slots_for(candidates, bounds[query], bounds[query + 1])
         near = far = lately = 1.0
         for age in range(ends[query + 1] - ends[query]):
             item = histories[ends[query + 1] - 1 - age]
-            index = slots[_slot(slots, mask, candidates, item)]
+            index = slots[slot_of(slots, mask, candidates, item)]
             if index >= 0:
                 evidence[index, 2] += lately
                 evidence[index, 3] += 1
             if age < _FAR_EVENTS:
                 for at in range(*_span(offsets, item)):
-                    index = slots[_slot(slots, mask, candidates, rows[at])]
+                    index = slots[slot_of(slots, mask, candidates, rows[at])]
                     if index >= 0:
                         evidence[index, 0] += near * strengths[at]
                         evidence[index, 1] += far * strengths[at]
@@ -236,10 +245,10 @@ def _read(
     for query in range(len(bounds) - 1):
         recent = histories[max(ends[query], ends[query + 1] - _FAR_EVENTS) : ends[query + 1]]
         _prefetch_lists(offsets, rows, recent)
-        slots, mask = _slots_for(candidates, bounds[query], bounds[query + 1])
+        slots, mask = slots_for(candidates, bounds[query], bounds[query + 1])
         for age in range(len(recent)):
             for at in range(*_span(offsets, recent[len(recent) - 1 - age])):
-                index = slots[_slot(slots, mask, candidates, rows[at])]
+                index = slots[slot_of(slots, mask, candidates, rows[at])]
                 if index >= 0:
                     for span in range(len(SPANS)):
                         out[index, column + span] += SPAN_WEIGHTS[age, span] * strengths[at]

@@ -31,6 +31,8 @@ class Request(Protocol):
     @property
     def context(self) -> Mapping[str, str]: ...
     @property
+    def dislikes(self) -> np.ndarray: ...
+    @property
     def visitor(self) -> Visitor | None: ...
     @property
     def surprises(self) -> Surprises | None: ...
@@ -68,7 +70,8 @@ class Serving(NamedTuple):
 
     vocabulary: Vocabulary
     retriever: Retriever
-    is_wanted: Callable[[str | None], bool]  # whether it predicts events with this action
+    is_wanted: Callable[[str | None], bool]  # whether it ranks by events with this action
+    action_number: Callable[[str | None], int]
 
 
 @dataclass(frozen=True)

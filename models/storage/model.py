@@ -28,10 +28,10 @@ from ..strings import Strings
 from .arrays import write_arrays
 from .catalogue import read_catalogue, write_catalogue
 from .files import Files, seal
-from .old_formats import network_weights, old_settings, old_stages
+from .old_formats import FIRST_WITH_SOURCES, network_weights, old_settings, old_stages, with_later_arrays
 from .stages import SavedStages, head_arrays
 
-FORMAT = 4
+FORMAT = 5
 _TALLIES = {
     **dict.fromkeys(("counts", "offsets"), (np.int64, 1)),
     **dict.fromkeys(("by_count", "rows"), (np.int32, 1)),
@@ -108,7 +108,7 @@ def read_model(path: Path) -> Model:
             raise ValueError(
                 f"it has format {stored_format}, and this jagrank reads up to {FORMAT}; upgrade jagrank"
             )
-        settings, blend = _settings_of(fields if stored_format == FORMAT else fields | old_settings(fields))
+        settings, blend = _settings_of(old_settings(fields) | fields)
         weights, items, tallies, words = map(files.arrays, ("network", "items", "counts", "vocabulary"))
         require_kinds(items, {"vectors": (np.float32, 2)})
         require_kinds(tallies, _TALLIES)
@@ -120,10 +120,11 @@ def read_model(path: Path) -> Model:
         popularity = Popularity(tallies["counts"], tallies["by_count"])
         neighbours = Neighbours(*(tallies[name] for name in Neighbours._fields))
         (vocabulary := Vocabulary(_strings(words, "ids"), words["slots"])).check()
-        if stored_format < FORMAT:
+        if stored_format < FIRST_WITH_SOURCES:
             saved, blend = old_stages(files, fields, blend)
         else:
             saved = SavedStages.read(fields, files.arrays("head"), files.arrays("sources"))
+        saved = with_later_arrays(saved)
         retriever = Retriever(popularity, tallies["action_shares"], neighbours, tallies["prior"], blend)
         attributes, describer = None, None
         if (catalogue := fields.get("catalogue")) is not None:
@@ -156,7 +157,9 @@ def _settings_of(fields: dict[str, Any]) -> tuple[Settings, Blend]:
     actions, predicted = settings.actions, settings.predicted
     named = {action for action in actions if isinstance(action, str)}
     if not (
-        len(named) == len(actions) <= MAX_ACTIONS and len(named.intersection(predicted)) == len(predicted)
+        len(named) == len(actions) <= MAX_ACTIONS
+        and len(named.intersection(predicted)) == len(predicted)
+        and named.issuperset(settings.dislikes)
     ):
         raise ValueError("its lists of actions are damaged")
     if not find_architecture(settings.arch):

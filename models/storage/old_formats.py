@@ -1,6 +1,7 @@
-"""Opening the formats 1 to 3, which had no list of sources. Nothing else knows of them.
+"""Opening the formats 1 to 4. Nothing else knows of them.
 
-A version of those had either the fields `live`, or some of `learned` and `trend`.
+The formats 1 to 3 had no list of sources. A version of those had
+either the fields `live`, or some of `learned` and `trend`.
 """
 
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from ..signals.source import Saved
 from .files import Files
 from .stages import SavedStages, head_in
 
+FIRST_WITH_SOURCES = 4
 _FORMAT_1_NAMES = {"attend.waits.weight": "attend.request_gaps.weight", "waits.weight": "request_gaps.weight"}
 _NOTHING = Saved({}, {})
 # Such a version fitted no retriever. It draws the items with the most recent labels, and then shows.
@@ -44,11 +46,19 @@ def old_stages(files: Files, fields: Mapping[str, Any], blend: Blend) -> tuple[S
         sources |= {name: Saved({}, under(name, arrays)) for name in fields["learned"]["sources"]}
         head = head_in(arrays)
     if fields.get("trend") is not None:
-        sources["trend"], head = Saved(fields["trend"], files.arrays("counters")), head.with_added(1)
+        sources["trend"], head = Saved(fields["trend"], files.arrays("counters")), head.with_added([1])
     predicted = fields["predicted"]
     return SavedStages(
         {"kind": "choices", "actions": predicted if len(predicted) > 1 else ()}, sources, head
     ), blend
+
+
+def with_later_arrays(saved: SavedStages) -> SavedStages:
+    """Before format 5, no label was a dislike."""
+    if not (counters := saved.sources.get("counters")):
+        return saved
+    arrays = {"fixed.wanted_labels": np.array([2 ** len(counters.fields["labels"]) - 1]), **counters.arrays}
+    return saved._replace(sources={**saved.sources, "counters": counters._replace(arrays=arrays)})
 
 
 def _of_impressions(files: Files, live: Mapping[str, Any]) -> tuple[SavedStages, Blend]:

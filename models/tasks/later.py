@@ -1,12 +1,14 @@
 """Telling which part of a log came after a version's training."""
 
 import json
+import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ..catalogue.listing import trained_records
 from ..errors import InputError
+from ..logs.checks.strays import without_strays
 from ..logs.event_log import EventLog, ItemFile
 from ..logs.options import LogOptions, Source, TextOptions
 from ..logs.values.features import item_file
@@ -25,6 +27,7 @@ def flags_like(rankers: Sequence[Ranker], flags: Mapping[str, str | None]) -> di
     newest = max(rankers, key=lambda ranker: (bool(ranker.counters), ranker.version))
     given = {name: value for name, value in flags.items() if value is not None}
     trained = Origin.in_report(newest.model.report).flags
+    trained = {"dislikes": ",".join(newest.settings.dislikes) or "none"} | trained
     if LogOptions.of(**given).impressions and not newest.counters:
         trained = {name: value for name, value in trained.items() if name in ("user_col", "item_col", "ids")}
     return {name: value for name, value in (trained | given).items() if value}
@@ -38,7 +41,7 @@ def read_like(ranker: Ranker, source: Source, flags: Mapping[str, str | None]) -
     if options.impressions != bool(ranker.counters):
         kind = "impressions; name its --label" if ranker.counters else "events, and not from impressions"
         raise InputError(f"version {ranker.version} learned from a log of {kind}")
-    return read_log(source, options)
+    return without_strays(read_log(source, options), time.time())
 
 
 def events_beside(

@@ -43,11 +43,19 @@ def chances_of(logits: np.ndarray) -> np.ndarray:
     return np.exp(-np.logaddexp(0, -logits))
 
 
-def figures_of(logits: np.ndarray, happened: np.ndarray, slates: np.ndarray) -> dict[str, float | None]:
-    """What a report says of one label. slates: [rows], each one's."""
+def figures_of(
+    logits: np.ndarray, happened: np.ndarray, slates: np.ndarray, users: np.ndarray | None = None
+) -> dict[str, float | None]:
+    """What a report says of one label. slates, users: [rows], each one's."""
     figures = {
         "auc": auc(logits, happened),
         "log_loss": log_loss(logits, happened),
         "calibration": float(chances_of(logits).mean() / happened.mean()) if happened.any() else None,
     }
-    return figures | (within_slates(logits, happened, slates) if (np.diff(slates) == 0).any() else {})
+    if (np.diff(slates) == 0).any():
+        return figures | within_slates(logits, happened, slates)
+    return (
+        figures
+        if users is None
+        else figures | {"user_auc": within_slates(logits, happened, users)["slate_auc"]}
+    )

@@ -23,6 +23,7 @@ TABLE = "a table"  # in place of a path
 _TELLING = (
     *("arch", "width", "layers", "heads", "epochs", "max_history", "split", "target_actions"),
     *("query", "label", "slate_col", "context", "position_col", "shown_col", "shown_action"),
+    "dislikes",
 )
 
 

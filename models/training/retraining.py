@@ -98,7 +98,7 @@ def _judge(update: Update, candidate: Model, live: Ranker) -> dict[str, Any]:
     name = next(name for name in trial.deciding if name in leads)
     refusal = (
         update.refusal
-        or verdict.if_senseless(lead, trial.users, [telling & ~newest, telling & newest])
+        or verdict.if_senseless(lead, trial.users, trial.moments, telling & ~newest, telling & newest)
         or verdict.if_worse(name, leads[name], before.whole[name] or 0)
     )
     retrained = {"parent": live.version, "refusal": refusal, "parent_model": with_intervals(before)}

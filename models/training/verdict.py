@@ -1,6 +1,6 @@
 """Whether a retrained version may be served. Each function gives the reason against, if there is one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from .intervals import Estimate, Figures, Jackknife
 _FEWEST_CASES = 50
 _SLIGHT = 0.02  # of the live version's figure
 _WILD_ODDS = 3.0
+_SLICES = 2, 3, 6  # damage may fill a half of the new events, or one day of a week
+_THREE_ERRORS = 1.5  # times the reach of a 95% interval
 
 
 def if_worse(name: str, lead: Estimate, figure: float) -> str | None:
@@ -20,19 +22,42 @@ def if_worse(name: str, lead: Estimate, figure: float) -> str | None:
     return None
 
 
-def if_senseless(lead: Figures, users: np.ndarray, parts: Sequence[np.ndarray]) -> str | None:
+def if_senseless(
+    lead: Figures, users: np.ndarray, moments: np.ndarray, learned: np.ndarray, held_out: np.ndarray
+) -> str | None:
     """A version that learns damaged data does well on more of it. So it must make sense to the live one.
 
-    `lead` is that version's over chance. parts: masks of the cases to be learned, and of those held out.
+    `lead` is that version's over chance. The last two are masks of the cases.
     """
-    found = (Jackknife(lead, users, part).estimates() for part in parts if part.sum() >= _FEWEST_CASES)
-    leads = [one["lead"] for one in found if "lead" in one]
-    margins = [1.5 * lead.reach for lead in leads]  # three standard errors
-    if leads and not any(lead.value > margin for lead, margin in zip(leads, margins, strict=True)):
+
+    def leads_in(parts: Iterable[np.ndarray]) -> list[Estimate]:
+        found = (Jackknife(lead, users, part).estimates() for part in parts if part.sum() >= _FEWEST_CASES)
+        return [one["lead"] for one in found if "lead" in one]
+
+    slices = [part for count in _SLICES for part in _in_time_slices(learned, moments, count)]
+    wholes = leads_in([learned, held_out])
+    if wholes and not any(_least(one) > 0 for one in wholes):
         return "the live version predicts the new events no better than chance: they are damaged, or too few"
-    if any(a.value + margin < b.value / 2 for a, margin in zip(leads, margins, strict=True) for b in leads):
+    parts = leads_in(slices)
+    # The best of many slices is good partly by chance, so only what it surely reaches counts.
+    best = max([one.value for one in wholes] + [one.value - one.reach / 2 for one in parts], default=0)
+    if any(_most(one) < best / 2 for one in wholes + parts):
         return "the live version predicts part of the new events far worse than the rest: that may be damaged"
     return None
+
+
+def _in_time_slices(cases: np.ndarray, moments: np.ndarray, count: int) -> Iterator[np.ndarray]:
+    in_order = np.flatnonzero(cases)[moments[cases].argsort(kind="stable")]
+    for some in np.array_split(in_order, count):
+        yield np.isin(np.arange(len(cases)), some)
+
+
+def _least(lead: Estimate) -> float:
+    return lead.value - _THREE_ERRORS * lead.reach
+
+
+def _most(lead: Estimate) -> float:
+    return lead.value + _THREE_ERRORS * lead.reach
 
 
 def if_rate_jumped(label: str, happened: np.ndarray, usual: float) -> str | None:

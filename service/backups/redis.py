@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from ...models.errors import StoreError
-from ...models.feed import ANONYMOUS
+from ...models.feed import FIRST_USER_KEY
 from ...models.stores.records import as_json, label_text, moment_of, read_all, read_events
 from ...models.stores.redis import items as redis_items
 from ...models.stores.redis import scripts as keys
@@ -187,7 +187,7 @@ class _Writer:
     def feed(self, position: int, arrived: float, key: int, fact: str) -> None:
         self.pipeline.zadd(keys.FEED, {f"{position} {arrived} {key} {fact}": position})
         self.spans[position // SPAN] = max(self.spans.get(position // SPAN, -math.inf), moment_of(fact))
-        if key != ANONYMOUS:
+        if key >= FIRST_USER_KEY:
             self.pipeline.rpush(f"{keys.FED}{key}", position)
 
     def items(self, revision: int, item: str, record: str | None, learned: str | None) -> None:

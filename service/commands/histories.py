@@ -68,9 +68,9 @@ def import_(
 def _import_log(path: str, flags: dict[str, Any], store: Store) -> None:
     from ...models.logs.reader import read_log
 
-    # A crawler's history harms nobody else's, and which ratings are good matters only to training.
+    # A crawler's history harms nobody else's.
     log = read_log(path, LogOptions.of(**flags | {"crawlers": "keep"}))
-    warnings = (f"Warning: {text}" for kind, text in log.warnings.items() if kind != "ratings")
+    warnings = (f"Warning: {text}" for text in (*log.doubts, *log.warnings.values()))
     echo("\n".join([log.headline(), *warnings]), err=True)
     if isinstance(log, EventLog):
         _import_events(log, store)

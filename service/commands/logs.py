@@ -52,7 +52,7 @@ def inspect(
     from ...models.logs.inputs import read_inputs
 
     inputs = read_inputs(log, items, users, events, log_flags)
-    summary, warnings = inputs.log.summary(), list(inputs.warnings.values())
+    summary, warnings = inputs.log.summary(), [*inputs.doubts, *inputs.warnings.values()]
     if as_json:
         summary |= {f"{role}s_covered": found.covered for role, found in inputs.coverage.items()}
         echo(json.dumps(summary | {"warnings": warnings}, indent=2))
@@ -76,6 +76,8 @@ def _describe(summary: dict[str, Any]) -> None:
         if counts := list(summary.get(kind, {}).items()):
             shown = ", ".join(f"{name} ({count:,}{unit})" for name, count in counts[:12])
             lines[kind] = shown + (f" and {len(counts) - 12:,} more" if counts[12:] else "")
+    if summary["dislikes"]:
+        lines["dislikes"] = ", ".join(summary["dislikes"])
     width = max(14, *map(len, lines))
     for label, value in lines.items():
         echo(f"{label:<{width}} {value}")

@@ -139,9 +139,8 @@ def _run(
     if not (log := _stored_log(live, store) if path is None else read_like(live, path, flags)):
         return Outcome(None, "the store holds nothing to learn from")
     echo(log.headline(), err=True)
-    for kind, warning in log.warnings.items():
-        if kind != "ratings":  # the version has settled what it predicts
-            echo(f"Warning: {warning}", err=True)
+    for warning in log.warnings.values():
+        echo(f"Warning: {warning}", err=True)
     items, users = path_of(files["item"]) or before.items, path_of(files["user"]) or before.users
     origin = Origin.of(
         log,
@@ -172,11 +171,12 @@ def _run(
 
 def _stored_log(live: Ranker, store: Store) -> Log | None:
     from ...models.training.origin import Origin
-    from ..releases.stored_logs import stored_events, stored_impressions
+    from ..releases.stored_logs import stored_events, stored_impressions, without_crawlers
 
     report = live.model.report
     if isinstance(store, SqliteStore) and not store.path.exists() and store.path.parent.is_dir():
         return None  # a server that has stored nothing leaves no file
     if live.counters:
         return stored_impressions(store, live.counters.layout, bool(report["log"]["columns"].get("position")))
-    return stored_events(store, Origin.in_report(report).end or report["trained_at"])
+    log = stored_events(store, Origin.in_report(report).end or report["trained_at"])
+    return log and without_crawlers(log)

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from ...models.feed import Erased, Fact, Shown
+from ...models.feed import REPEATED, Erased, Fact, Shown
 from ...models.signals.following import Following
 from ...models.stores.store import SPAN, Store
 
@@ -126,7 +126,7 @@ class Follower:
         _log.log(level, "%d entries of the feed expired before this version could count them", missed)
 
     def _count(self, facts: list[Fact]) -> None:
-        self.counters.follow(facts)
+        self.counters.follow([fact for fact in facts if fact.user != REPEATED])
         sizes = [len(fact.items) for fact in facts if isinstance(fact, Shown)]
         self.unsaved_rows += len(facts) + sum(sizes)
         self.save_soon |= any(isinstance(fact, Erased) for fact in facts)

@@ -7,9 +7,11 @@ from functools import partial
 import numpy as np
 
 from ...models.catalogue.vocabulary import UNKNOWN
+from ...models.networks.settings import Settings
 from ...models.ranker import Ranker
 from ...models.requests.history import History
 from ...models.requests.items import Edits
+from ...models.scoring.actions import action_number, dislike_mask
 from ...models.signals.newcomers import with_event
 from ...models.stores.store import Event, Store
 from ...models.strings import Strings
@@ -21,9 +23,11 @@ def history_for(ranker: Ranker, store: Store, user: str) -> History:
     """Of the events that are too old to be encoded, only the items: they are counted, and may be excluded."""
     most = ranker.settings.max_history
     if ranker.counters:  # they hold the labels on impressions, so only other events are needed
-        return History.of(
-            [event for event in store.history(user, most + most // 4) if event.impression is None]
-        )
+        events = store.history(user, count := most + most // 4)
+        plain = [event for event in events if event.impression is None]
+        if len(events) == count and len(plain) < most:  # labels have crowded some out
+            plain = [event for event in store.history(user) if event.impression is None]
+        return History.of(plain[-count:])
     older, oldest_time, events = store.split_history(user, most + most // 4)
     history = History.of(events)
     if not older:
@@ -35,14 +39,20 @@ def history_for(ranker: Ranker, store: Store, user: str) -> History:
     return History(items, actions, np.full(len(items), oldest_time, np.float64)).then(history)
 
 
-def lessons_of(events: Sequence[tuple[str, Event]], new: set[str], store: Store) -> Edits:
+def lessons_of(events: Sequence[tuple[str, Event]], new: set[str], store: Store, settings: Settings) -> Edits:
     """What events teach about the `new` items. Ask before storing them, so that a retry teaches nothing."""
+
+    def counts(event: Event) -> bool:
+        number = action_number(settings, event.action)
+        return number != UNKNOWN and not dislike_mask(settings)[number]
+
     by_user, edits = defaultdict(list), []
     for user, event in events:
-        by_user[user].append(event)
+        if counts(event):
+            by_user[user].append(event)
     for user, own in by_user.items():
         if any(event.item in new for event in own):
-            before = [event.item for event in store.history(user, _LOOK_BACK)][::-1]
+            before = [event.item for event in store.history(user, _LOOK_BACK) if counts(event)][::-1]
             for event in sorted(own, key=lambda event: event.timestamp or 0):
                 if event.item in new and event.item not in before:
                     edits.append((event.item, partial(with_event, before)))

@@ -4,11 +4,13 @@ import time
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
 
 from ...models.events import action_name
+from ...models.logs.checks.repeats import repeats_of_crawlers
 from ...models.logs.event_log import Column, EventLog
 from ...models.logs.impression_log import ImpressionLog
 from ...models.networks.history import positions_in
@@ -44,6 +46,13 @@ def stored_events(store: Store, undated: float, plain: bool = False) -> EventLog
         return None
     (own, done), names = np.array(rows).reshape(-1, 2).T, [*actions][1:]
     return EventLog(users, [*items], names, np.array(offsets), own, done, np.array(moments), _COLUMNS, 0)
+
+
+def without_crawlers(log: EventLog) -> EventLog:
+    """As a file of the same events would be read."""
+    users = np.arange(len(log.user_ids)).repeat(np.diff(log.offsets))
+    repeats, warning = repeats_of_crawlers(log.user_ids, users, log.items)
+    return replace(log.only(~repeats), warnings={"crawlers": warning} if warning else {})
 
 
 def stored_impressions(store: Store, layout: Layout, positioned: bool) -> ImpressionLog | None:

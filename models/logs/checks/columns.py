@@ -1,15 +1,14 @@
 """Columns that say more than the flags let them: labels, ratings, actions, an order, another user id."""
 
-import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from ...events import spell_action
-from ..columns import BINARY, LIKELY_NAMES, RARER_NAMES, RATING_NAME, plain
+from ...signs import low_ratings, ratings_among, says_shown
+from ..columns import BINARY, LIKELY_NAMES, RARER_NAMES, names_an_outcome, plain
 from ..rows import Rows
 
 _MOST_GRADES = 21
-_GOOD_FROM = 0.7  # of the scale: 4 of 5 stars, or 7 of 10
 
 
 def check_columns(rows: Rows, actions: Sequence[str] = (), tied: bool = False) -> None:
@@ -27,15 +26,10 @@ def check_columns(rows: Rows, actions: Sequence[str] = (), tied: bool = False) -
     for spare, column in rows.spares.items():
         found = rows.database.values(f"SELECT DISTINCT {spare} FROM events WHERE {spare} NOTNULL LIMIT 100")
         _check_outcome(rows, column, {spell_action(value) for value in found})
-    column = roles["action"]
-    if (
-        column
-        and (RATING_NAME.search(plain(column)) or set(actions) == {"0", "1"})
-        and (good := _good(actions))
-    ):
-        warnings["ratings"] = (
-            f"Every {column!r} counts as a like, even {min(actions, key=float)}. "
-            f"To learn from good ratings only, train with --target-actions {good}"
+    if shown := next(filter(says_shown, actions), None):
+        rows.warnings["shown"] = (
+            f"The action {shown!r} seems to say that an item was shown, and not that it was chosen. If so, "
+            f"add --shown-action {shlex.quote(shown)}. If not, name the wanted ones with --target-actions"
         )
     for role, flag, wanted in ("action", "--action-col", True), ("tie", "--order-col", tied):
         likely = [
@@ -50,29 +44,26 @@ def check_columns(rows: Rows, actions: Sequence[str] = (), tied: bool = False) -
 
 
 def _check_outcome(rows: Rows, column: str, values: set[str]) -> None:
-    name, warnings = shlex.quote(column), rows.warnings
+    """Were it a label or a grade, what was passed over would be learned as liked."""
+    options, name = rows.options, shlex.quote(column)
+    declined = options.dislikes is not None or (options.action_col or "").lower() == "none"
+    if declined or (rows.roles["action"] and not names_an_outcome(column)):
+        return
+    otherwise = "If every row is something that its user chose, add --dislikes none"
     if len(values) == 2 and all(map(BINARY.fullmatch, values)):
-        advice = f"add --label {name}"
-        if not rows.roles["time"]:
-            advice = f"train with --action-col {name} --target-actions {max(values)}, as --label needs times"
-        warnings.setdefault(
-            "label",
-            f"{column!r} holds {' and '.join(sorted(values))} but is not used, so every row counts as liked. "
-            f"If it says what came of showing the item, {advice}",
+        as_label = (
+            f"--label {name}" if rows.roles["time"] else f"--action-col {name} --dislikes {min(values)}"
         )
-    elif RATING_NAME.search(plain(column)) and not rows.roles["action"] and (good := _good(values)):
-        warnings["ratings"] = (
-            f"{column!r} is not used, so every row counts as liked. "
-            f"To learn from good ratings only, train with --action-col {name} --target-actions {good}"
+        rows.doubts.append(
+            f"{column!r} holds {' and '.join(sorted(values))} but is not used. "
+            f"If it says what came of showing the item, add {as_label}. {otherwise}"
         )
-
-
-def _good(grades: Collection[str]) -> str | None:
-    """The upper part of a scale, as a value for --target-actions."""
-    if not 2 <= len(grades) <= _MOST_GRADES or not all(re.fullmatch(r"-?\d+(\.\d+)?", one) for one in grades):
-        return None
-    ordered = sorted(grades, key=float)
-    good = [
-        grade for grade in ordered if float(grade) >= _GOOD_FROM * float(ordered[-1]) and float(grade) > 0
-    ]
-    return ",".join(good) if len(good) < len(grades) else None
+    elif (
+        names_an_outcome(column)
+        and len(ratings_among(values)) == len(values) <= _MOST_GRADES
+        and low_ratings(values)
+    ):
+        rows.doubts.append(
+            f"{column!r} holds grades but is not used. If they are users' ratings, add --action-col {name}. "
+            f"If they say what came of showing the item, add --value {name}. {otherwise}"
+        )

@@ -18,7 +18,9 @@ def copies(rows: Rows, order: np.ndarray, users: np.ndarray, moments: np.ndarray
         return drop
     suspects = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
     instants = np.append(0, (~tied).cumsum())[suspects].astype(np.uint64)
-    used = ", ".join(f'"{role}"' for role, column in rows.roles.items() if column and role != "time")
+    used = ", ".join(
+        f'"{role}"' for role, column in rows.roles.items() if (column or role == "action") and role != "time"
+    )
     alike, identical = (
         suspects[_seen_before(hashes[order[suspects]] + instants)]
         for hashes in rows.database.arrays(f"SELECT hash({used}), fingerprint FROM events")
@@ -44,10 +46,22 @@ def copies(rows: Rows, order: np.ndarray, users: np.ndarray, moments: np.ndarray
 
 
 def crawled(rows: Rows, user_ids: list[str], users: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """Which events to drop: the repeats of the few users who repeat items far more than anyone else."""
+    """Which events to drop, unless the flags keep them."""
+    if rows.options.crawlers == "keep":
+        return np.zeros(len(users), bool)
+    drop, warning = repeats_of_crawlers(user_ids, users, items)
+    if warning:
+        rows.warnings["crawlers"] = f"{warning}. To count them, add --crawlers keep"
+    return drop
+
+
+def repeats_of_crawlers(
+    user_ids: list[str], users: np.ndarray, items: np.ndarray
+) -> tuple[np.ndarray, str | None]:
+    """The repeats of the few users who repeat items far more than anyone else, and a sentence about them."""
     drop, sizes = np.zeros(len(users), bool), np.bincount(users)
-    if rows.options.crawlers == "keep" or sizes.max() <= _CRAWLER_REPEATS:
-        return drop
+    if sizes.max() <= _CRAWLER_REPEATS:
+        return drop, None
     pairs = users.astype(np.int64) << 32 | items
     ordered = np.sort(pairs)
     repeats = np.bincount(ordered[1:][ordered[1:] == ordered[:-1]] >> 32, minlength=len(sizes))
@@ -61,11 +75,11 @@ def crawled(rows: Rows, user_ids: list[str], users: np.ndarray, items: np.ndarra
         theirs = np.flatnonzero(np.isin(users, crawlers))
         drop[theirs[_seen_before(pairs[theirs])]] = True
         names = listing(user_ids[user] for user in crawlers[:3]) + " and others" * (len(crawlers) > 3)
-        rows.warnings["crawlers"] = (
+        return drop, (
             f"{drop.sum():,} repeats of items by {names} are left out as a crawler's, since nobody else "
-            f"has over {repeats[top[len(crawlers)]]:,}. To count them, add --crawlers keep"
+            f"has over {repeats[top[len(crawlers)]]:,}"
         )
-    return drop
+    return drop, None
 
 
 def _seen_before(keys: np.ndarray) -> np.ndarray:

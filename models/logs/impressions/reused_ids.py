@@ -4,7 +4,7 @@ import numpy as np
 
 from ..impression_log import SAME_SLATE_SECONDS
 from ..rows import Rows
-from .showings import from_labels, number_of_showing
+from .showings import from_labels, number_of_action
 
 _NEXT_DAY_SECONDS = 12 * 3_600  # within one file, which may be several days' files joined
 
@@ -46,7 +46,7 @@ def _kinds(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     shown, labelled = np.ones(rows.count, bool), np.zeros(rows.count, bool)
     if rows.options.shown_action:
         names, actions = rows.actions()
-        shown = actions == number_of_showing(rows, names, rows.options.shown_action)
+        shown = actions == number_of_action(rows, names, "--shown-action", rows.options.shown_action)
     elif not rows.options.shown_col:
         labelled = np.asarray(from_labels(rows).outcomes.any(1))
     return shown, labelled

@@ -9,6 +9,7 @@ from ...events import NO_ACTION, action_key, action_name
 from ..columns import listing, numbered
 from ..histories import require_lists
 from ..impression_log import MAX_LABELS
+from ..options import comma_list
 from ..rows import Rows
 from ..values.ids import present, words_for_no_id
 from ..values.lists import separators_in, split_at
@@ -24,6 +25,7 @@ class Showings(NamedTuple):
     outcomes: np.ndarray  # [showings, labels]
     skipped_rows: int = 0
     unmatched: np.ndarray = np.empty(0, np.int64)  # the events of other actions that follow no showing
+    unlabelled: np.ndarray = np.empty(0, np.int64)  # the events of actions that --label leaves out
 
     def without(self, dropped: np.ndarray) -> "Showings":
         kept = ~dropped
@@ -102,25 +104,30 @@ def _split_lists(rows: Rows) -> None:
     """)
 
 
-def number_of_showing(rows: Rows, names: list[str], shown_action: str) -> int:
-    """The number of that action among the log's, which count from 1."""
+def number_of_action(rows: Rows, names: list[str], flag: str, action: str) -> int:
+    """The number, from 1, of the action that a flag names."""
     keys = list(map(action_key, names))
-    if action_key(shown_action) not in keys:
+    if action_key(action) not in keys:
         raise InputError(
-            f"--shown-action {shown_action}: no row has that action; "
+            f"{flag} {action}: no row has that action; "
             f"the column {rows.roles['action']!r} holds {listing(names[:MAX_LABELS]) or 'nothing'}"
         )
-    return keys.index(action_key(shown_action)) + 1
+    return keys.index(action_key(action)) + 1
 
 
 def from_actions(rows: Rows, shown_action: str, timeline: Timeline) -> Showings:
     names, actions = rows.actions()
-    showing = number_of_showing(rows, names, shown_action)
-    labels = tuple(names[: showing - 1] + names[showing:])
+    showing = number_of_action(rows, names, "--shown-action", shown_action)
+    numbers = [number for number in range(1, len(names) + 1) if number != showing]
+    if rows.options.label:
+        numbers = [number_of_action(rows, names, "--label", name) for name in comma_list(rows.options.label)]
+        if len({showing, *numbers}) <= len(numbers):
+            raise InputError("--label must name each action once, and not that of --shown-action")
+    labels = tuple(names[number - 1] for number in numbers)
     if len(labels) > MAX_LABELS:
         raise InputError(
             f"its {len(labels):,} other actions would each be a label, and the most is {MAX_LABELS}; "
-            "leave some out with --query"
+            "choose some with --label"
         )
     item_ids, items = rows.number("item")
     shown = actions == showing
@@ -130,12 +137,22 @@ def from_actions(rows: Rows, shown_action: str, timeline: Timeline) -> Showings:
         # A named slate settles it, even if the clocks disagree. It has one user.
         pairs = timeline.slates.astype(np.int64) * len(item_ids) + items
         targets[named] = _latest_showing(pairs, shown, timeline._replace(moments=np.zeros(rows.count)))[named]
-    labelled = ~shown & (actions != NO_ACTION)
+    columns = np.full(len(names) + 1, -1)
+    columns[numbers] = np.arange(len(numbers))
+    labelled = columns[actions] >= 0
     matched = labelled & (targets >= 0)
     outcomes = np.zeros((rows.count, len(labels)), bool)
-    outcomes[targets[matched], actions[matched] - 1 - (actions[matched] > showing)] = True
-    left_out = int((actions == NO_ACTION).sum()), np.flatnonzero(labelled & ~matched)
-    return Showings(np.flatnonzero(shown), item_ids, items[shown], labels, outcomes[shown], *left_out)
+    outcomes[targets[matched], columns[actions[matched]]] = True
+    return Showings(
+        np.flatnonzero(shown),
+        item_ids,
+        items[shown],
+        labels,
+        outcomes[shown],
+        skipped_rows=int((actions == NO_ACTION).sum()),
+        unmatched=np.flatnonzero(labelled & ~matched),
+        unlabelled=np.flatnonzero(~shown & ~labelled & (actions != NO_ACTION)),
+    )
 
 
 def _latest_showing(keys: np.ndarray, shown: np.ndarray, timeline: Timeline) -> np.ndarray:

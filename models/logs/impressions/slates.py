@@ -6,8 +6,9 @@ from ...errors import InputError
 from ..checks.columns import check_columns
 from ..checks.repeats import copies, crawled
 from ..columns import numbered
-from ..event_log import Column, EventLog
-from ..impression_log import MAX_SLATE_ROWS, ImpressionLog, only_used
+from ..dislikes import dislikes_among, ranked_labels
+from ..event_log import Column, EventLog, only_used
+from ..impression_log import MAX_SLATE_ROWS, ImpressionLog
 from ..rows import Rows
 from ..values.context import as_context
 from .reused_ids import split_reused
@@ -35,15 +36,17 @@ def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
     order = np.lexsort([slates] if positions is None else [positions, slates])
     kept, outcomes = _merge_repeats(order, slates * len(shown.item_ids) + shown.items, shown.outcomes)
     # A few actions that follow no showing have lost it. Many are what users did elsewhere.
-    is_history = len(shown.unmatched) > _LOST_SHARE * outcomes.sum()
+    is_history = len(shown.unmatched) > _LOST_SHARE * outcomes.sum() or len(shown.unlabelled) > 0
     history = _as_event_log(rows, shown, user_ids, timeline) if is_history else None
     user_ids, slate_users = only_used(user_ids, users[earliest])
     item_ids, items = only_used(shown.item_ids, shown.items[kept])
     several = numbered(rows.roles, "label") | numbered(rows.roles, "context")
+    dislikes = dislikes_among(shown.labels, options)
+    labels, doubt = ranked_labels(shown.labels, dislikes, were_named=bool(options.label))
     return ImpressionLog(
         user_ids,
         item_ids,
-        shown.labels,
+        tuple(labels),
         slate_ids=None if slate_ids is None else slate_ids[named[earliest]].tolist(),
         users=slate_users,
         moments=moments[earliest],
@@ -54,17 +57,19 @@ def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
         offsets=np.concatenate([[0], np.bincount(slates[kept]).cumsum()]),
         items=items,
         positions=None if positions is None else positions[kept] - positions.min(),
-        outcomes=outcomes,
+        outcomes=outcomes[:, list(map(shown.labels.index, labels))],
         columns={role: column for role, column in rows.roles.items() if role not in several},
         skipped_rows=rows.skipped + shown.skipped_rows,
         unmatched_events=len(shown.unmatched),
         events=history,
         warnings=rows.warnings,
+        dislikes=dislikes,
+        doubts=(*rows.doubts, *filter(None, [doubt])),
     )
 
 
 def _as_event_log(rows: Rows, shown: Showings, user_ids: list[str], timeline: Timeline) -> EventLog:
-    events = timeline.order[np.isin(timeline.order, shown.unmatched)]
+    events = timeline.order[np.isin(timeline.order, np.append(shown.unmatched, shown.unlabelled))]
     events = events[timeline.users[events].argsort(kind="stable")]
     user_ids, users = only_used(user_ids, timeline.users[events])
     item_ids, items = only_used(shown.item_ids, rows.number("item")[1][events])
@@ -72,7 +77,16 @@ def _as_event_log(rows: Rows, shown: Showings, user_ids: list[str], timeline: Ti
     names, actions = only_used(names, actions[events] - 1)
     offsets = np.append(0, np.bincount(users).cumsum())
     return EventLog(
-        user_ids, item_ids, names, offsets, items, actions + 1, timeline.moments[events], rows.roles, 0
+        user_ids,
+        item_ids,
+        names,
+        offsets,
+        items,
+        actions + 1,
+        timeline.moments[events],
+        rows.roles,
+        0,
+        dislikes=dislikes_among(names, rows.options),
     )
 
 

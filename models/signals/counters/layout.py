@@ -42,6 +42,7 @@ class Fixed(NamedTuple):
     item_features: np.ndarray  # [items + 1, features]
     user_keys: np.ndarray  # rising
     user_features: np.ndarray  # [users + 1, features]
+    wanted_labels: np.ndarray  # [1], a bit for each label that is no dislike
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class Layout:
             "by_place": (len(BUCKET_EDGES),) * 2,
             "by_context": (columns, max((column.codes for column in self.context), default=0)),
             "indicators": (columns,),
+            "wanted_labels": (1,),
             "tag_offsets": (items + 1,),
             "item_features": (items + 1, len(self.item_features)),
             "user_features": (len(fixed.user_keys) + 1, len(self.user_features)),

@@ -22,8 +22,20 @@ from . import tally
 from .described import Described, Descriptions
 from .groups.reading import read_signals, signal_groups
 from .layout import Layout
+from .quota import forget_users
 from .recent import Entries
-from .state import EVERYTHING, LACKING, UNTOLD, Slates, State, count_slates, erase_users, label_states
+from .state import (
+    LABEL,
+    LACKING,
+    PLAIN_EVENT,
+    SHOW,
+    UNTOLD,
+    Slates,
+    State,
+    count_slates,
+    erase_users,
+    label_states,
+)
 from .table import Table, find
 from .visitor import Surprises, Visitor
 
@@ -58,8 +70,8 @@ class LiveCounters(LiveCounts):
 
     @property
     def newest(self) -> float:
-        """The newest moment that has been counted."""
-        return _newest_clock(self.state.shared) - tally.EPOCH
+        """The moment of the newest traffic that has been counted."""
+        return self.state.clock.newest - tally.EPOCH
 
     def read(
         self, visitor: Visitor, keys: np.ndarray, rows: np.ndarray, with_surprises: bool = False
@@ -105,7 +117,8 @@ class LiveCounters(LiveCounts):
         clocks = (
             np.array([self.boundary.reach_of(moment) for moment in erasures.values()], float) + tally.EPOCH
         )
-        erase_users(self.state, self.layout.fixed.rates, np.fromiter(erasures, np.int64), clocks)
+        erase_users(self.state, self.layout.fixed, users := np.fromiter(erasures, np.int64), clocks)
+        forget_users(self.state.quota, users)
         self.erase_features(erasures)
 
     def erase_features(self, erasures: Erasures) -> None:
@@ -137,7 +150,7 @@ class LiveCounters(LiveCounts):
         self.edition += 1
 
     def size_bytes(self) -> int:
-        indices = sum(table.buckets.nbytes + table.chain.nbytes for table in self.state[:3])
+        indices = sum(table.buckets.nbytes + table.chain.nbytes for table in self.state[:4])
         return indices + sum(array.nbytes for array in self.state.contents().values())
 
     def most_bytes(self) -> int:
@@ -175,15 +188,17 @@ class LiveCounters(LiveCounts):
         lists = [fact.items if isinstance(fact, Shown) else [fact.item] for fact in facts]
         ids, sizes = [item for items in lists for item in items], np.array(list(map(len, lists)))
         keys, rows = keys_of(strings := Strings.of(ids)), self._vocabulary.find(strings)
-        if (rows == UNKNOWN).any():
-            self._meet({int(keys[at]): ids[at] for at in np.flatnonzero(rows == UNKNOWN).tolist()})
+        kinds = np.array(list(map(_kind_of, facts)))
+        # Anyone can name an id in an event. Only one that was shown may be proposed to others.
+        if len(new := np.flatnonzero((rows == UNKNOWN) & (kinds == SHOW).repeat(sizes))):
+            self._meet({int(keys[at]): ids[at] for at in new.tolist()})
         bits = np.array([0 if isinstance(fact, Shown) else self._bits[fact.action] for fact in facts])
         users, moments = (
             np.array([fact.user for fact in facts], np.int64),
             np.array([f.moment for f in facts], float),
         )
         codes = np.array([self.layout.codes(fact.context or {}) for fact in facts], np.int64)
-        return Slates(users, moments, codes, bits == 0, offsets_of(sizes), keys, rows, bits.repeat(sizes))
+        return Slates(users, moments, codes, kinds, offsets_of(sizes), keys, rows, bits.repeat(sizes))
 
     def _meet(self, newcomers: dict[int, str]) -> None:
         if len(self._newcomers) > MAX_NEWCOMERS:
@@ -193,9 +208,8 @@ class LiveCounters(LiveCounts):
         self._newcomers |= newcomers
 
 
-@cached_jit
-def _newest_clock(shared: Table) -> float:
-    return shared.rows[find(shared, EVERYTHING), UPDATED]
+def _kind_of(fact: Shown | Labelled) -> int:
+    return SHOW if isinstance(fact, Shown) else PLAIN_EVENT if fact.context is None else LABEL
 
 
 @cached_jit

@@ -14,6 +14,7 @@ from ....kernels.jit import cached_jit
 from ...catalogue.selection import Selection
 from ...catalogue.vocabulary import UNKNOWN, keys_of, subset
 from ...strings import Strings
+from ..clock import time_at
 from . import tally
 from .groups import attributes, item
 from .groups.reading import visit_of
@@ -124,9 +125,10 @@ class Retrieval:
         return self._unlisted[1]
 
     def _moment(self) -> float:
-        """The start of the newest step. So merits depend on the counts alone, not on when they are read."""
+        """The newest step's start, in traffic time. So merits do not depend on when they are read."""
         step = np.log(2) / self._live.layout.fixed.rates[0] / _STEPS
-        return float(self._live.newest // step * step)
+        clock = self._live.state.clock
+        return float((time_at(clock, clock.newest) - tally.EPOCH) // step * step)
 
     def _merits_of(self, keys: np.ndarray, moment: float) -> np.ndarray:
         merits, live = np.empty(len(keys), np.float32), self._live

@@ -11,11 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....kernels.jit import cached_jit, inlined, subroutine
+from ...arrays import under
 from ...catalogue.vocabulary import UNKNOWN
 from ...feed import ANONYMOUS
+from ..clock import TrafficClock, tick, traffic_time
 from ..decay import UPDATED
 from . import recent, tally
 from .layout import BUCKET_EDGES, CROSSED_COLUMNS, Fixed, Layout
+from .quota import allows_label, allows_show, empty_quota
 from .recent import ENTRY, Entries, Ring
 from .table import ABSENT, Table, claim, clear, find, mix
 
@@ -23,6 +26,7 @@ MAX_SHOWS, MAX_HISTORY = 512, 128  # of a user's, the newest so many are read
 PAIR_WINDOW = 16  # two items are a co-click while both are among a user's newest so many labelled
 TOGETHER = UPDATED + 1  # the column of a pair's count
 EVERYTHING, _TAG, _CONTEXT = 1, 2, 3  # keys, and kinds of key, among the shared tallies
+SHOW, LABEL, PLAIN_EVENT = range(3)  # a slate with any labels, a label by itself, or one with no impression
 UNTOLD, COUNTED, LACKING = range(3)  # what a user's newest shows and labels tell of a label
 
 
@@ -30,8 +34,10 @@ class State(NamedTuple):
     shared: Table  # tallies of each item, attribute value, context value, and item in a context
     users: Table  # a tally for each, which also leads to their entries in the two rings
     pairs: Table
+    quota: Table
     shows: Ring
     history: Ring  # the rows with any label
+    clock: TrafficClock  # tallies are in its time, and the rings' entries in true time
 
     @staticmethod
     def of(layout: Layout, contents: Mapping[str, np.ndarray] | None = None) -> State:
@@ -41,9 +47,15 @@ class State(NamedTuple):
             Table.empty(room.users, columns),
             Table.empty(room.pairs, 2),
         )
-        state = State(*tables, Ring.empty(room.shows), Ring.empty(room.history))
+        state = State(
+            *tables, empty_quota(), Ring.empty(room.shows), Ring.empty(room.history), TrafficClock.new()
+        )
         for name, part in state._asdict().items() if contents else ():
-            part.fill(**{key: (contents or {})[f"{name}.{key}"] for key in part.contents()})
+            # A store may hold a checkpoint from before there was a quota or a clock.
+            if (saved := under(name, contents or {})) or name not in ("quota", "clock"):
+                part.fill(**{key: saved[key] for key in part.contents()})
+        if newest := state.shared.rows[: state.shared.cursor[0], UPDATED].max():
+            state.clock.start_at(newest)
         for ring in state.shows, state.history:
             rows = ring.entries["row"][: ring.issued[0]]
             if not UNKNOWN <= rows.min(initial=0) <= rows.max(initial=0) < len(layout.fixed.tag_offsets) - 1:
@@ -62,7 +74,7 @@ class Slates(NamedTuple):
     users: np.ndarray  # [S] keys
     moments: np.ndarray  # [S]
     contexts: np.ndarray  # [S, columns] codes
-    shown: np.ndarray  # [S] bool; false for a label that comes by itself
+    kinds: np.ndarray  # [S]: SHOW, LABEL or PLAIN_EVENT
     offsets: np.ndarray  # [S + 1]
     keys: np.ndarray  # [R], the items'
     rows: np.ndarray  # [R], in the catalogue, or UNKNOWN
@@ -100,69 +112,94 @@ def _bucket(number: int) -> int:
 
 @cached_jit
 def count_slates(state: State, fixed: Fixed, slates: Slates, start: int, stop: int) -> None:
-    entry, window = np.zeros(1, ENTRY)[0], np.zeros(PAIR_WINDOW, ENTRY)
+    entry, allowed, window = np.zeros(1, ENTRY)[0], np.zeros(1, ENTRY)[0], np.zeros(PAIR_WINDOW, ENTRY)
     for slate in range(start, stop):
+        user, kind, is_traffic = slates.users[slate], slates.kinds[slate], False
         codes, first, last = slates.contexts[slate], slates.offsets[slate], slates.offsets[slate + 1]
         entry.clock, entry.context, factor = slates.moments[slate] + tally.EPOCH, 0, 1.0
+        allowed.clock = traffic_time(state.clock, entry.clock)
         for column in range(len(codes)):
             factor *= fixed.by_context[column, codes[column]]
             entry.context |= codes[column] << 16 * column if column < CROSSED_COLUMNS else 0
         for at in range(first, last):
             entry.key, entry.row, entry.labels = slates.keys[at], slates.rows[at], slates.labels[at]
             usual = fixed.by_place[_bucket(last - first - 1), _bucket(at - first)]
-            entry.expected = min(1.0, factor * usual) if slates.shown[slate] else 0.0
-            _count_shared(state.shared, fixed, codes, entry)
-            if slates.users[slate] != ANONYMOUS:
-                _count_user(state, fixed.rates, slates.users[slate], entry, window)
+            entry.expected = min(1.0, factor * usual) if kind == SHOW else 0.0
+            _within_quota(allowed, entry, state.quota, user, slates.moments[slate], kind)
+            if allowed.expected or allowed.labels:
+                _count_shared(state.shared, fixed, codes, allowed)
+                is_traffic = True
+            if user != ANONYMOUS:
+                _count_user(state, fixed, user, entry, window)
+        if is_traffic:
+            tick(state.clock, entry.clock)
 
 
 @subroutine
-def _count(table: Table, rates: Any, key: int, entry: Any) -> int:
-    """An entry was shown if something was expected of it."""
-    slot = claim(table, key)
-    if entry.expected:
-        tally.add(table.rows[slot], rates, entry.clock, tally.SHOWS, 1.0)
-        tally.add(table.rows[slot], rates, entry.clock, tally.EXPECTED, entry.expected)
+def _within_quota(allowed: Any, entry: Any, quota: Table, user: int, moment: float, kind: int) -> None:
+    """Fills `allowed` with as much of the entry as counts for everyone."""
+    allowed.key, allowed.row, allowed.labels = entry.key, entry.row, 0
+    allowed.expected = entry.expected if kind == SHOW and allows_show(quota, user, entry.key, moment) else 0.0
     label = 0
     while entry.labels >> label:
         if entry.labels >> label & 1:
-            tally.add(table.rows[slot], rates, entry.clock, tally.LABELS + label, 1.0)
+            allowed.labels |= (
+                allows_label(quota, user, entry.key, label, moment, kind == PLAIN_EVENT) << label
+            )
+        label += 1
+
+
+@subroutine
+def _count(table: Table, rates: Any, key: int, entry: Any, time: float) -> int:
+    """At a traffic time. An entry was shown if something was expected of it."""
+    slot = claim(table, key)
+    if entry.expected:
+        tally.add(table.rows[slot], rates, time, tally.SHOWS, 1.0)
+        tally.add(table.rows[slot], rates, time, tally.EXPECTED, entry.expected)
+    label = 0
+    while entry.labels >> label:
+        if entry.labels >> label & 1:
+            tally.add(table.rows[slot], rates, time, tally.LABELS + label, 1.0)
         label += 1
     return slot
 
 
 @subroutine
 def _count_shared(table: Table, fixed: Fixed, codes: Any, entry: Any) -> None:
-    _count(table, fixed.rates, EVERYTHING, entry)
-    _count(table, fixed.rates, entry.key, entry)
+    _count(table, fixed.rates, EVERYTHING, entry, entry.clock)
+    _count(table, fixed.rates, entry.key, entry, entry.clock)
     for column in range(len(codes)):
-        _count(table, fixed.rates, context_key(EVERYTHING, column, codes[column]), entry)
+        _count(table, fixed.rates, context_key(EVERYTHING, column, codes[column]), entry, entry.clock)
         if column < CROSSED_COLUMNS:
-            _count(table, fixed.rates, context_key(entry.key, column, codes[column]), entry)
+            _count(table, fixed.rates, context_key(entry.key, column, codes[column]), entry, entry.clock)
     first, last = tag_span(fixed, entry.row)
     for at in range(first, last):
-        _count(table, fixed.rates, tag_key(fixed.tags[at]), entry)
+        _count(table, fixed.rates, tag_key(fixed.tags[at]), entry, entry.clock)
 
 
 @subroutine
-def _count_user(state: State, rates: Any, user: int, entry: Any, window: Entries) -> None:
-    own = state.users.rows[_count(state.users, rates, user, entry)]
+def _count_user(state: State, fixed: Fixed, user: int, entry: Any, window: Entries) -> None:
+    own = state.users.rows[
+        _count(state.users, fixed.rates, user, entry, traffic_time(state.clock, entry.clock))
+    ]
     if entry.expected:
         newest = int(own[tally.NEWEST_SHOW])
         depth, newer, older = recent.locate(state.shows, newest, entry.clock, entry.key, MAX_SHOWS)
         if depth < MAX_SHOWS:
             own[tally.NEWEST_SHOW] = recent.insert(state.shows, entry, newest, newer, older)
     if entry.labels:
-        _add_to_history(state, own, entry, window)
+        _add_to_history(state, own, entry, window, fixed.wanted_labels[0])
 
 
 @subroutine
-def _add_to_history(state: State, own: Any, entry: Any, window: Entries) -> None:
+def _add_to_history(state: State, own: Any, entry: Any, window: Entries, wanted: int) -> None:
     ring, newest = state.history, int(own[tally.NEWEST_LABEL])
     depth, newer, older = recent.locate(ring, newest, entry.clock, entry.key, MAX_HISTORY)
     if recent.is_kept(ring, older):
         known = recent.entry_of(ring, older)
         if known.clock == entry.clock and known.key == entry.key:
+            if depth < PAIR_WINDOW and not known.labels & wanted:
+                _pair(state.pairs, entry, window[: recent.gather(ring, newest, window)], 1, wanted)
             known.labels |= entry.labels
             return
     own[tally.HISTORY_LENGTH] += 1
@@ -170,16 +207,21 @@ def _add_to_history(state: State, own: Any, entry: Any, window: Entries) -> None
         others = recent.gather(ring, newest, window)
         if others == PAIR_WINDOW:
             others -= 1
-            _pair(state.pairs, window[others], window[:others], -1)
-        _pair(state.pairs, entry, window[:others], 1)
+            _pair(state.pairs, window[others], window[:others], -1, wanted)
+        _pair(state.pairs, entry, window[:others], 1, wanted)
     if depth < MAX_HISTORY:
         own[tally.NEWEST_LABEL] = recent.insert(ring, entry, newest, newer, older)
 
 
 @subroutine
-def _pair(pairs: Table, entry: Any, others: Entries, amount: int) -> None:
-    """With each of the others, and with itself, which counts the windows that hold the item."""
-    for index in range(-1, len(others)):
+def _pair(pairs: Table, entry: Any, others: Entries, amount: int, wanted: int) -> None:
+    """With each of the others, and with itself, which counts the windows that hold the item.
+
+    Only entries with one of the `wanted` labels are paired.
+    """
+    for index in range(-1, len(others) if entry.labels & wanted else -1):
+        if index >= 0 and not others[index].labels & wanted:
+            continue
         key = pair_key(entry.key, entry.key if index < 0 else others[index].key)
         slot = claim(pairs, key) if amount > 0 else np.int64(find(pairs, key))
         together = pairs.rows[slot, TOGETHER] = max(0, pairs.rows[slot, TOGETHER] + amount)
@@ -219,7 +261,7 @@ def _is_entry(ring: Ring, serial: int, clock: float, key: int) -> bool:
 
 
 @cached_jit
-def erase_users(state: State, rates: np.ndarray, users: np.ndarray, clocks: np.ndarray) -> None:
+def erase_users(state: State, fixed: Fixed, users: np.ndarray, clocks: np.ndarray) -> None:
     """Forget what each user did up to their clock. What came later is counted again, as far as it is kept.
 
     What they added to the shared tallies stays, since nothing there leads back to them.
@@ -229,12 +271,12 @@ def erase_users(state: State, rates: np.ndarray, users: np.ndarray, clocks: np.n
     for at in range(len(users)):
         slot = find(state.users, users[at])
         own = state.users.rows[slot]
-        if slot == ABSENT or own[tally.FIRST_SEEN] > clocks[at]:
+        if slot == ABSENT or own[tally.FIRST_SEEN] > traffic_time(state.clock, clocks[at]):
             continue
         shown = recent.gather(state.shows, int(own[tally.NEWEST_SHOW]), shows)
         labelled = recent.gather(state.history, int(own[tally.NEWEST_LABEL]), history)
         for index in range(min(labelled, PAIR_WINDOW)):
-            _pair(state.pairs, history[index], history[:index], -1)
+            _pair(state.pairs, history[index], history[:index], -1, fixed.wanted_labels[0])
         recent.wipe(state.shows, int(own[tally.NEWEST_SHOW]))
         recent.wipe(state.history, int(own[tally.NEWEST_LABEL]))
         clear(state.users, slot)
@@ -243,8 +285,8 @@ def erase_users(state: State, rates: np.ndarray, users: np.ndarray, clocks: np.n
         for index in range(shown - 1, -1, -1):
             shows[index].labels = 0
             if shows[index].clock > clocks[at]:
-                _count_user(state, rates, users[at], shows[index], window)
+                _count_user(state, fixed, users[at], shows[index], window)
         for index in range(labelled - 1, -1, -1):
             history[index].expected = 0.0
             if history[index].clock > clocks[at]:
-                _count_user(state, rates, users[at], history[index], window)
+                _count_user(state, fixed, users[at], history[index], window)

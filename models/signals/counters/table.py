@@ -105,13 +105,26 @@ def _evict(table: Table) -> int:
         slot = table.cursor[_HAND] = 1 + table.cursor[_HAND] % (len(table.keys) - 1)
         if victim == ABSENT or table.rows[slot, UPDATED] < table.rows[victim, UPDATED]:
             victim = slot
-    bucket = table.keys[victim] & len(table.buckets) - 1
-    before = table.buckets[bucket]
-    if before == victim:
-        table.buckets[bucket] = table.chain[victim]
-    else:
-        while table.chain[before] != victim:
-            before = table.chain[before]
-        table.chain[before] = table.chain[victim]
-    clear(table, victim)
+    _unlink(table, victim)
     return victim
+
+
+@subroutine
+def release(table: Table, slot: int) -> None:
+    """Leave no trace of the slot's key."""
+    _unlink(table, slot)
+    table.keys[slot] = slot  # any key will do, if few slots share it
+    _link(table, slot)
+
+
+@subroutine
+def _unlink(table: Table, slot: int) -> None:
+    bucket = table.keys[slot] & len(table.buckets) - 1
+    before = table.buckets[bucket]
+    if before == slot:
+        table.buckets[bucket] = table.chain[slot]
+    else:
+        while table.chain[before] != slot:
+            before = table.chain[before]
+        table.chain[before] = table.chain[slot]
+    clear(table, slot)

@@ -6,6 +6,7 @@ from ..source import Source
 from .actions import ActionMix
 from .blended import Evidence, Prior
 from .counters import Counters
+from .dislikes import Dislikes
 from .frequency import Frequency
 from .likeness import Likeness
 from .network import NetworkOutputs
@@ -32,5 +33,6 @@ SOURCES: Mapping[str, type[Source]] = {
     "text": Likeness,
     "context": ByContext,
     "users": ByUser,
+    "dislikes": Dislikes,
     "trend": Trend,
 }

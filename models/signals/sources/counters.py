@@ -33,7 +33,7 @@ _KINDS = {
     **{f"fixed.{name}": (np.float32, 2) for name in ("item_features", "user_features")},
     **{
         f"fixed.{name}": (np.int64, 1)
-        for name in ("indicators", "tag_offsets", "tags", "tag_columns", "user_keys")
+        for name in ("indicators", "tag_offsets", "tags", "tag_columns", "user_keys", "wanted_labels")
     },
 }
 
@@ -129,7 +129,10 @@ class Counters(Source):
             raise ValueError("its head reads other signals than this jagrank computes")
 
         snapshot, trial = under("snapshot", arrays), LiveCounters(layout, vocabulary)
-        require_kinds(snapshot, {name: (x.dtype.type, x.ndim) for name, x in trial.contents().items()})
+        require_kinds(
+            snapshot,
+            {name: (x.dtype.type, x.ndim) for name, x in trial.contents().items() if name in snapshot},
+        )
         trial.restore(snapshot)  # which refuses a damaged one
         weights = {name: float(weight) for name, weight in fields["retrieval_weights"].items()}
         shifts = tuple_of(ContextShifts, under("context", arrays))

@@ -5,14 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from ...arrays import require_kinds
 from ...catalogue.vocabulary import Vocabulary
 from ..events import LaterEvents, PastEvents
 from ..factors import ease
 from ..neighbours import KEPT_NEIGHBOURS, RANGES, SPANS, Neighbours
 from ..source import Candidates, Saved, Source
-
-_KINDS = {"offsets": (np.int64, 1), "rows": (np.int32, 1), "strengths": (np.float32, 1)}
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,4 @@ class Related(Source):
 
     @classmethod
     def load(cls, saved: Saved, vocabulary: Vocabulary) -> Self:
-        require_kinds(saved.arrays, _KINDS)
-        table = Neighbours(*(saved.arrays[name] for name in _KINDS))
-        table.check(len(vocabulary))
-        return cls(table)
+        return cls(Neighbours.load(saved.arrays, len(vocabulary)))

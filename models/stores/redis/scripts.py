@@ -26,7 +26,7 @@ Under `jagrank:`, with SLATE for a user and an impression id together:
 Lua's numbers are doubles, and print with 14 digits, so keys and moments pass through as text.
 """
 
-from ...feed import ANONYMOUS
+from ...feed import ANONYMOUS, EVENTS_QUOTA, REPEATED, SHOWS_QUOTA
 from ..checkpoints import KEPT_NAMES
 from ..records import LABELLED, SHOWN
 from ..store import EXPIRED_UNTIL, FORMAT, MAX_EVENTS, REMOVALS_PER_CALL, SPAN
@@ -325,11 +325,22 @@ call('DEL', EVENTS .. user, IDS .. user)  -- the first write, as Redis allows th
 take_arrivals(0)
 for _, id in ipairs(call('HKEYS', IMPRESSIONS .. user)) do forget_slate(user, id) end
 for _, id in ipairs(call('SMEMBERS', AWAITED_BY .. user)) do forget_slate(user, id) end
+-- Without their user, nothing else would tell a counter which facts were past the quota.
+local met = {{}}
+local function is_repeat(fact)
+    local moment, subject, context = fact:match('^%[%d,([^,]+),(%[.*%]),(.*)%]$')
+    local times, seconds = {SHOWS_QUOTA.times}, {SHOWS_QUOTA.seconds}
+    if context == 'null' then times, seconds = {EVENTS_QUOTA.times}, {EVENTS_QUOTA.seconds} end
+    local same = math.floor(moment / seconds) .. subject
+    met[same] = (met[same] or 0) + 1
+    return met[same] > times
+end
 for _, position in ipairs(call('LRANGE', FED .. key, 0, -1)) do
     local entry = call('ZRANGEBYSCORE', FEED, position, position)[1]
     local _, arrived, _, fact = entry_parts(entry)
     call('ZREM', FEED, entry)
-    call('ZADD', FEED, position, table.concat({{position, arrived, ANONYMOUS, fact}}, ' '))
+    local nobody = is_repeat(fact) and '{REPEATED}' or ANONYMOUS
+    call('ZADD', FEED, position, table.concat({{position, arrived, nobody, fact}}, ' '))
 end
 call('DEL', FED .. key)
 call('SET', LAST_ERASURE, add_fact(now, ANONYMOUS, erasure))

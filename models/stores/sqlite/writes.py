@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 
-from ...feed import ANONYMOUS, is_erased, user_key
+from ...feed import ANONYMOUS, EVENTS_QUOTA, REPEATED, SHOWS_QUOTA, is_erased, user_key
 from ..records import LABELLED, SHOWN, as_json, counted_text, erasure_text, fact_text, label_text
 from ..store import EXPIRED_UNTIL, MAX_EVENTS, REMOVALS_PER_CALL, SPAN, Event, Impression
 from .file import for_all
@@ -21,6 +21,21 @@ _ADD_PLAIN_EVENT = "INSERT OR IGNORE INTO events (user, item, action, time, id) 
 _TRIM = """
 DELETE FROM events WHERE arrival IN (
     SELECT arrival FROM events WHERE user = ? ORDER BY time DESC, arrival DESC LIMIT -1 OFFSET ?
+)"""
+# Without their user, nothing else would tell a counter which facts were past the quota.
+_MARK_REPEATS = f"""
+UPDATE feed SET user_key = {REPEATED} WHERE position IN (
+    SELECT position FROM (
+        SELECT position, is_plain, row_number() OVER (
+            PARTITION BY subject,
+                CAST(moment / iif(is_plain, {EVENTS_QUOTA.seconds}, {SHOWS_QUOTA.seconds}) AS INT)
+            ORDER BY position
+        ) AS times FROM (
+            SELECT position, json_extract(fact, '$[1]') AS moment, json_extract(fact, '$[2]') AS subject,
+                fact LIKE '%,null]' AS is_plain
+            FROM feed WHERE user_key = ?
+        )
+    ) WHERE times > iif(is_plain, {EVENTS_QUOTA.times}, {SHOWS_QUOTA.times})
 )"""
 _EXPIRED_UNTIL = f"SELECT CAST(value AS REAL) FROM settings WHERE name = '{EXPIRED_UNTIL}'"
 
@@ -58,6 +73,7 @@ def erase(database: sqlite3.Connection, user: str) -> int:
     events = database.execute("DELETE FROM events WHERE user = ?", (user,)).rowcount
     database.execute("DELETE FROM impressions WHERE user = ?", (user,))
     database.execute("DELETE FROM labels WHERE user = ?", (user,))
+    database.execute(_MARK_REPEATS, (key,))
     database.execute("UPDATE feed SET user_key = ? WHERE user_key = ?", (ANONYMOUS, key))
     with _FeedWriter(database) as feed:
         feed.add(ANONYMOUS, erasure_text(key, feed.now))

@@ -19,6 +19,7 @@ from .trending import TrendWeights
 
 _BASELINE_NEIGHBOURS = 2_000
 _LIVE_BATCHES = 500
+_FEWEST_UNTIED = 20
 _LENGTH_EDGES = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 METRICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "hr@10": lambda ranks: 1.0 * (ranks <= TOP),
@@ -48,23 +49,27 @@ def evaluate(scorer: Scorer, past: Past) -> dict[str, Any]:
     }
 
     def figures(among: np.ndarray) -> dict[str, Any]:
-        return {"targets": int(among.sum())} | {
-            name: _figures(o.ranks[among]) for name, o in outcomes.items()
-        }
+        found = {name: _figures(outcome.ranks[among]) for name, outcome in outcomes.items()}
+        for name in outcomes.keys() - {"model"}:
+            ours, theirs = outcomes["model"].ranks[among], outcomes[name].ranks[among]
+            found[name]["model_lead"] = {
+                x: _interval(gain(ours) - gain(theirs), -1) for x, gain in METRICS.items()
+            }
+        return {"targets": int(among.sum())} | found
 
     moments, ranks = past.data.moments, outcomes["model"].ranks
     tied = moments[past.targets] == moments[past.targets - 1]
     report, buckets = figures(np.ones_like(tied)), np.digitize(past.history_lengths, _LENGTH_EDGES) - 1
     for name, outcome in outcomes.items():
         report[name]["coverage"] = outcome.shown / int(past.known.sum())
-        if name != "model":
-            gains = {metric: gain(ranks) - gain(outcome.ranks) for metric, gain in METRICS.items()}
-            report[name]["model_lead"] = {metric: _interval(values, -1) for metric, values in gains.items()}
+    untied = figures(~tied) if 0 < tied.mean() < 1 else None
     return report | {
         "shortlist_recall": float(np.isfinite(ranks).mean()),
         "unknown_share": float((~past.known[past.answers]).mean()),
         "tied_share": float(tied.mean()),
-        "untied": figures(~tied) if 0 < tied.mean() < 1 else None,
+        "untied": untied,
+        "headline": "untied" if _ties_matter(report, untied) else "all",
+        "chance": float(METRICS["ndcg@10"](1 + np.arange(past.known.sum())).mean()),
         "action_auc": _action_auc(scorer, past),
         "by_history_length": [{"from": _LENGTH_EDGES[b]} | figures(buckets == b) for b in np.unique(buckets)],
     }
@@ -73,7 +78,7 @@ def evaluate(scorer: Scorer, past: Past) -> dict[str, Any]:
 def with_live_counts(scorer: Scorer, past: Past, weights: TrendWeights) -> dict[str, Any]:
     """The model's figures, if a server has been told every event before each target's moment."""
     data = past.data
-    serving = Serving(data.items.vocabulary, scorer.stages.retriever, bool)
+    serving = Serving(data.items.vocabulary, scorer.stages.retriever, bool, bool)
     trend = weights.after(data, past.ends, NO_LOG).opened(serving)
     assert trend.live
     scorer.stages = scorer.stages.with_source("trend", trend)
@@ -87,6 +92,14 @@ def with_live_counts(scorer: Scorer, past: Past, weights: TrendWeights) -> dict[
         for case, found in zip(cases, scorer.score_all(queries[case] for case in cases), strict=True):
             rankings[case] = found.rows[best_first(found.scores)[1]]
     return _figures(judge(rankings, past).ranks)
+
+
+def _ties_matter(report: dict[str, Any], untied: dict[str, Any] | None) -> bool:
+    """Whether the figure of all targets is one that those which do not tie could not have given."""
+    if not untied or untied["targets"] < _FEWEST_UNTIED:
+        return False
+    least, most = untied["model"]["intervals"]["hr@10"]
+    return not least <= report["model"]["hr@10"] <= most
 
 
 def _figures(ranks: np.ndarray) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from torch import Tensor
 from ...feed import user_key
 from ...logs.event_log import EventLog
 from ...signals.boundary import NO_LOG, OVERLAP_SECONDS, Boundary
+from ...signals.clock import TrafficClock, pace_of
 from ...signals.sources.trend import HALF_LIVES, SMOOTHING, Trend, count_events, counts_at, no_tallies
 from ...training.head.shortlists import Shortlists
 from ...training.likelihood import most_likely
@@ -30,8 +31,11 @@ class TrendWeights(NamedTuple):
     def after(self, data: Dataset, ends: np.ndarray, boundary: Boundary) -> Trend:
         """With the events before `ends` counted."""
         tallies = no_tallies(len(data.items.vocabulary))
-        count_events(tallies, *data.in_time_order(data.before(ends)))
-        return Trend(self.weights, self.power, tallies, boundary, uuid.uuid4().hex)
+        items, moments = data.in_time_order(data.before(ends))
+        clock = TrafficClock.new(pace_of(data.moments))
+        count_events(tallies, items, clock.advance(moments))
+        clock.settle()
+        return Trend(self.weights, self.power, tallies, clock, boundary, uuid.uuid4().hex)
 
 
 def fit_trend(
@@ -46,10 +50,11 @@ def fit_trend(
     then = counts_at(trained, lists.rows, trained[:, 0].max())
     (items, moments), tallies = data.in_time_order(data.before(ends)), no_tallies(len(trained))
     stops, now, counted = moments.searchsorted(data.moments[past.targets[lists.cases]]), 0 * then, 0
+    times = TrafficClock.new(pace_of(data.moments)).advance(moments)
     for case in stops.argsort():
-        count_events(tallies, items[counted : stops[case]], moments[counted : stops[case]])
+        count_events(tallies, items[counted : stops[case]], times[counted : stops[case]])
         counted = stops[case]
-        now[case] = counts_at(tallies, lists.rows[case], moments[max(0, counted - 1)])
+        now[case] = counts_at(tallies, lists.rows[case], times[max(0, counted - 1)])
     counts = torch.from_numpy(np.stack([now, then]) + SMOOTHING).float()
     base = torch.from_numpy(1 + past.popularity.counts[lists.rows]).float()
 

@@ -8,7 +8,7 @@ from ...catalogue.vocabulary import UNKNOWN
 from ...logs.event_log import EventLog
 from ...networks.history import positions_in
 from ...ranker import Ranker
-from ...scoring.actions import known_action
+from ...scoring.actions import is_wanted
 from ...scoring.choice import best_first
 from ...signals.source import UNLISTED
 from ...training.histories import Histories
@@ -22,13 +22,11 @@ _DECOYS = 8
 
 def targets_after(log: EventLog, end: float, ranker: Ranker) -> np.ndarray:
     """The later events that the version is meant to predict, and that follow another."""
-    wanted = (log.moments > end) & (positions_in(np.diff(log.offsets)) > 0)
-    if options_in(ranker.model.report).target_actions:
-        asked = ranker.settings.predicted
-        wanted &= np.array([False, *(bool(known_action(name, asked)) for name in log.action_names)])[
-            log.actions
-        ]
-    return np.flatnonzero(wanted)
+    settings, targeted = ranker.settings, options_in(ranker.model.report).target_actions
+    by_action = np.array([not targeted, *(is_wanted(settings, name) for name in log.action_names)])
+    return np.flatnonzero(
+        (log.moments > end) & (positions_in(np.diff(log.offsets)) > 0) & by_action[log.actions]
+    )
 
 
 def at_most(count: int, targets: np.ndarray) -> np.ndarray:
@@ -40,7 +38,7 @@ class EventTrial:
 
     def __init__(self, log: EventLog, targets: np.ndarray, progress: Progress) -> None:
         self._log, self._targets, self._progress = log, targets, progress
-        self.users = log.offsets.searchsorted(targets, "right") - 1
+        self.users, self.moments = log.offsets.searchsorted(targets, "right") - 1, log.moments[targets]
 
     def figures(self, ranker: Ranker, among: np.ndarray | None = None) -> Figures:
         """They hold only for cases `among` those asked for."""

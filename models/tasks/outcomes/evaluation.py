@@ -12,19 +12,24 @@ from ...signals.counters.state import Slates
 from ...signals.counters.tally import EVER, SHORT
 from ...training.head.mixing import calibrate
 from ...training.head.objective import Rows
-from ...training.measures import auc, chances_of, figures_of
+from ...training.intervals import Jackknife
+from ...training.measures import auc, chances_of, figures_of, within_slates
 
 _PRIOR_SHOWS, _CURVE_POINTS, _LEAKY_AUC = 10, 10, 0.95
+_FEWEST_GROUPS = 20
 
 
-def evaluate(stages: Stages, test: Rows, earlier: Rows, new: np.ndarray) -> dict[str, Any]:
-    """The baselines are calibrated on the `earlier` rows. new: [R], whether training never met the item."""
+def evaluate(stages: Stages, test: Rows, earlier: Rows, new: np.ndarray, users: np.ndarray) -> dict[str, Any]:
+    """The baselines are calibrated on the `earlier` rows.
+
+    new: [R], whether training never met the item. users: [R].
+    """
     head, counters = stages.head, stages.counters
     assert counters
     counted = stages.sources.columns["counters"]
     logits, happened = head.logits(test.signals), test.outcomes.astype(bool)
     by_label = {
-        label: figures_of(logits[:, at], happened[:, at], test.slates)
+        label: figures_of(logits[:, at], happened[:, at], test.slates, users)
         for at, label in enumerate(counters.layout.labels)
     }
     report = {"rows": len(logits), "slates": len(test.sizes), "model": next(iter(by_label.values()))}
@@ -34,7 +39,8 @@ def evaluate(stages: Stages, test: Rows, earlier: Rows, new: np.ndarray) -> dict
     )
     for name in before:
         factor, bias = calibrate(before[name][:, None], earlier.outcomes[:, :1], stretch=True)
-        report[name] = figures_of(factor * after[name] + bias, truth, test.slates)
+        report[name] = figures_of(factor * after[name] + bias, truth, test.slates, users)
+    report["verdict"] = _verdict({"model": first} | after, truth, test.slates, users)
     for name, among in ("new_items", new), ("known_items", ~new):
         report[name] = {"rows": int(among.sum()), "auc": auc(first[among], truth[among])}
     curve = [
@@ -59,6 +65,37 @@ def leaks(log: ImpressionLog, slates: Slates, cut: int) -> Iterator[str]:
                     "it may leak the label. Leave it out of --context unless it is known before the ranking."
                 )
                 break
+
+
+def _verdict(
+    scores: dict[str, np.ndarray], happened: np.ndarray, slates: np.ndarray, users: np.ndarray
+) -> dict[str, Any]:
+    """The AUC that is nearest to what a ranking can change, and each method's interval of it.
+
+    A baseline also has the model's lead over it, which is paired.
+    """
+    metric, groups = "auc", None
+    for name, own in ("user_auc", users), ("slate_auc", slates):
+        hits, sizes = np.bincount(own, happened), np.bincount(own)
+        if ((hits > 0) & (hits < sizes)).sum() >= _FEWEST_GROUPS:
+            metric, groups = name, own
+
+    def measured(own: np.ndarray) -> Jackknife:
+        def figures(among: np.ndarray) -> dict[str, float | None]:
+            if groups is None:
+                return {metric: auc(own[among], happened[among])}
+            return {metric: within_slates(own[among], happened[among], groups[among])["slate_auc"]}
+
+        # With a few users, it is their slates that could have come out otherwise.
+        return Jackknife(figures, users if len(np.unique(users)) >= _FEWEST_GROUPS else slates)
+
+    found, methods = {name: measured(own) for name, own in scores.items()}, {}
+    for name, own in found.items():
+        if estimate := own.estimates().get(metric):
+            lead = found["model"].lead_over(own)[metric]
+            methods[name] = {"value": estimate.value, "interval": estimate.interval_within(0, 1)}
+            methods[name] |= {} if name == "model" else {"model_lead": lead.interval}
+    return {"metric": metric, "methods": methods}
 
 
 def _baselines(signals: np.ndarray, names: Sequence[str], usual: float) -> dict[str, np.ndarray]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ....kernels.jagged import offsets_of
 from ...errors import InputError
-from ...events import MAX_ACTIONS, NO_ACTION
+from ...events import NO_ACTION
 from ...logs.event_log import Column, EventLog, context_of
 from ...logs.impression_log import ImpressionLog
 from ...scoring.actions import known_action
@@ -55,7 +55,8 @@ def slates_from(log: ImpressionLog, first: int) -> ImpressionLog:
 def as_events(log: ImpressionLog, events: EventLog | None) -> EventLog:
     """Each user's labelled rows and other events together, up to the log's end.
 
-    The log's users, items and labels keep their numbers. A row's action is the last of its labels.
+    The log's users, items and labels keep their numbers. A row's action is the last of its labels,
+    which is a dislike if it has one.
     """
     rows = np.flatnonzero(log.outcomes.any(1))
     slates = log.offsets.searchsorted(rows, "right") - 1
@@ -66,6 +67,7 @@ def as_events(log: ImpressionLog, events: EventLog | None) -> EventLog:
     )
     actions = len(log.labels) - log.outcomes[rows, ::-1].argmax(1)
     user_ids, item_ids, names = log.user_ids, log.item_ids, list(log.labels)
+    dislikes = (*log.dislikes, *(events.dislikes if events else ()))
     if events:
         user_ids, own_users = numbered_after(user_ids, events.user_ids)
         spelled = [known_action(name, log.labels) or name for name in events.action_names]
@@ -89,13 +91,14 @@ def as_events(log: ImpressionLog, events: EventLog | None) -> EventLog:
     return EventLog(
         user_ids,
         item_ids,
-        names[:MAX_ACTIONS],
+        names,
         offsets,
         items[order],
         actions[order],
         moments[order],
         log.columns,
         0,
+        dislikes=dislikes,
     )
 
 

@@ -7,6 +7,7 @@ from ...feed import user_key
 from ...logs.event_log import ItemFile, context_of
 from ...logs.impression_log import ImpressionLog
 from ...networks.history import positions_in
+from ...signals.clock import TrafficClock, pace_of
 from ...signals.context import ContextColumn
 from ...signals.counters.layout import (
     BUCKET_EDGES,
@@ -16,7 +17,7 @@ from ...signals.counters.layout import (
     Layout,
     buckets,
 )
-from ...signals.counters.state import Slates
+from ...signals.counters.state import SHOW, Slates
 from ...signals.counters.tally import SCALES
 from ...training.items import NO_FILE, Items
 
@@ -32,7 +33,16 @@ def slates_of(log: ImpressionLog, items: Items, context: tuple[ContextColumn, ..
         codes[:, at] = column.code_all(log.context[column.name])
     rows, labels = log.items.astype(np.int64), log.outcomes @ (1 << np.arange(len(log.labels)))
     keys = keys_of(items.vocabulary.ids)[rows]
-    return Slates(users, log.moments.astype(float), codes, users != 0, log.offsets.copy(), keys, rows, labels)
+    return Slates(
+        users,
+        log.moments.astype(float),
+        codes,
+        np.full(len(users), SHOW),
+        log.offsets.copy(),
+        keys,
+        rows,
+        labels,
+    )
 
 
 def plan_counters(
@@ -63,6 +73,7 @@ def plan_counters(
         listed[entries],
         user_keys[by_key],
         user_features[np.append(by_key, UNKNOWN)],
+        np.array([2 ** (len(log.labels) - len(log.dislikes)) - 1]),
     )
     attributes = tuple(item_file.columns[column] for column in used)
     capacities = _capacities(log, items, context)
@@ -71,7 +82,8 @@ def plan_counters(
 
 def half_lives(log: ImpressionLog, slates: int) -> np.ndarray:
     """From the time in which a typical item or user is met ten times, to an eighth of the log."""
-    moments, ends = log.moments[:slates], log.offsets[: slates + 1]
+    moments = TrafficClock.new(pace_of(log.moments)).advance(log.moments[:slates].astype(float))
+    ends = log.offsets[: slates + 1]
     longest = max(moments[-1] - moments[0], 60) / 8
     gaps = (
         _median_gap(log.users[:slates], moments),

@@ -10,8 +10,9 @@ from ...events import NO_ACTION
 from ...feed import user_key
 from ...logs.event_log import EventLog
 from ...networks.settings import Settings
+from ...scoring.actions import dislike_mask
 from ...scoring.batch import Query
-from ...scoring.histories import ActionNumbers, entries_of, events_of
+from ...scoring.histories import ActionNumbers, apart_from_dislikes, entries_of, events_of
 from ...signals.boundary import OVERLAP_SECONDS, Boundary
 from ...signals.counters.layout import Layout
 from ...signals.counters.live import LiveCounters
@@ -32,11 +33,12 @@ class StoredEvents:
         self._most, self._entries = settings.max_history, NO_ENTRIES
         if log and log.timed:
             ids = Strings.of(log.item_ids)
-            numbers, _ = ActionNumbers(settings.actions).of(Strings.of(log.action_names), UNKNOWN)
+            numbers, _ = ActionNumbers(settings).of(Strings.of(log.action_names))
             keys, rows = keys_of(ids)[log.items], vocabulary.find(ids)[log.items]
             actions = np.append(NO_ACTION, numbers)[log.actions]
-            self._entries = entries_of(keys, rows, actions, log.moments.astype(float), layout)[::-1].copy()
-            bounds = (len(keys) - log.offsets).tolist()
+            kept = np.flatnonzero(actions != UNKNOWN)
+            self._entries = entries_of(keys, rows, actions, log.moments.astype(float), layout)[kept[::-1]]
+            bounds = (len(kept) - kept.searchsorted(log.offsets)).tolist()
             self._spans = dict(
                 zip(map(user_key, log.user_ids), zip(bounds[1:], bounds, strict=False), strict=True)
             )
@@ -59,11 +61,18 @@ class Replayed(NamedTuple):
     surprises: Surprises
     rows: np.ndarray
 
-    def query(self, known: np.ndarray | None, max_history: int) -> Query:
+    def query(self, known: np.ndarray | None, settings: Settings) -> Query:
         """`known` are the items that the network knows."""
-        events = events_of(self.history, known, max_history)
+        events, dislikes = apart_from_dislikes(
+            events_of(self.history, known, settings.max_history), dislike_mask(settings)
+        )
         return Query(
-            events, self.rows, int(self.visitor.moment // 1), visitor=self.visitor, surprises=self.surprises
+            events,
+            self.rows,
+            int(self.visitor.moment // 1),
+            dislikes=dislikes,
+            visitor=self.visitor,
+            surprises=self.surprises,
         )
 
 

@@ -23,6 +23,7 @@ from ...scoring.head import Head
 from ...scoring.outputs import Labels
 from ...scoring.stages import Stages
 from ...signals.boundary import NO_LOG
+from ...signals.clock import pace_of
 from ...signals.counters.layout import buckets
 from ...signals.counters.live import LiveCounters
 from ...signals.retriever import Blend
@@ -77,13 +78,14 @@ class OutcomesTraining:
         items = events.items.with_text(data.items, options.text_model, progress)
         # Any item may be shown, so none is hidden for its lack of events.
         self._events = replace(events, items=items._replace(listed=np.ones_like(items.listed)))
-        self._settings = _settings(log, events.actions, bool(data.users), options)
+        self._settings = _settings(log, events, bool(data.users), options)
 
         layout, self._slates = plan_counters(log, items, data.items, data.users, cuts.validation)
         if data.events:
             bare = bool((data.events.actions == NO_ACTION).any())
             layout = replace(layout, counts_plain_events=False, no_action_is_label=not bare)
         self._counts = LiveCounters(layout, items.vocabulary)
+        self._counts.state.clock.pace[:] = pace_of(log.moments)
         self._counters = Counters(self._counts.layout, {}, NO_LOG, uuid.uuid4().hex).reading(self._counts)
         self._preference = Preference.of(items.tags, items.tag_names, items.rarities)
         self._stored = StoredEvents(data.events, items.vocabulary, self._settings, layout)
@@ -148,13 +150,15 @@ class OutcomesTraining:
             new = ~np.isin(
                 self.log.items[self.log.offsets[cuts.test] :], self.log.items[: self.log.offsets[cuts.test]]
             )
-            report |= {"split": "time"} | evaluate(self._stages(past, names, head), test, earlier, new)
+            users = self.log.users[cuts.test :].repeat(test.sizes)
+            report |= {"split": "time"} | evaluate(self._stages(past, names, head), test, earlier, new, users)
             head = self._head_until(cuts.end, rows, names, parts, weights)
         next(self._replayed, None)  # which counts the last slates
         del rows
 
         past = self._advance(network, cuts.end, trains=True)
         boundary = boundary_of(self._slates, self.log.item_ids, time.time())
+        self._counts.state.clock.settle()
         self._counters = replace(self._counters, snapshot=self._counts.contents(), boundary=boundary)
         report |= {"warnings": self._warnings, "counters_most_bytes": self._counts.most_bytes()}
         report |= {"parts": dict(zip(PARTS, weights[0].tolist(), strict=True))}
@@ -182,8 +186,8 @@ class OutcomesTraining:
         with_network = "network" in names and start >= self._network_start
         past = self._advance(network, start, trains=with_network)
         stages = self._stages(past, [name for name in names if name != "network" or with_network])
-        known, window = stages.known_to_network, self._settings.max_history
-        queries = (slate.query(known, window) for slate in islice(self._replayed, stop - start))
+        known = stages.known_to_network
+        queries = (slate.query(known, self._settings) for slate in islice(self._replayed, stop - start))
         signals, at = self._between(rows, start, stop).signals[:, -stages.sources.width :], 0
         with network.scorer(stages, past) as scorer:
             for done, found in enumerate(scorer.score_all(queries), start):
@@ -251,14 +255,13 @@ def _mix(parts: Parts, rows: Rows, labels: float) -> np.ndarray:
     return weights * factors[:, None]
 
 
-def _settings(
-    log: ImpressionLog, actions: tuple[str, ...], has_user_file: bool, options: TrainOptions
-) -> Settings:
+def _settings(log: ImpressionLog, events: Dataset, has_user_file: bool, options: TrainOptions) -> Settings:
     users = log.users.astype(np.int64).repeat(np.diff(log.offsets))
     pairs = (users * len(log.item_ids) + log.items)[log.outcomes.any(1)]
     repeats = 1 - len(np.unique(pairs)) / len(pairs)
     return options.settings(
-        actions=actions,
+        actions=events.actions,
+        dislikes=events.dislikes,
         exclude_seen=bool(repeats < RARE_REPEATS),
         context=tuple(log.context),
         has_user_file=has_user_file,

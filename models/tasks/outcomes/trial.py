@@ -52,7 +52,7 @@ def scores_of_last(
 
     def queries() -> Iterator[Query]:
         for done, slate in enumerate(replay(counters, slates, stored, len(slates.users) - count)):
-            yield slate.query(model.stages.known_to_network, model.settings.max_history)
+            yield slate.query(model.stages.known_to_network, model.settings)
             if done % 100 == 0:
                 progress(f"Measuring version {ranker.version or 'to be'}", done / count)
 
@@ -71,6 +71,7 @@ class ImpressionTrial:
         self._log, self._events, self._label, self._progress = log, events, label, progress
         sizes = np.diff(log.offsets[first:])
         self.users, self._slates = log.users[first:].repeat(sizes), np.arange(len(sizes)).repeat(sizes)
+        self.moments = log.moments[first:].repeat(sizes)
         self.happened = log.outcomes[log.offsets[first] :, log.labels.index(label)]
 
     def figures(self, ranker: Ranker, among: np.ndarray | None = None) -> Figures:
@@ -127,4 +128,6 @@ class ImpressionTrial:
             self._progress(f"Measuring version {ranker.version}", (slate - slates.start) / count)
 
     def _figures(self, logits: np.ndarray) -> Figures:
-        return lambda among: figures_of(logits[among], self.happened[among], self._slates[among])
+        return lambda among: figures_of(
+            logits[among], self.happened[among], self._slates[among], self.users[among]
+        )

@@ -105,6 +105,7 @@ class OutcomesUpdate:
             new = new._replace(start=max(old.start, new.start), marks=np.union1d(old.marks, new.marks))
         if self._events:  # a server counts what follows the boundary
             self._counts.follow(_plain_labels(self._events, self._log.labels, old.start, new.start))
+        self._counts.state.clock.settle()
         counted = replace(
             self._counters, snapshot=self._counts.contents(), boundary=new, token=uuid.uuid4().hex
         )

@@ -44,9 +44,12 @@ def step_loss(
 
     if network.action_head and (step.outcomes >= 0).any():
         logits = network.action_head(users, positives)
-        loss = loss + _ACTION_WEIGHT * functional.cross_entropy(
-            logits, on_device(step.outcomes), ignore_index=-1
-        )
+        total = functional.cross_entropy(logits, on_device(step.outcomes), ignore_index=-1, reduction="sum")
+        positions, items, outcomes, weight = step.disliked
+        if len(positions):
+            logits = network.action_head(encoding.users[on_device(positions)], vectors[on_device(items)])
+            total = total + weight * functional.cross_entropy(logits, on_device(outcomes), reduction="sum")
+        loss = loss + _ACTION_WEIGHT * total / (int((step.outcomes >= 0).sum()) + weight * len(positions))
     if with_term:
         chosen = np.arange(int(torch.randint(min(_TERM_EVERY, count), ())), count, _TERM_EVERY)
         hard = _hard_negatives(users.detach(), negatives.detach(), biases, step, chosen, exclude_seen)

@@ -11,14 +11,17 @@ from ...events import events_to_drop
 from ...feed import ANONYMOUS
 from ...logs.event_log import context_at, context_of
 from ...networks.settings import Settings
+from ...scoring.actions import dislike_mask
 from ...scoring.batch import NO_ROWS, SHORTLIST, Query
+from ...scoring.histories import apart_from_dislikes
 from ...scoring.stages import Stages
-from ...signals.events import PastEvents
+from ...signals.events import PastEvents, SignedEvents
 from ...signals.neighbours import NEARBY, Neighbours
 from ...signals.popularity import Popularity
 from ...signals.retriever import Blend, Retriever
 from ...signals.source import Source
 from ...signals.sources import SOURCES
+from ..items import spans
 from ..options import TrainOptions
 from .dataset import Dataset
 from .splits import Holdout, learnable
@@ -34,7 +37,7 @@ class Past:
     def __init__(self, data: Dataset, holdout: Holdout, settings: Settings, options: TrainOptions) -> None:
         self.data, self.settings, self._options = data, settings, options
         self.ends, self.targets = holdout
-        self._visible = data.before(self.ends)
+        self._visible, self._offsets = data.between(data.offsets[:-1], self.ends)
         self._wanted = self._visible[data.wanted[self._visible]]
         self.frequencies = self._tally(self._visible)
         self.known = (self.frequencies > 0) | data.items.listed
@@ -64,12 +67,12 @@ class Past:
 
     @cached_property
     def events(self) -> PastEvents:
-        data, offsets = self.data, offsets_of(self.ends - self.data.offsets[:-1])
+        data = self.data
         items, wanted = data.events.items[self._visible], data.wanted[self._visible]
         return PastEvents(
             items,
             data.events.actions[self._visible],
-            offsets,
+            self._offsets,
             wanted,
             len(self.known),
             data.items.descriptions,
@@ -77,13 +80,22 @@ class Past:
             context_of(data.context, self._visible),
             data.user_keys,
             data.user_file,
+            self._with_dislikes() if data.dislikes else None,
+        )
+
+    def _with_dislikes(self) -> SignedEvents:
+        data, sizes = self.data, self.ends - self.data.offsets[:-1]
+        events = spans(data.offsets[:-1], sizes)
+        return SignedEvents(
+            data.events.items[events], offsets_of(sizes), data.wanted[events], data.disliked[events]
         )
 
     def source(self, name: str) -> Source | None:
         """One of SOURCES, fitted on these events; or None if they or the options do not allow it."""
         options = self._options
         left_out = "neighbours" in options.without and name in _OF_NEIGHBOURS
-        if left_out or (name, options.effort) == ("ease", "quick") or len(self.known) > _MOST_ITEMS:
+        too_large = len(self.known) > _MOST_ITEMS and name != "dislikes"
+        if left_out or too_large or (name, options.effort) == ("ease", "quick"):
             return None
         if name not in self._sources:
             self._sources[name] = SOURCES[name].fit(name, self.events)
@@ -93,7 +105,8 @@ class Past:
         return {name: source for name in names if (source := self.source(name))}
 
     def retriever(self, blend: Blend) -> Retriever:
-        outcomes, predicted = self.data.outcomes[self._wanted], len(self.settings.predicted)
+        data, predicted = self.data, len(self.settings.predicted)
+        outcomes = data.outcomes[spans(data.offsets[:-1], self.ends - data.offsets[:-1])]
         actions = 1 + np.bincount(outcomes[outcomes >= 0], minlength=predicted)[:predicted]
         prior = np.where(self.known, self.item_signals @ [blend.popularity, blend.trend], -np.inf)
         return Retriever(
@@ -107,17 +120,20 @@ class Past:
 
     def queries(self, shortlist: int = SHORTLIST) -> Iterator[Query]:
         """One for each target, as the server would make it from the events before that target."""
-        data = self.data
+        data, is_dislike = self.data, dislike_mask(self.settings)
+        usable = (data.counted | data.disliked) & self.known[data.events.items]
         for user, target in zip(data.owners(self.targets), self.targets, strict=True):
             start = data.offsets[user]
             seen = data.events.items[start:target]
-            kept = start + np.flatnonzero(self.known[seen])
-            history = data.events.take(kept[events_to_drop(len(kept), self.settings.max_history) :])
+            kept = start + np.flatnonzero(usable[start:target])
+            events = data.events.take(kept[events_to_drop(len(kept), self.settings.max_history) :])
+            history, dislikes = apart_from_dislikes(events, is_dislike)
             yield Query(
                 history,
                 None,
                 excluded=seen if self.settings.exclude_seen else NO_ROWS,
                 shortlist=shortlist,
+                dislikes=dislikes,
                 user=int(data.user_keys[user]) if data.user_file else ANONYMOUS,
                 context=context_at(data.context, target),
             )

@@ -53,8 +53,8 @@ def with_last_held_out(data: Dataset, ends: np.ndarray, random: np.random.Genera
 
 def learnable(data: Dataset, ends: np.ndarray) -> np.ndarray:
     """The events before `ends` that are worth predicting and have an earlier one."""
-    events = data.before(ends)
-    return events[data.wanted[events] & (positions_in(ends - data.offsets[:-1]) > 0)]
+    events, offsets = data.between(data.offsets[:-1], ends)
+    return events[data.wanted[events] & (positions_in(np.diff(offsets)) > 0)]
 
 
 def _last(
@@ -76,7 +76,6 @@ def _after_cut(data: Dataset, ends: np.ndarray, most: int, random: np.random.Gen
     """Each user's first event from one moment on."""
     visible, events = data.before(ends), learnable(data, ends)
     cut = np.quantile(data.moments[visible], _SHARE_BEFORE_CUT, method="higher") if len(visible) else 0
-    early = np.bincount(data.owners(visible[data.moments[visible] < cut]), minlength=len(ends))
     late = events[data.moments[events] >= cut]
     firsts = late[np.unique(data.owners(late), return_index=True)[1]]
-    return Holdout(data.offsets[:-1] + early, np.sort(random.permutation(firsts)[:most]))
+    return Holdout(np.minimum(ends, data.ends_before(cut)), np.sort(random.permutation(firsts)[:most]))

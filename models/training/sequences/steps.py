@@ -16,6 +16,15 @@ from .windows import deal, windows_over
 _WITHOUT_ACTIONS, _WITHOUT_TIMES, _WITHOUT_REQUEST_TIME = 0.25, 0.25, 0.5
 
 
+class Disliked(NamedTuple):
+    """A step's dislikes. They are no targets, and only teach the chance of each action."""
+
+    positions: np.ndarray  # the event before each
+    items: np.ndarray
+    outcomes: np.ndarray
+    weight: float  # of each, which is above 1 if they are a sample
+
+
 class Step(NamedTuple):
     rows: np.ndarray  # [U], distinct and rising; all item numbers below index these
     events: Events  # [L], windows end to end
@@ -27,6 +36,7 @@ class Step(NamedTuple):
     negatives: np.ndarray  # [N], distinct and rising
     biases: np.ndarray  # [N] float32, the log of how many items each stands for
     ends: np.ndarray  # [P], the end of each one's window, among the P
+    disliked: Disliked
 
 
 class Negatives:
@@ -63,6 +73,8 @@ class Epoch:
         self._random, self._negative_random = np.random.default_rng(seed).spawn(2)
         self._negatives = Negatives(np.bincount(data.events.items[data.before(ends)]), recipe.negatives)
         starts = data.offsets[:-1] if starts is None else starts
+        # Windows are ranges of the counted events.
+        starts, ends = data.counted_events.searchsorted(starts), data.counted_events.searchsorted(ends)
         starts, lengths = windows_over(starts, ends - 1, window, self._random)
         self._windows = [
             (starts[own], lengths[own]) for own in deal(lengths, recipe.step_events, self._random)
@@ -76,24 +88,46 @@ class Epoch:
         return (step for step in steps if len(step.positions))
 
     def _step(self, starts: np.ndarray, lengths: np.ndarray) -> Step:
-        data, random, indices = self._data, self._random, spans(starts, lengths)
+        data, random, places = self._data, self._random, spans(starts, lengths)
+        indices, following = data.counted_events[places], data.counted_events[places + 1]
         items, actions, times = data.events.take(indices)
         actions[np.repeat(random.random(len(starts)) < _WITHOUT_ACTIONS, lengths)] = NO_ACTION
         times[np.repeat(random.random(len(starts)) < _WITHOUT_TIMES, lengths)] = NO_TIME
-        positions = np.flatnonzero(data.wanted[indices + 1])
-        successors = indices[positions] + 1
+        positions = np.flatnonzero(data.wanted[following])
+        successors = following[positions]
         request_gaps = gap_buckets(times[positions], data.events.times[successors])
         request_gaps[random.random(len(request_gaps)) < _WITHOUT_REQUEST_TIME] = 0
 
         negatives, biases = self._negatives.draw(self._negative_random)
-        named = np.concatenate([items, data.events.items[successors], negatives])
-        rows, inverse = np.unique(named, return_inverse=True)
-        items, targets, negatives = np.split(inverse, [len(items), -len(negatives)])
+        disliked = self._disliked(indices, following, max(1, len(items) - len(starts)))
+        named = [items, data.events.items[successors], negatives, disliked.items]
+        rows, inverse = np.unique(np.concatenate(named), return_inverse=True)
+        items, targets, negatives, against = np.split(inverse, np.cumsum(list(map(len, named[:-1]))))
         labels = positions, targets, data.outcomes[successors], request_gaps
         ends = positions.searchsorted(lengths.cumsum().repeat(lengths)[positions])
-        return Step(rows, Events(items, actions, times), lengths, *labels, negatives, biases, ends)
+        return Step(
+            rows,
+            Events(items, actions, times),
+            lengths,
+            *labels,
+            negatives,
+            biases,
+            ends,
+            disliked._replace(items=against),
+        )
+
+    def _disliked(self, events: np.ndarray, following: np.ndarray, most: int) -> Disliked:
+        """Those between each event and the next. With at most so many, a step's rows stay bounded."""
+        data, gaps = self._data, following - events - 1
+        between, positions = spans(events + 1, gaps), np.arange(len(events)).repeat(gaps)
+        kept = np.flatnonzero(data.disliked[between] & (data.outcomes[between] >= 0))
+        weight = max(1.0, len(kept) / most)
+        kept = self._random.permutation(kept)[:most]
+        return Disliked(
+            positions[kept], data.events.items[between[kept]], data.outcomes[between[kept]], weight
+        )
 
 
 def rows_per_step(recipe: Recipe, window: int) -> int:
-    """No step names more: each window adds one successor to its events."""
-    return 2 * (recipe.step_events + window) + recipe.negatives
+    """No step names more: each window adds one successor to its events, and dislikes get what is left."""
+    return 2 * (recipe.step_events + window) + recipe.negatives + 1

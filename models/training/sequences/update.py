@@ -12,14 +12,13 @@ from ....kernels.jagged import offsets_of
 from ...feed import Erasures
 from ...logs.event_log import EventLog, ItemFile
 from ...networks.history import positions_in
-from ...scoring.actions import known_action
 from ...signals.boundary import NO_LOG, Boundary
 from ...signals.events import LaterEvents
 from ...signals.neighbours import KEPT_NEIGHBOURS, NEARBY, Neighbours
 from ...signals.popularity import Popularity
 from ...signals.sources.network import NetworkOutputs
 from ...storage.model import Model
-from ..items import numbered_after, spans
+from ..items import numbered_after
 from ..learner import Learner, learner_for
 from ..options import Recipe, TrainOptions
 from ..progress import Progress
@@ -49,12 +48,8 @@ class SequenceUpdate:
         self._parent, self._options = parent, options
         self._users, self._erasures = users, erasures or {}
         ids, rows = numbered_after(parent.vocabulary.ids.tolist(), log.item_ids)
-        actions = parent.settings.actions
-        numbers = np.array([0, *((None, *actions).index(known_action(x, actions)) for x in log.action_names)])
-        log = replace(
-            log, item_ids=ids, items=rows[log.items], action_names=[*actions], actions=numbers[log.actions]
-        )
-        data = Dataset.of(log, file, options, parent.describer)
+        log = replace(log, item_ids=ids, items=rows[log.items])
+        data = Dataset.of(log, file, options, parent.describer, parent=parent.settings)
         text = parent.describer.text if parent.describer else None
         self.data = data = replace(data, items=data.items.with_text(file, text))
         self.new_from = self._learned_until = data.ends_before(np.nextafter(end, np.inf))
@@ -95,7 +90,7 @@ class SequenceUpdate:
     def model(self, learner: Learner, ends: np.ndarray, boundary: Boundary = NO_LOG) -> Model:
         """With the new events before `ends` counted. Its head and its report are still the parent's."""
         data, old = self.data, self._parent.stages
-        new, visible = spans(self.new_from, ends - self.new_from), data.before(ends)
+        (new, _), visible = data.between(self.new_from, ends), data.before(ends)
         frequencies = self._inherited + self._tally(new)
         frequencies[: len(self._parent.vocabulary)] += 1  # or they would lose their vectors
         counts, wanted = self._inherited + self._tally(new[data.wanted[new]]), visible[data.wanted[visible]]
@@ -146,7 +141,7 @@ class SequenceUpdate:
         starts = np.maximum(data.offsets[:-1], self.new_from - _CONTEXT)[active]
         found = [_pairs_in(old, before)]
         for stops, sign in (ends[active], 1), (self.new_from[active], -1):
-            events, offsets = spans(starts, stops - starts), offsets_of(stops - starts)
+            events, offsets = data.between(starts, stops)
             table = Neighbours.of(data.events.items[events], offsets, data.wanted[events], size, size, worth)
             items, others, weights = _pairs_in(table, self._tally(events))
             found.append((items, others, sign * weights))

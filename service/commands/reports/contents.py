@@ -29,6 +29,7 @@ _PARTS = {
     "text": "similar text",
     "context": "context",
     "users": "the user file",
+    "dislikes": "dislikes",
     "trend": "live counts",
     "trees": "boosted trees",
 }
@@ -46,12 +47,20 @@ class Chart(NamedTuple):
     ticks: Mapping[float, str]
 
 
-def against_baselines(leads: Mapping[str, tuple[float, float]]) -> str:
-    """The start of a sentence. leads: by baseline, the least and the most by which the model is ahead."""
+class Baseline(NamedTuple):
+    lead: Sequence[float]  # the least and the most by which the model is ahead of it
+    beats_chance: bool
+
+
+def against_baselines(beats_chance: bool, baselines: Mapping[str, Baseline]) -> str:
+    """The start of a sentence. Nothing beats anything unless it surely beats chance too."""
     outcomes: dict[str, list[str]] = {}
-    for name, (least, most) in leads.items():
-        outcome = "beats" if least > 0 else "loses to" if most < 0 else "cannot be told apart from"
+    for name, ((least, most), its_chance) in baselines.items():
+        wins, loses = least > 0 and beats_chance, most < 0 and its_chance
+        outcome = "beats" if wins else "loses to" if loses else "cannot be told apart from"
         outcomes.setdefault(outcome, []).append(name)
+    if not beats_chance and "loses to" not in outcomes:
+        return "The model cannot be told apart from chance"
     clauses = (
         f"{how} {names[0] if len(names) == 1 else 'both baselines'}" for how, names in outcomes.items()
     )

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 
-from .contents import UNTESTED, Chart, Meanings, Report, Table, against_baselines, part_name
+from .contents import UNTESTED, Baseline, Chart, Meanings, Report, Table, against_baselines, part_name
 
 _METHODS = {"model": "model", "item_rate": "the item's rate", "recent_clicks": "its recent labels"}
 _METRICS = {
     "auc": "AUC",
     "log_loss": "log loss",
     "calibration": "predicted/observed",
+    "user_auc": "AUC within users",
     "slate_auc": "slate AUC",
     "ndcg@10": "NDCG@10",
 }
@@ -26,6 +27,7 @@ _MEANINGS = {
     "AUC": "How often a row with the label outscores one without it: 0.5 is chance, and 1 is perfect.",
     "log loss": "How far the probabilities are from what happened. Lower is better.",
     "predicted/observed": "The labels that were predicted, over those that came. 1 is right on average.",
+    "AUC within users": "The AUC among one user's rows. Who clicks more than others does not count.",
     "slate AUC": "The AUC among items that were shown together, which is what a ranking can change.",
     "NDCG@10": "How near the top of its slate the labelled items are put. Higher is better, up to 1.",
     "the item's rate": "A baseline: each item's labels for each time it was shown, whoever asks.",
@@ -33,19 +35,27 @@ _MEANINGS = {
     "had not met": "New items have only their attributes and live counts to go by. A row is one item shown.",
     "AUC lost": "How much the model leans on a group of signals. Near 0, the others can stand in for it.",
 }
-_SLIGHT = 0.01  # of AUC; these figures have no intervals, so a smaller lead is not called one
 
 
 def verdict(report: Report) -> str:
     if report["model"] is None:
         return UNTESTED
-    metric = "auc" if report["model"].get("slate_auc") is None else "slate_auc"
-    if (ours := report["model"][metric]) is None:
-        return "The test rows all have the same label, so whether the model beats the baselines is not known."
-    baselines = {label: report[method][metric] for method, label in _METHODS.items() if method != "model"}
-    leads = {label: (ours - own - _SLIGHT, ours - own + _SLIGHT) for label, own in baselines.items()}
-    theirs = " and ".join(f"{own:.3f} for {label}" for label, own in baselines.items())
-    return f"{against_baselines(leads)}: its {_METRICS[metric]} is {ours:.3f}, against {theirs}."
+    if "verdict" not in report:
+        return "This version's report has no intervals; `jagrank evaluate` measures it on a later log."
+    metric, methods = _METRICS[report["verdict"]["metric"]], report["verdict"]["methods"]
+    if not (methods and all(own["interval"] for own in methods.values())):
+        return "The test rows have too few labels to tell whether the model beats the baselines."
+    ours, others = (
+        methods["model"],
+        {label: methods[key] for key, label in _METHODS.items() if key != "model"},
+    )
+    baselines = {
+        label: Baseline(own["model_lead"], own["interval"][0] > 0.5) for label, own in others.items()
+    }
+    theirs = " and ".join(f"{own['value']:.3f} for {label}" for label, own in others.items())
+    figure = "{:.3f} ({:.3f}-{:.3f})".format(ours["value"], *ours["interval"])
+    outcome = against_baselines(ours["interval"][0] > 0.5, baselines)
+    return f"{outcome}: its {metric} is {figure}, against {theirs}."
 
 
 def meanings(_: Report) -> Meanings:
@@ -53,7 +63,7 @@ def meanings(_: Report) -> Meanings:
 
 
 def heading(version: int, report: Report) -> str:
-    start = f"Version {version} predicts {', '.join(report['labels'])}."
+    start = f"Version {version} predicts {', '.join(report['labels'])}, and ranks by {report['labels'][0]}."
     if report["model"] is None:
         return f"{start} It was not tested (--split none)."
     return f"{start}\nTested on the newest {report['rows']:,} rows, each scored before it was counted."

@@ -1,6 +1,6 @@
 """What the report of a next-item version says."""
 
-from .contents import UNTESTED, Chart, Meanings, Report, Table, against_baselines, part_name
+from .contents import UNTESTED, Baseline, Chart, Meanings, Report, Table, against_baselines, part_name
 
 _METHODS = {"model": "model", "cooccurrence": "co-occurrence", "popularity": "popularity"}
 _METRICS = {"hr@10": "HR@10", "ndcg@10": "NDCG@10", "mrr": "MRR"}
@@ -32,10 +32,19 @@ _CURVES = {
 def verdict(report: Report) -> str:
     if report["model"] is None:
         return UNTESTED
-    baselines = {label: report[method] for method, label in _METHODS.items() if method != "model"}
-    outcome = against_baselines({label: own["model_lead"]["ndcg@10"] for label, own in baselines.items()})
-    theirs = " and ".join(f"{own['ndcg@10']:.3f} for {label}" for label, own in baselines.items())
-    return f"{outcome}: its NDCG@10 is {report['model']['ndcg@10']:.3f}, against {theirs}."
+    untied = report.get("headline") == "untied"
+    part = report["untied"] if untied else report
+
+    def beats_chance(figures: Report) -> bool:
+        return figures["intervals"]["ndcg@10"][0] > report.get("chance", 0)
+
+    others = {label: part[method] for method, label in _METHODS.items() if method != "model"}
+    baselines = {label: Baseline(x["model_lead"]["ndcg@10"], beats_chance(x)) for label, x in others.items()}
+    theirs = " and ".join(f"{own['ndcg@10']:.3f} for {label}" for label, own in others.items())
+    figure = "{:.3f} ({:.3f}-{:.3f})".format(part["model"]["ndcg@10"], *part["model"]["intervals"]["ndcg@10"])
+    ties = " That leaves out the targets that tie in time, as in a basket." * untied
+    outcome = against_baselines(beats_chance(part["model"]), baselines)
+    return f"{outcome}: its NDCG@10 is {figure}, against {theirs}.{ties}"
 
 
 def meanings(_: Report) -> Meanings:
@@ -57,7 +66,8 @@ def heading(version: int, report: Report) -> str:
 def tables(report: Report) -> dict[str, Table]:
     parts = {"All targets, with 95% intervals": report if report["model"] else None}
     parts["Without the targets that tie in time with the event before"] = report.get("untied")
-    return {title: _table(part) for title, part in parts.items() if part}
+    titles = reversed(parts) if report.get("headline") == "untied" else parts
+    return {title: _table(part) for title in titles if (part := parts[title])}
 
 
 def notes(report: Report) -> list[str]:

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Request, Response
 from starlette.convertors import PathConvertor, register_url_convertor
 
+from ....models.catalogue.vocabulary import UNKNOWN
 from ....models.requests.rules import parse_id
 from ....models.requests.stored import ADD_EVENTS, NewEvent
-from ....models.scoring.actions import known_action
+from ....models.scoring.actions import action_number, known_action
 from ....models.stores.store import Event, Store
 from ...core import Service
 from ...engine.histories import lessons_of
@@ -39,13 +40,15 @@ def add_to(app: App, service: Service) -> None:
         strange = defaultdict[tuple[str, ...], list[str]](list)  # unknown actions, by a version's known ones
         for new in ADD_EVENTS.parse(parse_json(exchange.body)).events:
             action = _action_of(new, service.versions.lineup, strange)
-            moment = now if new.timestamp is None else new.timestamp
+            moment = now if new.timestamp is None else min(new.timestamp, now)
             events.append((new.user, Event(new.item, action, moment, new.id, new.impression)))
         untrained = service.versions.lineup.new_among([event.item for _, event in events])
         counted = service.versions.lineup.counts_events
 
+        settings = service.versions.live.settings
+
         def append(store: Store) -> int:
-            lessons = lessons_of(events, untrained, store) if untrained else ()
+            lessons = lessons_of(events, untrained, store, settings) if untrained else ()
             return store.append(events, counted, lessons)
 
         stored = await service.write(exchange, append, items=bool(untrained))
@@ -77,8 +80,8 @@ def _action_of(new: NewEvent, lineup: Lineup, strange: defaultdict[tuple[str, ..
     """As it is to be stored. One that the user's version does not know is also added to `strange`."""
     ranker = lineup.member(new.user).ranker
     known = new.action and known_action(new.action, ranker.settings.actions)
-    if new.action and not known:
-        strange[ranker.settings.actions].append(new.action)
+    if action_number(ranker.settings, new.action) == UNKNOWN:
+        strange[ranker.settings.actions].append(new.action or "")
     if not ranker.counters:
         return new.action or None
     # A label is named now, so that it is one label however it is spelled, for any later version too.

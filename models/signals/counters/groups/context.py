@@ -7,7 +7,7 @@ from .....kernels.jit import subroutine
 from ..layout import CROSSED_COLUMNS, Fixed, Layout
 from ..state import EVERYTHING, State, context_key
 from ..table import find
-from ..tally import EPOCH, EVER, LONG, SHORT, SHOWS, count, decay_of, lift, lift_of, log_count
+from ..tally import EVER, LONG, SHORT, SHOWS, count, decay_of, lift, lift_of, log_count
 from .visit import Visit, put, share
 
 _DAY = 86_400
@@ -30,7 +30,7 @@ def names(layout: Layout) -> list[str]:
 @subroutine
 def read(out: Any, state: State, fixed: Fixed, visit: Visit) -> None:
     shared, ratios, codes, line = state.shared, fixed.label_ratios, visit.codes, out[0]
-    angle, row = 2 * math.pi * ((visit.now - EPOCH) % _DAY) / _DAY, shared.rows[find(shared, EVERYTHING)]
+    angle, row = 2 * math.pi * (visit.moment % _DAY) / _DAY, shared.rows[find(shared, EVERYTHING)]
     at = put(line, put(line, 0, math.sin(angle)), math.cos(angle))
     at = put(line, at, lift_of(row, SHORT, decay_of(row, fixed.rates, SHORT, visit.now), 0, ratios))
     for column in range(len(codes)):

@@ -5,6 +5,7 @@ import numpy as np
 from .....kernels.jit import cached_jit, subroutine
 from ....catalogue.vocabulary import UNKNOWN
 from ...boundary import OVERLAP_SECONDS
+from ...clock import traffic_time
 from .. import recent, tally
 from ..described import Described
 from ..layout import Layout
@@ -77,10 +78,10 @@ def visit_of(
     for entries in shows, history:
         _find_new_rows(entries, described.keys, described.rows)
     labelled = np.empty(MAX_HISTORY, ENTRY)
-    labelled = labelled[: _only_labels(labelled, history)]
+    labelled = labelled[: _only_wanted(labelled, history, described.fixed.wanted_labels[0])]
 
-    now = visitor.moment + tally.EPOCH
-    visit = Visit(now, visitor.user, visitor.codes, shows, labelled, keys, rows, scratch)
+    now = traffic_time(state.clock, visitor.moment + tally.EPOCH)
+    visit = Visit(now, visitor.moment, visitor.user, visitor.codes, shows, labelled, keys, rows, scratch)
     return visit, history, int(own[tally.HISTORY_LENGTH]) - len(counted)
 
 
@@ -118,10 +119,10 @@ def _is_counted(event: np.void, earlier: Entries) -> bool:
 
 
 @subroutine
-def _only_labels(out: Entries, history: Entries) -> int:
+def _only_wanted(out: Entries, history: Entries, wanted: int) -> int:
     size = 0
     for index in range(len(history)):
-        if history[index].labels > 0 and size < len(out):
+        if 0 < history[index].labels <= wanted and size < len(out):
             out[size] = history[index]
             size += 1
     return size

@@ -3,6 +3,7 @@
 from typing import Any
 
 from .....kernels.jit import subroutine
+from ...clock import traffic_time
 from ..layout import Fixed, Layout
 from ..state import State
 from ..tally import log_age, log_count
@@ -21,9 +22,9 @@ def read(out: Any, state: State, fixed: Fixed, visit: Visit) -> None:
         labels, _, labelled = _meetings(visit.history, key)
         at = put(line, 0, log_count(shows))
         at = put(line, at, log_count(expected))
-        at = put(line, at, log_age(shown, visit.now))
+        at = put(line, at, log_age(traffic_time(state.clock, shown), visit.now))
         at = put(line, at, log_count(labels))
-        put(line, at, log_age(labelled, visit.now))
+        put(line, at, log_age(traffic_time(state.clock, labelled), visit.now))
 
 
 @subroutine

@@ -9,11 +9,12 @@ from ..recent import Entries
 
 
 class Visit(NamedTuple):
-    now: float  # a clock
+    now: float  # a clock, in traffic time
+    moment: float  # in Unix seconds
     user: int  # their key
     codes: np.ndarray  # [context columns]
     shows: Entries  # the user's, newest first, with their labels
-    history: Entries  # the labelled rows, newest first
+    history: Entries  # the labelled rows but for the dislikes, newest first
     keys: np.ndarray  # [C], the candidates'
     rows: np.ndarray  # [C], in the catalogue, or UNKNOWN
     scratch: np.ndarray  # [tags, 4] zeros, which a group may use if it leaves them so
