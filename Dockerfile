@@ -16,7 +16,7 @@ RUN pip install uv \
     && pip uninstall -y uv
 
 COPY . /src
-RUN pip install "/src[loadtest,redis]" \
+RUN pip install "/src[index,loadtest,redis,text]" \
     && useradd --uid 10001 --no-create-home jagrank \
     && install -d -m 1777 /data
 

@@ -12,6 +12,7 @@ NAMES = (
     "cache",
     "fractal",
     "quality",
+    "dislikes",
     "serving",
     "gpu_serving",
     "impressions",

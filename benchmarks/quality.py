@@ -34,20 +34,21 @@ class Source(NamedTuple):
 
 
 _BY_TIME = TrainOptions(split="time")
+# Published figures count every rating as an event.
 SOURCES = {
-    "movielens-small": Source("movielens-small/ratings.csv", items="movies.csv"),
+    "movielens-small": Source("movielens-small/ratings.csv", LogOptions(dislikes="none"), items="movies.csv"),
     "beauty": Source("beauty/events.csv.gz"),
     "lastfm": Source("lastfm/events.csv.gz"),
     "movietweetings": Source(
         "movietweetings/ratings.dat",
-        LogOptions(text=TextOptions("user,item,rating,time")),
+        LogOptions(text=TextOptions("user,item,rating,time"), dislikes="none"),
         "movies.dat",
         TextOptions("item,title,genres"),
         _BY_TIME,
     ),
     "online-retail": Source(
         "online-retail/online_retail.csv.gz",
-        LogOptions(item_col="StockCode", time_col="InvoiceDate"),
+        LogOptions(item_col="StockCode", time_col="InvoiceDate", dislikes="none"),
         training=_BY_TIME,
     ),
 }

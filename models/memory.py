@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 
-def memory_size(container_limit: Path = Path("/sys/fs/cgroup/memory.max")) -> int:
+def memory_size(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     size = sys.maxsize
     with suppress(AttributeError):  # Windows has no sysconf
         size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):  # it reads "max" where there is none
-        size = min(size, int(container_limit.read_text()))
+    for file in "memory.max", "memory/memory.limit_in_bytes":  # of cgroup v2, and of v1
+        with suppress(OSError, ValueError):  # it reads "max" where there is none
+            size = min(size, int((cgroup / file).read_text()))
     return size
 
 

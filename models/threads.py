@@ -16,12 +16,13 @@ Prepared = TypeVar("Prepared")
 Result = TypeVar("Result")
 
 
-def respect_cpu_limit(limit: Path = Path("/sys/fs/cgroup/cpu.max")) -> None:
+def respect_cpu_limit(cgroup: Path = Path("/sys/fs/cgroup")) -> None:
     """Torch counts the host's cores. In a container, more threads than the quota only get throttled."""
-    with suppress(OSError, ValueError):  # the quota reads "max" where there is none
-        quota, period = map(int, limit.read_text().split())
-        if "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(max(1, min(torch.get_num_threads(), quota // period)))
+    for files in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:  # of cgroup v2, and of v1
+        with suppress(OSError, ValueError):  # where there is no quota, it reads "max" or -1
+            quota, period = map(int, " ".join((cgroup / file).read_text() for file in files).split())
+            if quota > 0 and "OMP_NUM_THREADS" not in os.environ:
+                torch.set_num_threads(max(1, min(torch.get_num_threads(), quota // period)))
 
 
 def leave_a_core() -> None:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,10 +36,26 @@ class ServeOptions:
     channel: str | None = None
     retrieval: Literal["exact", "index"] = "exact"
     precision: Precision = "float32"
+    keep_alive: float = 620  # seconds, which outlasts the idle limits of the common load balancers
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    root_path: str = ""
 
     def __post_init__(self) -> None:
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
             raise InputError("--api-key (JAGRANK_API_KEY) must not be empty, and takes ASCII with no spaces")
+        if not re.fullmatch(r"(/[\w.~-]+)*", self.root_path, re.ASCII):
+            raise InputError(f"--root-path must be a path such as /ranking, not {self.root_path!r}")
+        if self.tls_key and not self.tls_cert:
+            raise InputError("--tls-key needs --tls-cert")
+        if self.tls_cert:
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
+                    self.tls_cert, self.tls_key, password=""
+                )
+            except OSError as error:
+                advice = "they must be a certificate chain and its key, in PEM and with no password"
+                raise InputError(f"--tls-cert and --tls-key: {advice} ({error.strerror})") from error
 
     def open_store(self) -> Store:
         return open_store(self.store, self.folder, require_durable=not self.allow_lossy_store)

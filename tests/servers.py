@@ -70,8 +70,8 @@ def serving(folder, *, before_start=None, wait=True, **options):
     if before_start:
         before_start(service)
     server = Server(service)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=(listener,))
+    with socket.create_server(("127.0.0.1", options.get("port", 0))) as listener:
+        thread = threading.Thread(target=server.run_on, args=(listener,))
         thread.start()
         try:
             with Client(f"http://127.0.0.1:{listener.getsockname()[1]}") as client:

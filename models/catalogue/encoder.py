@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import safetensors
+import safetensors.numpy
 import torch
 
 from ..errors import InputError
@@ -19,6 +21,13 @@ from ..errors import InputError
 _MOST_TOKENS, _BATCH = 64, 32
 _GRAPHS = "onnx/model.onnx", "model.onnx"
 _EXAMPLE = "Xenova/all-MiniLM-L6-v2"
+# By the name that Sentence Transformers gives each. From [texts, tokens, D] to [texts, D].
+POOLINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "mean": lambda vectors: vectors.mean(1),
+    "cls": lambda vectors: vectors[:, 0],
+    "max": lambda vectors: vectors.max(1),
+    "lasttoken": lambda vectors: vectors[:, -1],
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,9 @@ class TextEncoder:
 
     tokenizer: np.ndarray  # the bytes of tokenizer.json
     weights: np.ndarray  # the bytes of an ONNX graph, or a table [tokens, D] float32
+    pooling: str = "mean"  # of the tokens' vectors: one of POOLINGS
+    item_prefix: str = ""  # what the model was trained to find in front of a document,
+    query_prefix: str = ""  # and in front of a query
 
     @staticmethod
     def fetch(name: str) -> TextEncoder:
@@ -36,25 +48,35 @@ class TextEncoder:
                 f"--text-model {name}: found no folder or Hugging Face model of that name with a "
                 f"tokenizer.json; try {_EXAMPLE}"
             )
-        if graph := next(filter(None, (_file_of(name, file) for file in _GRAPHS)), None):
-            weights = np.fromfile(graph, np.uint8)
-        elif (weights := _table_in(_file_of(name, "model.safetensors"))) is None:
+        # The table comes first: model2vec also ships a graph, which takes other inputs.
+        if (table := _table_in(name)) is not None:
+            return TextEncoder(np.fromfile(tokenizer, np.uint8), table)
+        if not (graph := next(filter(None, (_file_of(name, file) for file in _GRAPHS)), None)):
             raise InputError(
                 f"--text-model {name}: it has neither {_GRAPHS[0]} nor a static table of embeddings; "
                 f"use an ONNX export, such as {_EXAMPLE}"
             )
-        return TextEncoder(np.fromfile(tokenizer, np.uint8), weights)
+        weights = np.fromfile(graph, np.uint8)
+        return TextEncoder(np.fromfile(tokenizer, np.uint8), weights, _pooling_of(name), *_prefixes_of(name))
 
-    def encode(self, texts: Sequence[str], advance: Callable[[float], None] = lambda _: None) -> np.ndarray:
-        """[texts, D]: the mean over each one's tokens, and zero for an empty one."""
+    def encode(
+        self,
+        texts: Sequence[str],
+        advance: Callable[[float], None] = lambda _: None,
+        are_queries: bool = False,
+    ) -> np.ndarray:
+        """[texts, D], of length 1; or zero for an empty text."""
         tokenizer, embed = self._opened
-        tokens = [tokenizer.encode(text, add_special_tokens=self.weights.ndim == 1).ids for text in texts]
+        prefix, pool = self.query_prefix if are_queries else self.item_prefix, POOLINGS[self.pooling]
+        tokens = [
+            tokenizer.encode(prefix + text, add_special_tokens=self.weights.ndim == 1).ids for text in texts
+        ]
         found = np.zeros((len(texts), embed(np.zeros((1, 1), np.int64)).shape[2]), np.float32)
         lengths, done = np.array([len(own) * bool(text) for own, text in zip(tokens, texts, strict=True)]), 0
         for length in np.unique(lengths[lengths > 0]):  # equal lengths need no padding
             equal = np.flatnonzero(lengths == length)
             for batch in np.split(equal, range(_BATCH, len(equal), _BATCH)):
-                found[batch] = embed(np.array([tokens[at] for at in batch], np.int64)).mean(1)
+                found[batch] = pool(embed(np.array([tokens[at] for at in batch], np.int64)))
                 advance((done := done + len(batch)) / len(texts))
         return found / np.linalg.norm(found, axis=1, keepdims=True).clip(1e-12)
 
@@ -78,6 +100,7 @@ def _session(runtime: Any, graph: np.ndarray) -> Callable[[np.ndarray], np.ndarr
 
     def embed(tokens: np.ndarray) -> np.ndarray:
         inputs = {"input_ids": tokens, "attention_mask": 0 * tokens + 1, "token_type_ids": 0 * tokens}
+        inputs["position_ids"] = (0 * tokens + 1).cumsum(1) - 1
         return session.run(None, {wanted.name: inputs[wanted.name] for wanted in session.get_inputs()})[0]
 
     return embed
@@ -95,10 +118,44 @@ def _file_of(model: str, file: str) -> Path | None:
         raise InputError(f"--text-model {model}: it could not be downloaded: {error}") from error
 
 
-def _table_in(file: Path | None) -> np.ndarray | None:
-    if file:
-        with suppress(safetensors.SafetensorError), safetensors.safe_open(file, "numpy") as tensors:
-            return tensors.get_tensor("embeddings").astype(np.float32)
+def _config_of(model: str, file: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())) if (path := _file_of(model, file)) else {}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"--text-model {model}: its {file} is not a JSON object") from error
+
+
+def _pooling_of(model: str) -> str:
+    config = _config_of(model, "1_Pooling/config.json")
+    chosen = [key.split("_")[2] for key, on in config.items() if key.startswith("pooling_mode_") and on]
+    pooling = config.get("pooling_mode") or "+".join(chosen) or "mean"
+    if not isinstance(pooling, str) or pooling not in POOLINGS:
+        raise InputError(
+            f"--text-model {model}: it pools by {pooling}, and jagrank has {', '.join(POOLINGS)}"
+        )
+    return pooling
+
+
+def _prefixes_of(model: str) -> tuple[str, str]:
+    """Of an item's text, and of a query."""
+    config = _config_of(model, "config_sentence_transformers.json")
+    prompts = config.get("prompts") or {}
+    usual = prompts.get(config.get("default_prompt_name"), "")
+    of_items = next(filter(None, map(prompts.get, ("document", "passage", "corpus"))), usual)
+    return of_items, prompts.get("query") or usual
+
+
+def _table_in(model: str) -> np.ndarray | None:
+    """A static model's vector for each token. A transformer's large file is not even fetched."""
+    if _config_of(model, "config.json").get("model_type", "model2vec") != "model2vec":
+        return None
+    if not (file := _file_of(model, "model.safetensors")):
+        return None
+    with suppress(safetensors.SafetensorError, KeyError, TypeError):
+        tensors = safetensors.numpy.load_file(file)
+        # A table may share its rows among tokens, and weigh each token.
+        table = tensors["embeddings"].astype(np.float32)[tensors.get("mapping", slice(None))]
+        return table * np.asarray(tensors.get("weights", 1), np.float32).reshape(-1, 1)
     return None
 
 
@@ -106,4 +163,6 @@ def _extra(module: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise InputError("a text model needs the extra `text`: pip install 'jagrank[text]'") from error
+        raise InputError(
+            'a text model needs the extra `text`: pip install ".[text]" in a checkout'
+        ) from error

@@ -17,7 +17,9 @@ def _faiss() -> Any:
     try:
         import faiss
     except ImportError as error:
-        raise InputError('--retrieval index needs faiss: pip install "jagrank[index]"') from error
+        raise InputError(
+            '--retrieval index needs the extra `index`: pip install ".[index]" in a checkout'
+        ) from error
     return faiss
 
 

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..memory import memory_size
 from .cache import CachedTable
 from .pipeline import PipelinedTable, smallest_cache
 from .table import Table
@@ -18,7 +19,6 @@ from .trainable import TrainableTable
 
 # The rest is for activations, and for a second version during a swap.
 _SHARE_OF_MEMORY = 0.5
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def serving_table(
@@ -59,17 +59,8 @@ def training_table(
 
 
 def _rows_that_fit(device: torch.device, row_bytes: int) -> int:
-    memory = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else _host_memory()
+    memory = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else memory_size()
     return int(memory * _SHARE_OF_MEMORY) // row_bytes
-
-
-def _host_memory() -> int:
-    limits = []
-    with suppress(AttributeError, ValueError):  # Windows has no sysconf
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(OSError, ValueError):  # the file says "max" where there is no limit
-        limits.append(int(_CONTAINER_LIMIT.read_text()))
-    return min(limits, default=2**62)
 
 
 @contextmanager

@@ -1,13 +1,16 @@
 """Declaring a request as a NamedTuple. Its checks, its JSON Schema and its Python signature follow from that.
 
 A field is `name: Annotated[checked type, rule, description]`. One with no default is required.
+This is for the requests that a `Ranker` takes too, on a host that may have no pydantic.
 """
 
 import reprlib
 from collections.abc import Callable, Collection, Mapping
-from functools import wraps
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial, wraps
 from inspect import Parameter, signature
-from typing import Any, Generic, NamedTuple, TypeVar, get_type_hints
+from typing import Any, Generic, TypeVar, get_type_hints
 
 from ..errors import RequestError
 
@@ -16,9 +19,21 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 Schema = dict[str, Any]
 
 
-class Rule(NamedTuple, Generic[Checked]):
+@dataclass(frozen=True, eq=False)
+class Rule(Generic[Checked]):
+    """How one kind of value is checked. It can also annotate a field of a pydantic model."""
+
     check: Callable[[str, Any], Checked]  # from a value's place in the request, and the value
     schema: Schema
+
+    def __get_pydantic_core_schema__(self, *_: Any) -> Mapping[str, Any]:
+        return {
+            "type": "function-plain",
+            "function": {"type": "no-info", "function": partial(self.check, "")},
+        }
+
+    def __get_pydantic_json_schema__(self, *_: Any) -> Schema:
+        return deepcopy(self.schema)
 
 
 class Form(Generic[Checked]):

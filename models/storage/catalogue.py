@@ -32,6 +32,7 @@ _KINDS = {
     "rarities": (np.float32, 1),
 }
 _TEXT_KINDS = {"tokenizer": (np.uint8, 1), "projection": (np.float32, 2), "vectors": (np.float32, 2)}
+_ENCODER = "pooling", "item_prefix", "query_prefix"
 _log = logging.getLogger(__name__)
 
 
@@ -50,7 +51,8 @@ def write_catalogue(path: Path, attributes: Attributes | None, describer: Descri
         for number, column in enumerate(attributes.columns.values()):
             arrays |= {f"{number}.{name}": array for name, array in column._asdict().items()}
     write_arrays(path / "catalogue.safetensors", arrays)
-    return {"attributes": list(attributes.columns) if attributes else [], "text": bool(text)}
+    fields = {"attributes": list(attributes.columns) if attributes else [], "text": bool(text)}
+    return fields | ({"encoder": {name: getattr(text.encoder, name) for name in _ENCODER}} if text else {})
 
 
 def read_catalogue(
@@ -64,7 +66,8 @@ def read_catalogue(
     text = None
     if fields.get("text"):
         require_kinds(own := files.arrays("text"), _TEXT_KINDS)
-        text = Text(TextEncoder(own["tokenizer"], own["weights"]), own["projection"], own["vectors"])
+        encoder = TextEncoder(own["tokenizer"], own["weights"], **fields.get("encoder", {}))
+        text = Text(encoder, own["projection"], own["vectors"])
     (describer := Describer(tags, arrays["vectors"], arrays["start"], arrays["rarities"], text)).check(
         items, width
     )

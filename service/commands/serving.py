@@ -1,11 +1,12 @@
 """`jagrank serve`."""
 
 import os
+import sys
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, echo
+from typer import Argument, Option, echo
 
 from ...models.errors import InputError, StoreError
 from ...models.networks.settings import Precision
@@ -59,14 +60,25 @@ def serve(
         list[str] | None,
         flag("allow-host", "Answer only to loopback and this Host. May be repeated.", metavar="NAME"),
     ] = None,
+    keep_alive: Annotated[
+        int, flag("keep-alive", "How long an idle connection stays open.", min=1, metavar="SECONDS")
+    ] = int(ServeOptions.keep_alive),
+    tls_cert: Annotated[Path | None, flag("tls-cert", "Serve HTTPS with this certificate chain.")] = None,
+    tls_key: Annotated[Path | None, flag("tls-key", "Its private key, if that is in another file.")] = None,
+    root_path: Annotated[str, flag("root-path", "The prefix that a proxy removes, such as /ranking.")] = "",
     access_log: Annotated[bool, flag("access-log", "Log a line for every request.")] = False,
     plugin: Plugins = None,
     replicas: Annotated[
         int | None, flag("replicas", "Run this many on Ray Serve. They need a Redis store.", min=1)
     ] = None,
     direct: Annotated[
-        bool, flag("direct", "Replicas take connections themselves, and not through Ray's proxy.")
-    ] = False,
+        bool | None,
+        Option(
+            "--direct/--no-direct",
+            envvar="JAGRANK_DIRECT",
+            help="Replicas take connections themselves, and not through Ray's proxy. The default on Linux.",
+        ),
+    ] = None,
     metrics_port: Annotated[
         int | None,
         flag(
@@ -96,6 +108,10 @@ def serve(
         channel=channel,
         retrieval=retrieval,
         precision=precision,
+        keep_alive=keep_alive,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        root_path=root_path.rstrip("/"),
     )
     asked = parse_workers(workers)
     if replicas and asked not in (1, "auto"):
@@ -109,7 +125,7 @@ def serve(
     if replicas:
         from ..replicas.deployment import serve as serve_replicas
 
-        serve_replicas(options, replicas, metrics_port, direct)
+        serve_replicas(options, replicas, metrics_port, sys.platform == "linux" if direct is None else direct)
     else:
         from ..workers import launch
 

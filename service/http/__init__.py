@@ -1,1 +1,1 @@
-"""The web server. `Connection` speaks HTTP, `Gate` has access and errors, `create_app` the routes."""
+"""The web server: uvicorn behind a `Guard`, then the `Gate` for access and errors and FastAPI's routes."""

@@ -4,21 +4,35 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import Depends, Request, Response
+from fastapi import FastAPI, Request, Response
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 
-from ...models.errors import RequestError
-from ...models.requests.forms import require_object
 from ..core import Service
-from .gate import Gate, exchange_of, json_response
+from .gate import Gate, json_response, route_path
 from .routes import events, impressions, inference, items, models, page, probes, rank
-from .routes.bare import App
+
+
+class App(FastAPI):
+    """Every request passes the gate."""
+
+    def __init__(self, service: Service, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.gate = Gate(service)
+        self.add_middleware(self.gate.around)
+        self._rank = self.gate.around(rank.shortcut(service))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_plain_post = scope.get("method") == "POST" and not scope["query_string"]
+        app = self._rank if is_plain_post and route_path(scope) == rank.PATH else super().__call__
+        await app(scope, receive, send)
 
 
 def create_app(service: Service) -> App:
     app = App(
-        Gate(service),
+        service,
+        servers=[{"url": service.options.root_path}] if service.options.root_path else None,
         title="jagrank",
         version=version("jagrank"),
         lifespan=lambda _: service.running(),
@@ -26,13 +40,9 @@ def create_app(service: Service) -> App:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        dependencies=[Depends(_refuse_what_is_unread)],
         exception_handlers={HTTPException: _routing_error},
     )
-    rank.add_to(app, service)
-    events.add_to(app, service)
-    impressions.add_to(app, service)
-    for module in items, models, inference, probes, page:
+    for module in rank, events, impressions, items, models, inference, probes, page:
         app.include_router(module.router(service))
 
     @cache
@@ -47,16 +57,6 @@ def create_app(service: Service) -> App:
         return Response(description(), media_type="application/json")
 
     return app
-
-
-async def _refuse_what_is_unread(request: Request) -> None:
-    """A caller who means to narrow a call, above all a DELETE, must not get the whole of it."""
-    if not (route := request.scope["route"]).path.startswith(("/v1", "/v2")):
-        return  # probes, scrapes and browsers add parameters of their own
-    declared = (route.openapi_extra or {}).get("parameters", ())
-    require_object("query", dict(request.query_params), [x["name"] for x in declared if x["in"] == "query"])
-    if request.method == "DELETE" and exchange_of(request).body.strip() not in (b"", b"{}"):
-        raise RequestError("body: this route takes none")
 
 
 async def _routing_error(_: Request, error: HTTPException) -> Response:

@@ -7,8 +7,10 @@ import logging
 import re
 import secrets
 import time
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
+from typing import Any
 
 from pydantic_core import to_json
 from starlette.requests import Request
@@ -20,7 +22,6 @@ from ..core import Service
 from ..errors import ClientLeft, Malformed, Overloaded, ServiceError, TooLarge, TooSlow, Unauthorized
 from ..exchange import Exchange, request_id
 from ..wire.bodies import MAX_BODY_BYTES, inflate
-from .call import Headers
 from .strangers import Strangers
 
 MAX_HELD_BYTES = 64 << 20  # over all the bodies being handled
@@ -33,6 +34,18 @@ _READ_THE_CATALOGUE = "/v1/items", "/v1/events"
 _GOOD_ID = re.compile(rb"[\w.-]{1,64}")
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 _log = logging.getLogger(__name__)
+
+
+Headers = Iterable[tuple[bytes, bytes]]
+
+
+def route_path(scope: Mapping[str, Any]) -> str:
+    """Without --root-path, which uvicorn puts in front."""
+    return scope["path"].removeprefix(scope.get("root_path", ""))
+
+
+def is_ranking(scope: Mapping[str, Any]) -> bool:
+    return scope["method"] == "POST" and bool(_RANKING.fullmatch(route_path(scope)))
 
 
 def json_response(content: object, status: int = 200) -> Response:
@@ -89,7 +102,7 @@ class Gate:
         exchange = scope["exchange"] = Exchange(
             lambda: Request(scope, receive).is_disconnected(), self._strangers.refusal(headers)
         )
-        ranking = scope["method"] == "POST" and _RANKING.fullmatch(scope["path"])
+        ranking, path = is_ranking(scope), route_path(scope)
 
         async def stamp_and_send(message: Message) -> None:
             nonlocal status
@@ -98,6 +111,9 @@ class Gate:
                 exchange.finished("reply")
                 stamps = (b"x-request-id", identifier.encode()), (b"server-timing", exchange.server_timing())
                 message["headers"] = [*message["headers"], *stamps]
+                # A body that the client was never asked for, or has stopped sending, may or may not come.
+                if status == TooSlow.status or (b"expect" in headers and not scope.get("body_has_come")):
+                    message["headers"].append((b"connection", b"close"))
             await send(message)
 
         try:
@@ -108,7 +124,7 @@ class Gate:
                 await self._read_body(exchange, receive, announced, scope.get("body_has_come", False))
             else:
                 self._admit_without_key(scope)
-            if ranking or (keyed and scope["path"].startswith(_READ_THE_CATALOGUE)):
+            if ranking or (keyed and path.startswith(_READ_THE_CATALOGUE)):
                 await self._service.catch_up()
             if ranking:
                 self._service.require_live()
@@ -125,7 +141,7 @@ class Gate:
         finally:
             del scope["exchange"]  # they refer to each other, which would keep the body until a collection
             self._held_bytes -= len(exchange.body)
-            self._record(scope, exchange, status, ranking[0] if ranking else None)
+            self._record(scope, exchange, status, path if ranking else None)
         return None
 
     def _identify(self, headers: dict[bytes, bytes]) -> str:
@@ -133,7 +149,7 @@ class Gate:
         return given.decode() if given and _GOOD_ID.fullmatch(given) else next(self._ids)
 
     def _admit_without_key(self, scope: Scope) -> None:
-        if not (scope["method"] in ("GET", "HEAD") and (found := _OPEN.fullmatch(scope["path"]))):
+        if not (scope["method"] in ("GET", "HEAD") and (found := _OPEN.fullmatch(route_path(scope)))):
             raise Unauthorized("Authorization: send the server's key, as `Bearer KEY`")
         if found["probe"]:
             return
@@ -144,7 +160,7 @@ class Gate:
 
     def _require_allowed_host(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
         """Probes and scrapes come by address, so any Host will do for them."""
-        by_address = _BY_ADDRESS.fullmatch(scope["path"])
+        by_address = _BY_ADDRESS.fullmatch(route_path(scope))
         if not (by_address or self._strangers.is_own_host(headers.get(b"host", b""))):
             raise Malformed("Host: it is none of those that --allow-host names")
 
@@ -181,9 +197,9 @@ class Gate:
         if ranking_path and status == 200:
             self._service.metrics.ranked(exchange.stages)
         if self._service.options.access_log:
-            _log.info(
-                "%s %s %d %.1f ms", scope["method"], route, status, 1000 * sum(exchange.stages.values())
-            )
+            stages = " ".join(f"{name}={1000 * spent:.2f}" for name, spent in exchange.stages.items())
+            total = 1000 * sum(exchange.stages.values())
+            _log.info("%s %s %d %.1f ms %s", scope["method"], route, status, total, stages)
 
 
 def _error_response(error: Exception) -> Response:

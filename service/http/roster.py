@@ -8,7 +8,6 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Iterator
-from email.utils import formatdate
 from itertools import chain
 from typing import Protocol
 
@@ -22,22 +21,20 @@ _REASONS: tuple[str, ...] = ("idle", "unread", "displaced", "flooding")
 
 
 class Member(Protocol):
-    deadline: float  # for the client's next step, on the monotonic clock
+    drop_at: float  # the deadline for the client's next step, on the monotonic clock
 
     @property
     def is_being_served(self) -> bool: ...
 
     def drop(self) -> None: ...
 
-    def close_when_answered(self) -> None: ...
-
 
 class Roster(Collector):
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, idle_seconds: float) -> None:
         self.capacity, self._dropped = capacity, dict.fromkeys(_REASONS, 0)
         self._strangers, self._known = OrderedDict[Member, None](), OrderedDict[Member, None]()
         self._unsent, self._unsent_bytes = dict[Member, int](), 0
-        self.closing, self.requests_per_connection = False, math.inf
+        self.idle_seconds, self.requests_per_connection = idle_seconds, math.inf
         self.sweep()
 
     def __len__(self) -> int:
@@ -78,14 +75,8 @@ class Roster(Collector):
     def sweep(self) -> None:
         """Once a second. A timer for each request would cost more."""
         now, self._ignored_bytes = time.monotonic(), 0
-        self.date = formatdate(usegmt=True).encode()
-        for member in [member for member in chain(self._strangers, self._known) if member.deadline < now]:
+        for member in [member for member in chain(self._strangers, self._known) if member.drop_at < now]:
             self._drop(member, "unread" if member in self._unsent else "idle")
-
-    def close(self) -> None:
-        self.closing = True
-        for member in [*self._strangers, *self._known]:
-            member.close_when_answered()
 
     def drop_all(self) -> None:
         for member in [*self._strangers, *self._known]:

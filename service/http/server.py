@@ -1,14 +1,18 @@
-"""Running the application on a listening socket, until it is told to stop."""
+"""Running the application under uvicorn, on a listening socket, until it is told to stop."""
 
 import asyncio
 import gc
 import logging
+import math
 import signal
 import socket
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import Any
+
+import uvicorn
 
 from ...models.threads import leave_a_core
 from ..core import Service
@@ -16,7 +20,7 @@ from ..exchange import request_id
 from ..options import ServeOptions
 from .accepting import accept_forever, connections_allowed, listen, url_of
 from .app import create_app
-from .connection import Connection
+from .guard import Guard
 from .roster import Roster
 
 if sys.platform == "win32":
@@ -34,7 +38,7 @@ def serve(options: ServeOptions, when_ready: Callable[[str], None] = lambda _: N
     configure_logging()
     with listen(options.host, options.port) as listener:
         leave_a_core()
-        url, service = url_of(options.host, listener), Service(options)
+        url, service = url_of(options, listener), Service(options)
         server = Server(service)
 
         def after_warm_up() -> None:
@@ -45,7 +49,7 @@ def serve(options: ServeOptions, when_ready: Callable[[str], None] = lambda _: N
 
         def stop(number: int, _: object) -> None:
             if server.should_exit and number == signal.SIGINT:
-                server.drain_seconds = 0
+                server.force_exit = True
             server.stop()
 
         service.after_warm_up = after_warm_up
@@ -53,62 +57,81 @@ def serve(options: ServeOptions, when_ready: Callable[[str], None] = lambda _: N
             signal.signal(number, stop)
         calm_garbage_collector()
         _log.info("Listening on %s", url)
-        server.run(listener)
+        server.run_on(listener)
     if service.failure:
         raise service.failure
 
 
-class Server:
+class Server(uvicorn.Server):
+    """It takes its connections from `accept_forever`, and its signals from whoever starts it."""
+
     def __init__(self, service: Service) -> None:
-        self._service, self.app = service, create_app(service)
-        self.roster, self._tasks = Roster(connections_allowed()), set[asyncio.Task[None]]()
+        options, self._service, self.app = service.options, service, create_app(service)
+        self.roster = Roster(connections_allowed(), options.keep_alive)
         service.metrics.registry.register(self.roster)
-        self.should_exit, self.drain_seconds = False, DRAIN_SECONDS  # any thread may set these
+        protocol: Any = partial(Guard, self.app.gate, self.roster)
+        config = uvicorn.Config(
+            self.app,
+            http=protocol,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            root_path=options.root_path,
+            timeout_keep_alive=math.ceil(options.keep_alive),
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+            ssl_certfile=options.tls_cert,
+            ssl_keyfile=options.tls_key,
+        )
+        super().__init__(config)
 
     def stop(self) -> None:
+        """Any thread may call it."""
         self.should_exit = True
 
-    def run(self, listener: socket.socket) -> None:
-        run(self._serve(lambda: listener, until=lambda: True))
+    def run_on(self, listener: socket.socket) -> None:
+        run(self._run(lambda: listener, once_warm=False))
 
     def run_once_warm(self, open_listener: Callable[[], socket.socket]) -> None:
         """For a port on which others already serve."""
-        run(self._serve(open_listener, until=lambda: self._service.warm or self.should_exit))
+        run(self._run(open_listener, once_warm=True))
 
-    async def _serve(self, open_listener: Callable[[], socket.socket], until: Callable[[], bool]) -> None:
-        new_connection = partial(Connection, self.app, self.roster, self._tasks)
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets=[])
+        (listener,), config = sockets or [], self.config
+        protocol: Any = config.http_protocol_class
+        new_connection = partial(protocol, config=config, server_state=self.server_state, app_state={})
         # Few enough that each newcomer is read before later ones could displace it.
         at_once = max(1, self.roster.capacity // 16)
-        async with self._service.running():
-            await self._sweep_until(until)
-            listener = open_listener()
-            accepting = asyncio.create_task(accept_forever(listener, new_connection, at_once))
-            await self._sweep_until(lambda: self.should_exit)
-            accepting.cancel()
-            await asyncio.wait([accepting])
+        self._accepting = asyncio.create_task(accept_forever(listener, new_connection, at_once, config.ssl))
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
+        for listener in sockets or []:
             listener.close()
-            await self._drain()
+        await asyncio.sleep(_GLANCE_SECONDS)  # a connection that was just accepted may still send its request
+        await super().shutdown()
 
-    async def _drain(self) -> None:
-        self.roster.close()
-        start = time.monotonic()
-        await self._sweep_until(
-            lambda: not (self.roster or self._tasks) or time.monotonic() > start + self.drain_seconds
-        )
-        self.roster.drop_all()
-        if self._tasks:
-            _log.warning("%d requests were not finished in time", len(self._tasks))
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.wait(self._tasks)
+    async def _run(self, open_listener: Callable[[], socket.socket], once_warm: bool) -> None:
+        async with self._service.running():
+            sweeping = asyncio.create_task(self._keep_sweeping())
+            while once_warm and not (self._service.warm or self.should_exit):
+                await asyncio.sleep(_GLANCE_SECONDS)
+            await self.serve([open_listener()])
+            sweeping.cancel()
+            self.roster.drop_all()
 
-    async def _sweep_until(self, done: Callable[[], bool]) -> None:
-        swept = time.monotonic()
-        while not done():
-            await asyncio.sleep(_GLANCE_SECONDS)
-            if (now := time.monotonic()) >= swept + SWEEP_SECONDS:
-                swept = now
-                self.roster.sweep()
+    async def _keep_sweeping(self) -> None:
+        while True:
+            await asyncio.sleep(max(SWEEP_SECONDS, _GLANCE_SECONDS))
+            self.roster.sweep()
 
 
 def calm_garbage_collector() -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import signal
 import sys
 import threading
@@ -67,7 +68,7 @@ class DirectReplica(Replica):
         await asyncio.to_thread(self._server.close)
 
 
-def serve(options: ServeOptions, count: int, metrics_port: int | None, direct: bool = False) -> None:
+def serve(options: ServeOptions, count: int, metrics_port: int | None, direct: bool) -> None:
     """Until SIGTERM or Ctrl-C; accepted requests are then finished."""
     if not is_redis(options.store or ""):
         raise InputError(
@@ -75,12 +76,14 @@ def serve(options: ServeOptions, count: int, metrics_port: int | None, direct: b
         )
     if direct and sys.platform != "linux":
         raise InputError("--direct needs Linux, which spreads a port's connections over several processes")
+    if not direct and (options.tls_cert or options.root_path):
+        raise InputError("--tls-cert and --root-path need --direct; Ray's proxy has settings of its own")
     import_plugins(options.plugins)
     version = options.version or pinned_version(options.store, options.folder, options.channel)
     load_version(options.folder, version)  # a mistake gets one message here, not one a replica
     with listen(options.host, options.port) as listener:
         options = replace(options, folder=options.folder.resolve(), port=listener.getsockname()[1])
-        url = url_of(options.host, listener)
+        url = url_of(options, listener)
     first = metrics_port or options.port + 1
     configure_logging()
     ray, stopping = start_ray(), threading.Event()
@@ -88,7 +91,13 @@ def serve(options: ServeOptions, count: int, metrics_port: int | None, direct: b
         if direct:
             ray.serve.start(proxy_location="Disabled")
         else:
-            ray.serve.start(http_options={"host": options.host, "port": options.port})
+            ray.serve.start(
+                http_options={
+                    "host": options.host,
+                    "port": options.port,
+                    "keep_alive_timeout_s": math.ceil(options.keep_alive),
+                }
+            )
         _log.info("Listening on %s", url)
         deployment = ray.serve.deployment(
             DirectReplica if direct else ray.serve.ingress()(ProxiedReplica),

@@ -8,14 +8,34 @@ import numpy as np
 from pydantic_core import to_json
 
 from ...models.errors import RequestError
-from ...models.requests.forms import mistake, require_object
+from ...models.requests.forms import mistake, object_of, require_object
 from ...models.requests.rank import MAX_TIMEOUT_MS
-from ...models.requests.rules import MAX_LIST, parse_list
+from ...models.requests.rules import IDS, MAX_LIST, array_of, parse_list, whole_number
 from .bodies import MAX_BODY_BYTES, parse_json
 
 MODEL, INPUTS, OUTPUT = "ranker", ("history", "candidates"), "scores"
 _JSON_LENGTH = "Inference-Header-Content-Length"
 _ELEMENTS = {"BYTES": str, "INT64": int}
+
+_PARAMETERS = {"type": "object"}
+_INPUT = object_of(
+    "name",
+    "datatype",
+    "shape",
+    name={"enum": list(INPUTS)},
+    datatype={"enum": list(_ELEMENTS)},
+    shape={"type": "array", "items": whole_number(0, MAX_LIST).schema, "minItems": 1, "maxItems": 1},
+    data=IDS.schema,
+    parameters=_PARAMETERS,
+)
+REQUEST_SCHEMA = object_of(
+    "inputs",
+    inputs=array_of(_INPUT),
+    outputs=array_of(object_of("name", name={"const": OUTPUT}, parameters=_PARAMETERS)),
+    parameters=_PARAMETERS,
+    id={"type": "string"},
+    model_name={"const": MODEL},
+)
 
 
 class Inference(NamedTuple):

@@ -54,7 +54,7 @@ def serve(options: ServeOptions, count: int, when_ready: Callable[[str], None] =
     os.environ["OMP_NUM_THREADS"] = "1"  # for libraries that load later
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that the commons are removed
     with listen(options.host, options.port) as listener, closing(Commons(count)) as commons:
-        _log.info("Listening on %s", url := url_of(options.host, listener))
+        _log.info("Listening on %s", url := url_of(options, listener))
         standing = _rehearse(options) if choose_device(options.device).type == "cpu" else None
         release_freed_memory()
         supervisor = Supervisor(listener, count, partial(work, options, commons, standing))

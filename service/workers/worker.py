@@ -37,7 +37,7 @@ def work(
         server = Server(worker := Worker(options, commons, standing, seat, line))
         signal.signal(signal.SIGTERM, lambda *_: server.stop())
         calm_garbage_collector()
-        server.run(line)
+        server.run_on(line)
         if worker.failure:
             raise worker.failure
     except (InputError, StoreError) as error:

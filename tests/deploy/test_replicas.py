@@ -27,7 +27,7 @@ def cluster(shop, tmp_path_factory):
     folder = tmp_path_factory.mktemp("replicas")
     model, log, first = shutil.copytree(shop / "model", folder / "model"), folder / "log", two_free_ports()
     with RedisServer(folder) as redis, log.open("w") as output:
-        flags = f"--replicas 2 --port 0 --metrics-port {first} --store {redis.url}".split()
+        flags = f"--replicas 2 --no-direct --port 0 --metrics-port {first} --store {redis.url}".split()
         environment = os.environ | {"RAY_ADDRESS": "local"}
         process = psutil.Popen([*JAGRANK, "serve", model, *flags], stderr=output, env=environment)
         try:
@@ -131,7 +131,7 @@ def test_sigterm_stops_ray_too(cluster):
 
 def test_replicas_need_redis(shop):
     with pytest.raises(InputError, match="--store redis://"):
-        serve(ServeOptions(shop / "model"), 2, None)
+        serve(ServeOptions(shop / "model"), 2, None, direct=False)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ import torch
 from jagrank.models.embeddings import placement
 from jagrank.models.embeddings.placement import serving_table, training_table
 from jagrank.models.errors import InputError
+from jagrank.models.memory import memory_size
 from tests.embeddings.test_pipeline import ITEMS, ROWS, first_state, random_steps, train, uncached
 
 CPU = torch.device("cpu")
@@ -71,7 +74,7 @@ def test_a_missing_scratch_folder_is_named(tmp_path):
 
 
 def test_a_container_limit_bounds_what_fits(tmp_path, monkeypatch):
-    (limit := tmp_path / "memory.max").write_text("2800\n")
-    monkeypatch.setattr(placement, "_CONTAINER_LIMIT", limit)
+    (tmp_path / "memory.max").write_text("2800\n")
+    monkeypatch.setattr(placement, "memory_size", partial(memory_size, tmp_path))
     with training_table(ITEMS, 4, CPU, None, ROWS, tmp_path) as table:
         assert table.stats().cache_bytes == 1400

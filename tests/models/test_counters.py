@@ -20,7 +20,7 @@ pytest.importorskip("duckdb")
 
 ITEMS = [f"article-{n}" for n in range(150, 170)] + ["new-1", "new-2"]
 USERS = [user_key(name) for name in ("reader-1", "ada", "bo")]
-START, NOW, PHONE = 1_800_000_000, 1_800_050_000, {"device": "phone"}
+START, NOW, PHONE = 1_800_000_000, 1_804_480_000, {"device": "phone"}
 
 
 @pytest.fixture(scope="module")
@@ -29,10 +29,10 @@ def model(news):
 
 
 def traffic(seed, slates=300):
-    """Moments are coarse, so that some slates share one."""
+    """Moments are coarse, so that some slates share one. No user reaches a quota."""
     choose, facts = random.Random(seed), []
     for moment, user in choose.sample(
-        [(START + 300 * n, user) for n in range(150) for user in USERS], slates
+        [(START + 30_000 * n, user) for n in range(150) for user in USERS], slates
     ):
         items, context = choose.sample(ITEMS, 6), choose.choice([PHONE, {}])
         facts.append(Shown(user, moment, items, context))
@@ -42,6 +42,7 @@ def traffic(seed, slates=300):
 
 def counted(model, facts, **changes):
     counters = LiveCounters(replace(model.stages.counters.layout, **changes), model.vocabulary)
+    counters.state.clock.pace[:] = 1e18, 0  # no pause is a silence
     counters.follow(facts)
     return counters
 

@@ -69,7 +69,8 @@ def test_summary(read):
     }  # fmt: skip
     assert summary == {
         "users": 2, "items": 3, "slates": 3, "rows": 5, "skipped_rows": 1, "unmatched_events": 0,
-        "first": 100, "last": 200, "labels": {"Clicked": 2, "bought": 1}, "context": {"Device": 1},
+        "first": 100, "last": 200, "dislikes": [],
+        "labels": {"Clicked": 2, "bought": 1}, "context": {"Device": 1},
         "slate_sizes": [{"from": 1, "to": 1, "slates": 1}, {"from": 2, "to": 3, "slates": 2}],
         "history_lengths": [{"from": 1, "to": 1, "users": 0}, {"from": 2, "to": 3, "users": 2}],
     }  # fmt: skip

@@ -146,21 +146,11 @@ WARNED = {
 @pytest.mark.parametrize("case", WARNED, ids=lambda case: case.split("\n")[0])
 def test_a_warning_names_the_flag_that_ends_it(read, case):
     found, (words, flags) = read(case), WARNED[case]
-    (warning,) = found.warnings.values()
-    assert ([*items_by_user(found.log).values()], advised(warning)) == ([*CLEAN.values()], flags)
+    (warning,) = *found.doubts, *found.warnings.values()
+    assert [*items_by_user(found.log).values()] == [*CLEAN.values()]
+    assert advised(warning).items() >= flags.items()
     assert re.search(words, warning)
-    assert not read(case, **flags).warnings
-
-
-def test_what_a_rating_needs_is_spelled_out(read):
-    assert items_by_user((found := read("typed-header.inter")).log) == CLEAN
-    assert advised(found.warnings["ratings"]) == {"target_actions": "4,5"}
-    stars = table("user,item,stars", lambda n, user, item, _: f"{user},{item},{n % 10 / 2 + 0.5}")
-    assert advised(read(stars).warnings["ratings"]) == {
-        "action_col": "stars",
-        "target_actions": "3.5,4,4.5,5",
-    }
-    assert not read(stars.replace("stars", "event_type")).warnings
+    assert not (mended := read(case, **flags)).warnings and not mended.doubts
 
 
 def test_a_user_column_that_is_only_sometimes_filled_is_named(read):
@@ -222,9 +212,9 @@ def test_a_crawler_neither_leads_the_list_nor_lets_seen_items_in(read, tmp_path,
     assert len(read("one-crawler.csv", **advised(warning)).log.items) == 1_120
 
 
-def test_the_flag_that_the_warning_names_makes_the_loved_item_win(read, tmp_path, capsys):
-    flags = advised(read("one-star.csv").warnings["ratings"])
-    with train(CASES / "one-star.csv", tmp_path, **flags, **QUICK) as ranker:
+def test_the_loved_item_wins_with_no_flag(read, tmp_path, capsys):
+    assert read("one-star.csv").log.dislikes == ("1",)
+    with train(CASES / "one-star.csv", tmp_path, **QUICK) as ranker:
         assert ranker.rank(["start"], ["hated", "loved"]).items[0].item == "loved"
     assert "Warning" not in capsys.readouterr().err
 
@@ -267,7 +257,7 @@ def test_lost_zeros_stop_training_with_the_flag_that_mends_them(read, tmp_path):
         train(CASES / "zeros.csv", tmp_path, CASES / "items-clean.csv")
     assert read("zeros.csv", ITEMS, **advised(stopped.value)).coverage["item"].covered == 12
     one_lost = read("clean.csv", ITEMS.replace("\n101", "\n0101"))
-    one_lost.require_joins()
+    one_lost.require_one_reading()
     assert "leading zeros" in one_lost.warnings["items"]
 
 

@@ -1,5 +1,6 @@
 """`--text-model`, with a static table that the test writes, and with a real encoder from the Hub."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -60,7 +61,7 @@ def test_a_new_item_is_known_by_words_that_training_never_saw(folder):
 def test_without_the_extra_a_version_serves_and_says_what_new_items_lack(folder, monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     assert best_new_item(folder, "tent") is None
-    assert "without their text" in caplog.text and "jagrank[text]" in caplog.text
+    assert "without their text" in caplog.text and ".[text]" in caplog.text
 
 
 def test_a_text_model_that_cannot_work_is_refused_with_the_cause(table, inputs, tmp_path):
@@ -76,6 +77,25 @@ def test_a_text_model_that_cannot_work_is_refused_with_the_cause(table, inputs, 
     assert "neither onnx/model.onnx nor a static table" in refusal(tmp_path)
     (tmp_path / "model.onnx").write_text("not a graph")
     assert "will not run" in refusal(tmp_path)
+
+
+def test_a_static_model_is_read_by_its_table_though_it_ships_a_graph(table, tmp_path):
+    (both := shutil.copytree(table, tmp_path / "both")).joinpath("model.onnx").write_text("other inputs")
+    np.testing.assert_array_equal(*(TextEncoder.fetch(str(x)).encode(["tent"]) for x in (both, table)))
+
+
+def test_pooling_and_prefixes_follow_the_model_s_configuration(table, tmp_path):
+    shutil.copy(table / "tokenizer.json", tmp_path)
+    (tmp_path / "model.onnx").write_text("a graph")
+    (tmp_path / "1_Pooling").mkdir()
+    pooling = {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}
+    (tmp_path / "1_Pooling/config.json").write_text(json.dumps(pooling))
+    prompts = {"prompts": {"query": "guitar ", "passage": "kettle "}}
+    (tmp_path / "config_sentence_transformers.json").write_text(json.dumps(prompts))
+    plain = TextEncoder.fetch(str(table))
+    first_token = dataclasses.replace(TextEncoder.fetch(str(tmp_path)), weights=plain.weights)
+    np.testing.assert_allclose(first_token.encode(["tent"]), plain.encode(["kettle"]))
+    np.testing.assert_allclose(first_token.encode(["tent"], are_queries=True), plain.encode(["guitar"]))
 
 
 @pytest.mark.skipif(not os.environ.get("JAGRANK_DATA_DIR"), reason="it downloads 90 MB")

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -12,7 +13,7 @@ from contextlib import ExitStack, suppress
 import h11
 import pytest
 
-from jagrank.service.http import connection, gate, roster
+from jagrank.service.http import gate, guard, roster
 from jagrank.service.http import server as running
 from tests.models.test_ranker import IDS
 from tests.servers import eventually, serving
@@ -37,8 +38,9 @@ def shared(shop, tmp_path_factory):
 def server(shared, monkeypatch):
     """No limit on time is reached, unless the test lowers it."""
     monkeypatch.setattr(running, "SWEEP_SECONDS", 0)
-    for limit in "IDLE_SECONDS", "HEAD_SECONDS", "REPLY_SECONDS":
-        monkeypatch.setattr(connection, limit, 600)
+    monkeypatch.setattr(shared.roster, "idle_seconds", 600)
+    for limit in "HEAD_SECONDS", "REPLY_SECONDS":
+        monkeypatch.setattr(guard, limit, 600)
     eventually(lambda: not shared.roster)
     return shared
 
@@ -60,15 +62,15 @@ def dropped(server, reason):
         ("HEAD_SECONDS", PROBE[:-3], 0),
         ("HEAD_SECONDS", PROBE + PROBE[:-3], 1),
         ("HEAD_SECONDS", rank(b"a body that never ends", b"")[:-1], 1),
-        ("IDLE_SECONDS", rank(), 1),
-        ("IDLE_SECONDS", PROBE + b"\r\n", 1),
+        ("idle_seconds", rank(), 1),
+        ("idle_seconds", PROBE + b"\r\n", 1),
     ],
     ids=["silent", "half a head", "half a second head", "half a refused body", "idle", "blank lines"],
 )
 def test_a_client_that_stops_is_dropped(server, streams, monkeypatch, limit, sent, replies):
     before = dropped(server, "idle")
     with monkeypatch.context() as patch:
-        patch.setattr(connection, limit, 0.4)
+        patch.setattr(server.roster if limit == "idle_seconds" else guard, limit, 0.4)
         send(stream := streams(server), sent)
         for _ in range(replies):
             read(stream)
@@ -77,7 +79,7 @@ def test_a_client_that_stops_is_dropped(server, streams, monkeypatch, limit, sen
 
 
 def test_dripping_headers_buys_no_time(server, streams, monkeypatch):
-    monkeypatch.setattr(connection, "HEAD_SECONDS", 0.3)
+    monkeypatch.setattr(guard, "HEAD_SECONDS", 0.3)
     send(stream := streams(server), b"GET / HTTP/1.1\r\nName: ")
     with pytest.raises(ConnectionError):
         for _ in range(1_000):
@@ -86,8 +88,8 @@ def test_dripping_headers_buys_no_time(server, streams, monkeypatch):
 
 
 def test_a_slow_body_gets_408_and_a_slow_answer_is_awaited(server, streams, monkeypatch):
-    for limit in "IDLE_SECONDS", "HEAD_SECONDS":
-        monkeypatch.setattr(connection, limit, 0.4)
+    monkeypatch.setattr(server.roster, "idle_seconds", 0.4)
+    monkeypatch.setattr(guard, "HEAD_SECONDS", 0.4)
     monkeypatch.setattr(gate, "_UPLOAD_SECONDS", 0.8)
     send(stream := streams(server), rank()[:-1])
     status, headers, _ = read(stream)
@@ -188,7 +190,7 @@ def test_a_reply_waits_for_a_slow_reader_and_so_does_the_next_request(server, st
 
 
 @pytest.mark.parametrize(
-    ("module", "limit", "value"), [(connection, "REPLY_SECONDS", 0.2), (roster, "MAX_UNSENT_BYTES", 1_000)]
+    ("module", "limit", "value"), [(guard, "REPLY_SECONDS", 0.2), (roster, "MAX_UNSENT_BYTES", 1_000)]
 )
 def test_a_reply_that_is_never_read_is_dropped(server, streams, monkeypatch, module, limit, value):
     before = dropped(server, "unread")
@@ -201,9 +203,8 @@ def test_a_reply_that_is_never_read_is_dropped(server, streams, monkeypatch, mod
 
 
 def test_shutdown_finishes_an_upload_and_waits_for_no_idler_or_non_reader(shop, streams, monkeypatch):
-    monkeypatch.setattr(connection, "REPLY_SECONDS", 0.5)
+    monkeypatch.setattr(guard, "REPLY_SECONDS", 0.5)
     with serving(shop / "model") as server:
-        server.running.drain_seconds = 600
         silent, uploading, not_reading = streams(server), streams(server), streams(server, 4_096)
         send(uploading, rank()[:-1])
         send(not_reading, rank(json.dumps({"candidates": [f"{n:0200}" for n in range(10_000)]}).encode()) * 3)
@@ -251,8 +252,18 @@ def test_a_trailer_is_no_header_and_an_old_client_is_answered(server, streams):
 
 def test_too_long_a_pipeline_is_cut_short_with_notice(server, streams):
     send(stream := streams(server), PROBE * 200)
-    closing = [read(stream)[1]["Connection"] for _ in range(connection.MAX_PIPELINED)]
-    assert closing == [None] * (connection.MAX_PIPELINED - 1) + ["close"] and is_closed(stream)
+    closing = [read(stream)[1]["Connection"] for _ in range(guard.MAX_PIPELINED)]
+    assert closing == [None] * (guard.MAX_PIPELINED - 1) + ["close"] and is_closed(stream)
+
+
+def test_a_client_that_has_only_finished_sending_gets_its_reply(server):
+    body = json.dumps({"events": [{"user": "half", "item": "a"}]}).encode()
+    for request in rank(body).replace(b"/v1/rank", b"/v1/events"), rank():
+        with socket.create_connection(("127.0.0.1", server.base_url.port)) as client:
+            client.sendall(request)
+            client.shutdown(socket.SHUT_WR)
+            with client.makefile("rb") as stream:
+                assert read(stream)[0] == 200 and is_closed(stream)
 
 
 def random_request(choose, number):
@@ -292,7 +303,7 @@ def test_however_requests_are_cut_another_parser_finds_their_replies_in_order(se
 
 
 def test_damaged_requests_cause_no_error_and_leave_nothing_behind(server, monkeypatch, caplog):
-    monkeypatch.setattr(connection, "HEAD_SECONDS", 0.02)
+    monkeypatch.setattr(guard, "HEAD_SECONDS", 0.02)
     monkeypatch.setattr(running, "_GLANCE_SECONDS", 0.005)
     monkeypatch.setattr(gate, "_UPLOAD_SECONDS", 0.02)
     choose, statuses = random.Random(0), set()

@@ -1,7 +1,9 @@
 """The sentence with which a report starts."""
 
+import numpy as np
 import pytest
 
+from jagrank.models.tasks.outcomes import evaluation
 from jagrank.service.commands.reports import impressions, next_item, retrained
 
 
@@ -14,20 +16,42 @@ from jagrank.service.commands.reports import impressions, next_item, retrained
     ],
 )
 def test_a_next_item_version_goes_by_the_paired_interval(leads, outcome):
-    report = {"model": {"ndcg@10": 0.3}}
+    def figures(ndcg):
+        return {"ndcg@10": ndcg, "intervals": {"ndcg@10": [ndcg - 0.1, ndcg + 0.1]}}
+
+    report = {"model": figures(0.3), "chance": 0.05}
     for method, lead in zip(["cooccurrence", "popularity"], leads, strict=True):
-        report[method] = {"ndcg@10": 0.2, "model_lead": {"ndcg@10": lead}}
-    figures = "its NDCG@10 is 0.300, against 0.200 for co-occurrence and 0.200 for popularity"
-    assert next_item.verdict(report) == f"The model {outcome}: {figures}."
+        report[method] = figures(0.2) | {"model_lead": {"ndcg@10": lead}}
+    said = "its NDCG@10 is 0.300 (0.200-0.400), against 0.200 for co-occurrence and 0.200 for popularity"
+    assert next_item.verdict(report) == f"The model {outcome}: {said}."
+    assert "cannot be told apart from chance" in next_item.verdict(report | {"chance": 0.25})
 
 
-def test_an_impression_version_goes_by_slates_if_it_has_them():
-    report = {"model": {"auc": 0.7}, "item_rate": {"auc": 0.695}, "recent_clicks": {"auc": 0.6}}
-    assert "apart from the item's rate and beats its recent labels: its AUC" in impressions.verdict(report)
-    for own, figure in zip(report.values(), [0.5, 0.6, 0.6], strict=True):
-        own["slate_auc"] = figure
-    assert "loses to both baselines: its slate AUC is 0.500" in impressions.verdict(report)
-    assert "not known" in impressions.verdict({"model": {"auc": None}})
+def said_of(scores, happened, slates, users):
+    verdict = evaluation.verdict_on(scores, happened, slates, users)
+    return impressions.verdict({"model": {}, "verdict": verdict})
+
+
+@pytest.mark.parametrize("slate_size", [1, 5])
+def test_coin_flips_get_no_verdict(slate_size):
+    verdicts, slates = [], np.arange(600) // slate_size
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        scores = {name: random.normal(size=600) for name in ("model", "item_rate", "recent_clicks")}
+        verdicts.append(said_of(scores, random.random(600) < 0.3, slates, slates % 60))
+    assert sum("beats" in said or "loses" in said for said in verdicts) <= 2
+
+
+def test_knowing_which_users_click_is_not_ranking():
+    random, rows = np.random.default_rng(0), np.arange(3_000)
+    keenness, appeal = random.normal(size=100)[rows % 100], random.normal(size=len(rows))
+    happened = 2 * keenness + appeal + random.normal(size=len(rows)) > 0
+    scores = {"model": keenness, "item_rate": appeal, "recent_clicks": appeal}
+    assert "loses to both baselines: its AUC within users is 0.500" in said_of(
+        scores, happened, rows, rows % 100
+    )
+    scores = {"model": appeal, "item_rate": keenness, "recent_clicks": keenness}
+    assert "beats both baselines" in said_of(scores, happened, rows, rows % 100)
 
 
 @pytest.mark.parametrize("kind", [next_item, impressions])

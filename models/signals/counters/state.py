@@ -142,10 +142,9 @@ def _within_quota(allowed: Any, entry: Any, quota: Table, user: int, moment: flo
     allowed.expected = entry.expected if kind == SHOW and allows_show(quota, user, entry.key, moment) else 0.0
     label = 0
     while entry.labels >> label:
-        if entry.labels >> label & 1:
-            allowed.labels |= (
-                allows_label(quota, user, entry.key, label, moment, kind == PLAIN_EVENT) << label
-            )
+        is_set = entry.labels >> label & 1
+        if is_set and allows_label(quota, user, entry.key, label, moment, kind == PLAIN_EVENT):
+            allowed.labels |= 1 << label
         label += 1
 
 

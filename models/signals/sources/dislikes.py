@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Self
 
 import numpy as np
 
-from ....kernels.jagged import offsets_of
 from ....kernels.jit import cached_jit
 from ...arrays import prefixed, require_kinds, under
 from ...catalogue.vocabulary import Vocabulary
-from ..events import PastEvents, SignedEvents
+from ..events import PastEvents
 from ..neighbours import KEPT_NEIGHBOURS, RANGES, SPANS, Neighbours, slot_of, slots_for
 from ..source import UNLISTED, Candidates, Request, Saved, Source
 
 OWN = 0  # the column of the first signal
-_TABLES = "chosen", "disliked"
+_TABLES = "following", "chosen", "disliked"
 _LEFT_AFTER_RETURNING = 0.5  # of a dislike, with each time that the user comes back to the item
 _SMOOTHING = 2.0
 
@@ -24,8 +24,8 @@ _SMOOTHING = 2.0
 @dataclass(frozen=True)
 class Dislikes(Source):
     lifts: np.ndarray  # [items + 1]: the log of an item's dislikes, over those usual for its events
-    chosen: Neighbours  # for a disliked item, those that its users chose about then
-    disliked: Neighbours  # and those that they disliked too
+    # For an item: what its users chose next, what they chose about then, and what they disliked about then.
+    tables: tuple[Neighbours, ...]
     weights: np.ndarray  # [signals], with which they add to the retriever's score
 
     @property
@@ -47,13 +47,15 @@ class Dislikes(Source):
     def retrieval_scores(self, request: Request, rows: np.ndarray | None) -> np.ndarray | None:
         if not (len(request.dislikes) and self.weights.any()):
             return None
+        # Beside other events, a dislike also tells where the user is browsing. Alone, it only counts against.
+        weights = self.weights if (request.dislikes >= 0).any() else self.weights.clip(max=0)
         if rows is not None:
-            return self.signals_of(request.dislikes, rows) @ self.weights
+            return self.signals_of(request.dislikes, rows) @ weights
         disliked = ~request.dislikes[request.dislikes < 0]
-        reached = np.union1d(self.chosen.reach(disliked), self.disliked.reach(disliked))
+        reached = np.unique(np.concatenate([table.reach(disliked) for table in self.tables]))
         scores = self.lifts.take(np.arange(max(len(self.lifts) - 1, reached[-1] + 1)), mode="clip")
         scores *= self.weights[OWN + 1]
-        scores[reached] = self.signals_of(request.dislikes, reached) @ self.weights
+        scores[reached] = self.signals_of(request.dislikes, reached) @ weights
         return scores
 
     @classmethod
@@ -64,19 +66,26 @@ class Dislikes(Source):
         against = np.bincount(signed.items[signed.disliked], minlength=size + 1)
         usual = np.bincount(signed.items, minlength=size + 1) * signed.disliked.mean()
         lifts = np.log((against + _SMOOTHING) / (usual + _SMOOTHING), dtype=np.float32)
-        chosen, disliked = (_near_dislikes(signed, kind, size) for kind in (signed.wanted, signed.disliked))
-        return cls(lifts, chosen, disliked, np.zeros(2 + len(_TABLES) * len(SPANS), np.float32))
+        near = partial(Neighbours.of, signed.items, signed.offsets, size=size, keep=KEPT_NEIGHBOURS)
+        tables = (
+            near(signed.wanted, worth=RANGES["after"]),
+            near(signed.wanted, worth=RANGES["around"]),
+            near(signed.disliked, worth=RANGES["around"]),
+        )
+        return cls(lifts, tables, np.zeros(2 + len(_TABLES) * len(SPANS), np.float32))
 
     def save(self) -> Saved:
-        tables = prefixed("chosen", self.chosen._asdict()) | prefixed("disliked", self.disliked._asdict())
-        return Saved({}, {"lifts": self.lifts, "weights": self.weights, **tables})
+        arrays = {"lifts": self.lifts, "weights": self.weights}
+        for name, table in zip(_TABLES, self.tables, strict=True):
+            arrays |= prefixed(name, table._asdict())
+        return Saved({}, arrays)
 
     @classmethod
     def load(cls, saved: Saved, vocabulary: Vocabulary) -> Self:
         require_kinds(saved.arrays, dict.fromkeys(("lifts", "weights"), (np.float32, 1)))
         lifts, weights = saved.arrays["lifts"].copy(), saved.arrays["weights"].copy()
-        chosen, disliked = (Neighbours.load(under(name, saved.arrays), len(lifts) - 1) for name in _TABLES)
-        found = cls(lifts, chosen, disliked, weights)
+        tables = tuple(Neighbours.load(under(name, saved.arrays), len(lifts) - 1) for name in _TABLES)
+        found = cls(lifts, tables, weights)
         shaped = 1 < len(lifts) <= len(vocabulary) + 1 and len(weights) == len(found.signals)
         if not (shaped and np.isfinite(lifts.sum() + weights.sum())):
             raise ValueError("its dislikes are damaged")
@@ -86,20 +95,8 @@ class Dislikes(Source):
         self, out: np.ndarray, column: int, signed: np.ndarray, ends: np.ndarray, *candidates: np.ndarray
     ) -> None:
         only_dislikes = _read_own(out, column, self.lifts, signed, ends, *candidates)
-        if len(signed):
-            self.chosen.read(out, column + 2, only_dislikes, ends, *candidates)
-            self.disliked.read(out, column + 2 + len(SPANS), only_dislikes, ends, *candidates)
-
-
-def _near_dislikes(events: SignedEvents, kind: np.ndarray, size: int) -> Neighbours:
-    """For each item, the items of the events of one `kind` that lie near its dislikes."""
-    # A dislike counts as another item, in the upper half of a catalogue of twice the size.
-    doubled = events.items + size * events.disliked
-    table = Neighbours.of(doubled, events.offsets, kind, 2 * size, KEPT_NEIGHBOURS, RANGES["around"])
-    sources, rows = table.sources() - size, table.rows % size
-    kept = (sources >= 0) & (sources != rows)
-    offsets = offsets_of(np.bincount(sources[kept], minlength=size))
-    return Neighbours.frozen(offsets, rows[kept], table.strengths[kept])
+        for at, table in enumerate(self.tables if len(signed) else ()):
+            table.read(out, column + 2 + at * len(SPANS), only_dislikes, ends, *candidates)
 
 
 @cached_jit

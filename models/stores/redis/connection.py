@@ -64,7 +64,8 @@ class Connection:
         with self.client() as client:
             if script not in self._scripts:
                 self._scripts[script] = client.register_script(script)
-            return self._scripts[script](args=arguments)
+            # Some managed servers refuse a script that declares no key.
+            return self._scripts[script](keys=[STORED_FORMAT], args=arguments)
 
     def _check(self) -> None:
         if self._require_durable:

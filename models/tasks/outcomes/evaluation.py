@@ -40,7 +40,7 @@ def evaluate(stages: Stages, test: Rows, earlier: Rows, new: np.ndarray, users: 
     for name in before:
         factor, bias = calibrate(before[name][:, None], earlier.outcomes[:, :1], stretch=True)
         report[name] = figures_of(factor * after[name] + bias, truth, test.slates, users)
-    report["verdict"] = _verdict({"model": first} | after, truth, test.slates, users)
+    report["verdict"] = verdict_on({"model": first} | after, truth, test.slates, users)
     for name, among in ("new_items", new), ("known_items", ~new):
         report[name] = {"rows": int(among.sum()), "auc": auc(first[among], truth[among])}
     curve = [
@@ -67,7 +67,7 @@ def leaks(log: ImpressionLog, slates: Slates, cut: int) -> Iterator[str]:
                 break
 
 
-def _verdict(
+def verdict_on(
     scores: dict[str, np.ndarray], happened: np.ndarray, slates: np.ndarray, users: np.ndarray
 ) -> dict[str, Any]:
     """The AUC that is nearest to what a ranking can change, and each method's interval of it.

@@ -1,6 +1,10 @@
 """Fitting the head's boosted trees with LightGBM, and turning them into arrays."""
 
+import logging
+import sys
 from collections.abc import Callable, Sequence
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -24,6 +28,7 @@ _SETTINGS = {
     "verbosity": -1,
 }
 _MOST_ROUNDS, _PATIENCE = 400, 25
+_log = logging.getLogger(__name__)
 
 Node = dict[str, Any]  # as LightGBM describes one
 
@@ -42,9 +47,11 @@ def fit_trees(
     They read the signals from `first_signal` on, which leaves out the network's. The kernels round those
     differently from batch to batch, and at a tree's threshold that would move a score.
     """
-    import lightgbm
-
-    settings = _SETTINGS | {"seed": seed % 2**31, "num_threads": torch.get_num_threads()}
+    if not (lightgbm := _lightgbm()):
+        return [[] for _ in range(rows.outcomes.shape[1])]
+    # On macOS, torch and LightGBM each bring an OpenMP, and a second one crashes once it starts threads.
+    threads = 1 if sys.platform == "darwin" else torch.get_num_threads()
+    settings = _SETTINGS | {"seed": seed % 2**31, "num_threads": threads}
     settings["min_data_in_leaf"] = min(settings["min_data_in_leaf"], len(rows.signals) // 50 + 1)
     data = lightgbm.Dataset(rows.signals[:, first_signal:], params=settings).construct()
     starts, forests = start(rows).numpy(), []
@@ -66,6 +73,21 @@ def fit_trees(
             forest = [tree["tree_structure"] for tree in described["tree_info"] if tree["num_leaves"] > 1]
         forests.append(forest)
     return forests
+
+
+@cache
+def _lightgbm() -> Any:
+    """None, after one warning, if its library will not load."""
+    try:
+        return import_module("lightgbm")
+    except (ImportError, OSError) as error:
+        remedy = "`brew install libomp`" if sys.platform == "darwin" else "installing lightgbm and libgomp"
+        _log.warning(
+            "The head gets no trees, as LightGBM will not load (%s); %s mends that",
+            str(error).splitlines()[0],
+            remedy,
+        )
+        return None
 
 
 def _validation(rows: Rows, starts: torch.Tensor, label: int) -> Callable[..., tuple[str, float, bool]]:

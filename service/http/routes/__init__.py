@@ -1,1 +1,1 @@
-"""The HTTP routes, a module for each group. `schemas` describes them for OpenAPI."""
+"""The HTTP routes, a module for each group. `bodies` and `replies` are their pydantic models."""

@@ -9,17 +9,14 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from ....models.catalogue.vocabulary import UNKNOWN
 from ....models.requests.rules import parse_id
-from ....models.requests.stored import ADD_EVENTS, NewEvent
 from ....models.scoring.actions import action_number, known_action
 from ....models.stores.store import Event, Store
 from ...core import Service
 from ...engine.histories import lessons_of
 from ...engine.lineup import Lineup
-from ...exchange import Exchange
-from ...wire.bodies import parse_json
 from ..gate import exchange_of, json_response
-from . import schemas
-from .bare import App
+from . import bodies, replies
+from .routing import new_router, with_example
 
 
 class _AnyText(PathConvertor):
@@ -30,15 +27,21 @@ register_url_convertor("text", _AnyText())
 User = Annotated[str, Path(openapi_examples={"a user": {"value": "ada"}})]
 
 
-def add_to(app: App, service: Service) -> None:
-    routes = APIRouter(tags=["stored histories"])
+_EXAMPLE = {"events": [{"user": "ada", "item": "260", "id": "click-1", "impression": "page-1"}]}
 
-    async def add_events(exchange: Exchange) -> bytes:
+
+def router(service: Service) -> APIRouter:
+    routes = new_router("stored histories")
+
+    @routes.post("/v1/events")
+    async def add_events(
+        body: Annotated[bodies.AddEvents, with_example(_EXAMPLE)], request: Request
+    ) -> replies.Stored:
         """Store all the events durably, or none. A user's repeated `id` or label is stored once."""
-        service.store_for(exchange)
+        service.store_for(exchange := exchange_of(request))
         now, events = round(time.time(), 6), []
         strange = defaultdict[tuple[str, ...], list[str]](list)  # unknown actions, by a version's known ones
-        for new in ADD_EVENTS.parse(parse_json(exchange.body)).events:
+        for new in body.events:
             action = _action_of(new, service.versions.lineup, strange)
             moment = now if new.timestamp is None else min(new.timestamp, now)
             events.append((new.user, Event(new.item, action, moment, new.id, new.impression)))
@@ -55,9 +58,9 @@ def add_to(app: App, service: Service) -> None:
         for known, unknown in strange.items():
             service.mishaps.unknown_actions.met(unknown, known)
         service.metrics.totals["stored_events"] += stored
-        return b'{"stored":%d,"repeated":%d}' % (stored, len(events) - stored)
+        return replies.Stored(stored=stored, repeated=len(events) - stored)
 
-    @routes.get("/v1/users/{user:text}/events", **schemas.HISTORY)
+    @routes.get("/v1/users/{user:text}/events", response_model=replies.StoredEvents)
     async def history(user: User, request: Request) -> Response:
         """A user's events, oldest first."""
         events = await service.store_for(exchange_of(request)).call(
@@ -65,18 +68,19 @@ def add_to(app: App, service: Service) -> None:
         )
         return json_response({"events": [_as_json(event) for event in events]})
 
-    @routes.delete("/v1/users/{user:text}/events", responses=schemas.ERRORS)
+    @routes.delete("/v1/users/{user:text}/events")
     async def erase(user: User, request: Request) -> dict[str, int]:
         """Erase a user's events, impressions and own counts. The reply counts the events."""
         return {
             "erased": await service.write(exchange_of(request), lambda s: s.erase(parse_id("user", user)))
         }
 
-    app.post_bare("/v1/events", add_events, tags=routes.tags, **schemas.EVENTS)
-    app.include_router(routes)
+    return routes
 
 
-def _action_of(new: NewEvent, lineup: Lineup, strange: defaultdict[tuple[str, ...], list[str]]) -> str | None:
+def _action_of(
+    new: bodies.NewEvent, lineup: Lineup, strange: defaultdict[tuple[str, ...], list[str]]
+) -> str | None:
     """As it is to be stored. One that the user's version does not know is also added to `strange`."""
     ranker = lineup.member(new.user).ranker
     known = new.action and known_action(new.action, ranker.settings.actions)

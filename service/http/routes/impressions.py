@@ -1,23 +1,31 @@
 """Reporting what was shown."""
 
 import time
+from typing import Annotated
+
+from fastapi import APIRouter, Request
 
 from ....models.errors import RequestError
-from ....models.requests.stored import ADD_IMPRESSIONS, NewImpression
 from ....models.stores.store import Impression
 from ...core import Service
 from ...engine.versions import Versions
-from ...exchange import Exchange
-from ...wire.bodies import parse_json
-from . import schemas
-from .bare import App
+from ..gate import exchange_of
+from . import bodies, replies
+from .routing import new_router, with_example
+
+_EXAMPLE = {"impressions": [{"id": "page-1", "user": "ada", "items": ["1", "260"]}]}
 
 
-def add_to(app: App, service: Service) -> None:
-    async def add_impressions(exchange: Exchange) -> bytes:
+def router(service: Service) -> APIRouter:
+    routes = new_router("stored histories")
+
+    @routes.post("/v1/impressions")
+    async def add_impressions(
+        body: Annotated[bodies.AddImpressions, with_example(_EXAMPLE)], request: Request
+    ) -> replies.Stored:
         """Store all the impressions durably, or none. A user's repeated `id` is stored once."""
-        service.store_for(exchange)
-        reported, now = ADD_IMPRESSIONS.parse(parse_json(exchange.body)).impressions, round(time.time(), 6)
+        service.store_for(exchange := exchange_of(request))
+        reported, now = body.impressions, round(time.time(), 6)
         impressions = [
             _checked(f"impressions[{index}]", new, service.versions, now)
             for index, new in enumerate(reported)
@@ -26,12 +34,12 @@ def add_to(app: App, service: Service) -> None:
         totals = service.metrics.totals
         totals["stored_impressions"] += stored
         totals["shown_items"] += sum(len(impression.items) for impression in impressions) if stored else 0
-        return b'{"stored":%d,"repeated":%d}' % (stored, len(impressions) - stored)
+        return replies.Stored(stored=stored, repeated=len(impressions) - stored)
 
-    app.post_bare("/v1/impressions", add_impressions, tags=["stored histories"], **schemas.IMPRESSIONS)
+    return routes
 
 
-def _checked(place: str, new: NewImpression, versions: Versions, now: float) -> Impression:
+def _checked(place: str, new: bodies.NewImpression, versions: Versions, now: float) -> Impression:
     """With its defaults filled in."""
     lineup = versions.lineup
     version = new.model_version or lineup.member(new.user).ranker.version

@@ -13,13 +13,58 @@ from ...core import Service
 from ...errors import NotFound
 from ...wire import tensors
 from ..gate import exchange_of
-from . import schemas
+from . import replies
+from .routing import new_router, own_reader
 
 _UNKNOWN_SCORE = float(np.finfo(np.float32).min)  # a tensor has no null, and JSON no infinity
 
 
+class TensorMetadata(replies.Reply):
+    name: str
+    datatype: str
+    shape: list[int]
+
+
+class OutputTensor(TensorMetadata):
+    data: list[float]
+
+
+class ServerMetadata(replies.Reply):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class ModelMetadata(replies.Reply):
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+class ModelReady(replies.Reply):
+    name: str
+    ready: bool
+
+
+class Inferred(replies.Reply):
+    model_name: str
+    model_version: str
+    id: str | None = None
+    outputs: list[OutputTensor]
+
+
+_EXAMPLE = {
+    "inputs": [
+        {"name": "history", "datatype": "BYTES", "shape": [2], "data": ["1", "260"]},
+        {"name": "candidates", "datatype": "BYTES", "shape": [2], "data": ["1196", "2571"]},
+    ]
+}
+
+
 def router(service: Service) -> APIRouter:
-    routes = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
+    routes = new_router("Open Inference Protocol", prefix="/v2")
 
     def live_version(request: Request) -> str:
         """Refuses a path that names any other model or version."""
@@ -30,18 +75,18 @@ def router(service: Service) -> APIRouter:
             raise NotFound(f"version: {live} is being served, not {reprlib.repr(version)}")
         return live
 
-    @routes.get("", **schemas.SERVER_METADATA)
+    @routes.get("", response_model=ServerMetadata)
     async def server_metadata(request: Request) -> dict[str, Any]:
         """The server's name, release and protocol extensions."""
         return {"name": "jagrank", "version": request.app.version, "extensions": ["binary_tensor_data"]}
 
-    @routes.get("/health/live", responses=schemas.ERRORS)
+    @routes.get("/health/live")
     async def server_live() -> dict[str, bool]:
         """The same as `/health/live`."""
         service.require_live()
         return {"live": True}
 
-    @routes.get("/health/ready", responses=schemas.ERRORS)
+    @routes.get("/health/ready")
     async def server_ready() -> dict[str, bool]:
         """The same as `/health/ready`."""
         service.require_ready()
@@ -73,13 +118,18 @@ def router(service: Service) -> APIRouter:
         body, headers = tensors.encode(inference, ranking.model_version, _scores(ranking, candidates))
         return Response(body, headers=headers)
 
-    model = schemas.parameter("path", "model", schemas.TEXT, tensors.MODEL)
-    version = schemas.parameter("path", "version", schemas.TEXT, str(service.versions.live.version))
+    model, version = _in_path("model", tensors.MODEL), _in_path("version", str(service.versions.live.version))
+    body = own_reader(tensors.REQUEST_SCHEMA, _EXAMPLE)
     for path, named in ("/models/{model}", [model]), ("/models/{model}/versions/{version}", [model, version]):
-        routes.get(path, **schemas.taking(named, schemas.MODEL_METADATA))(model_metadata)
-        routes.get(f"{path}/ready", **schemas.taking(named, schemas.MODEL_READY))(model_ready)
-        routes.post(f"{path}/infer", **schemas.taking(named, schemas.INFER))(infer)
+        extra = {"parameters": named}
+        routes.get(path, response_model=ModelMetadata, openapi_extra=extra)(model_metadata)
+        routes.get(f"{path}/ready", response_model=ModelReady, openapi_extra=extra)(model_ready)
+        routes.post(f"{path}/infer", response_model=Inferred, openapi_extra=extra | body)(infer)
     return routes
+
+
+def _in_path(name: str, example: str) -> dict[str, Any]:
+    return {"in": "path", "name": name, "required": True, "schema": {"type": "string"}, "example": example}
 
 
 def _scores(ranking: Ranking, candidates: list[str]) -> np.ndarray:

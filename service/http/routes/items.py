@@ -1,12 +1,10 @@
 """The catalogue: searching it, and storing items."""
 
 import asyncio
-import re
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 
-from ....models.errors import RequestError
 from ....models.events import MAX_ID_BYTES
 from ....models.requests.items import CHANGE_ITEMS, edits_of, forgotten, require_few_attributes
 from ....models.requests.rules import parse_id
@@ -15,46 +13,53 @@ from ...core import Service
 from ...errors import ClientLeft, NotFound, Overloaded
 from ...wire.bodies import parse_json
 from ..gate import exchange_of, json_response
-from . import schemas
+from . import replies
+from .routing import new_router, own_reader
 
 MAX_SEARCHES = 8
+DEFAULT_FOUND, MAX_FOUND = 20, 100
+_EXAMPLE = {
+    "items": [{"item": "sku-9", "name": "Trail tent", "attributes": {"brand": "acme", "price": 99.5}}]
+}
 Item = Annotated[str, Path(openapi_examples={"an item": {"value": "sku-9"}})]
 
 
 def router(service: Service) -> APIRouter:
-    routes = APIRouter(tags=["catalogue"])
+    routes = new_router("catalogue")
     # One search runs at a time, so that searches cannot crowd out rankings.
     places, turn = asyncio.Semaphore(MAX_SEARCHES), asyncio.Lock()
 
-    @routes.get("/v1/items", **schemas.ITEMS)
-    async def search_items(request: Request) -> dict[str, Any]:
+    @routes.get("/v1/items", response_model=replies.FoundItems, response_model_exclude_none=True)
+    async def search_items(
+        request: Request,
+        q: Annotated[str, Query(max_length=MAX_ID_BYTES, examples=["tent"])] = "",
+        limit: Annotated[int, Query(ge=1, le=MAX_FOUND)] = DEFAULT_FOUND,
+    ) -> dict[str, Any]:
         """Items whose name or id holds every word of `q`, in any case or accents, the most popular first."""
-        text, limit = _parse_query(dict(request.query_params))
         if places.locked():
             raise Overloaded("too many searches are waiting")
         async with places, turn:
             if await exchange_of(request).client_left():
                 raise ClientLeft("the client left")
-            found = await asyncio.to_thread(service.versions.live.catalogue.search, text, limit)
+            found = await asyncio.to_thread(service.versions.live.catalogue.search, q, limit)
         items = [{"item": item, "name": name} if name else {"item": item} for item, name in found.items]
         return {"items": items, "partial": found.partial}
 
-    @routes.post("/v1/items", **schemas.CHANGE_ITEMS)
+    @routes.post("/v1/items", openapi_extra=own_reader(CHANGE_ITEMS.schema, _EXAMPLE))
     async def change_items(request: Request) -> dict[str, int]:
         """Add or change all the items durably, or none. What is not sent stays as it is."""
         exchange = exchange_of(request)
 
         def change(store: Store) -> int:
-            changes = CHANGE_ITEMS.parse(
-                parse_json(exchange.body)
-            ).items  # off the loop, since it may be long
+            # Read here, off the event loop, since it may be long.
+            changes = CHANGE_ITEMS.parse(parse_json(exchange.body)).items
             require_few_attributes(service.versions.live.catalogue.listing.columns, changes)
             store.edit_items(edits_of(changes))
             return len(changes)
 
         return {"stored": await service.write(exchange, change, items=True)}
 
-    @routes.get("/v1/items/{item:text}", **schemas.ITEM)
+    @routes.get("/v1/items/{item:text}", response_model=replies.Item)
     async def item(item: Item, request: Request) -> Response:
         """What the live version says of an item, with what is stored for it on top."""
         service.store_for(exchange_of(request))
@@ -62,7 +67,7 @@ def router(service: Service) -> APIRouter:
             raise NotFound(f"item: {item[:60]!r} is not in the catalogue")
         return json_response(record)
 
-    @routes.delete("/v1/items/{item:text}", **schemas.FORGET_ITEM)
+    @routes.delete("/v1/items/{item:text}")
     async def forget_item(item: Item, request: Request) -> dict[str, bool]:
         """Forget what is stored for an item. One that the version was trained on is as it was then."""
         edits = [(parse_id("item", item), forgotten)]
@@ -70,12 +75,3 @@ def router(service: Service) -> APIRouter:
         return {"forgotten": bool(changed)}
 
     return routes
-
-
-def _parse_query(query: dict[str, str]) -> tuple[str, int]:
-    text, limit = query.get("q", ""), query.get("limit", str(schemas.DEFAULT_FOUND))
-    if len(text.encode()) > MAX_ID_BYTES:
-        raise RequestError(f"q: may have at most {MAX_ID_BYTES} bytes")
-    if not (re.fullmatch("[0-9]{1,9}", limit) and 1 <= int(limit) <= schemas.MAX_FOUND):
-        raise RequestError(f"limit: must be a whole number from 1 to {schemas.MAX_FOUND}")
-    return text, int(limit)

@@ -4,10 +4,11 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ...core import Service
+from .routing import new_router
 
 
 def router(service: Service) -> APIRouter:
-    routes = APIRouter(tags=["probes"])
+    routes = new_router("probes")
 
     @routes.get("/health/live")
     async def live() -> dict[str, bool]:
