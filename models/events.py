@@ -3,10 +3,14 @@
 import math
 import re
 import unicodedata
+from functools import lru_cache
 from typing import SupportsFloat
 
 MAX_ID_BYTES = 256
 MAX_ACTIONS = 64  # rarer ones count as not given
+MAX_SEARCH_BYTES = 1_000
+MAX_FEATURES = 256  # that a caller gives for each candidate
+MAX_AMOUNT = 1e9
 NO_ACTION = 0
 NO_TIME = -(2**62)
 MILLISECONDS_FROM = 1e11
@@ -29,6 +33,18 @@ def spell_action(cell: str) -> str:
 def action_key(spelling: str) -> str:
     """The same for "Cart" and "cart.", which are one action."""
     return unicodedata.normalize("NFKC", spell_action(spelling)).casefold().rstrip(".")
+
+
+def known_action(spelling: str, actions: tuple[str, ...]) -> str | None:
+    """Which of a version's actions a caller means. As in a log, "Cart" is "cart" and "5.0" is "5"."""
+    if (name := action_name(spelling)) in actions:
+        return name
+    return _by_key(actions).get(action_key(name)) if len(name) <= MAX_ID_BYTES else None
+
+
+@lru_cache(16)
+def _by_key(actions: tuple[str, ...]) -> dict[str, str]:
+    return {action_key(action): action for action in reversed(actions)}
 
 
 def events_to_drop(length: int, max_history: int) -> int:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from hashlib import blake2b
 from typing import NamedTuple
 
-ANONYMOUS = 0  # in place of an erased user's key
+NO_USER = ""  # the user of an impression that names none
+ANONYMOUS = 0  # in place of their key, and of an erased user's
 REPEATED = 1  # likewise, on a fact that was past the user's quota. No counter takes it
 FIRST_USER_KEY = 2
 
@@ -22,7 +23,14 @@ EVENTS_QUOTA = Quota(3, 30 * 86_400)  # of each action, in events that name no i
 
 def user_key(user: str) -> int:
     """Stands for the user wherever the id must not be kept. It fits an int64."""
+    if user == NO_USER:
+        return ANONYMOUS
     return max(FIRST_USER_KEY, int.from_bytes(blake2b(user.encode(), digest_size=8).digest(), "big") >> 1)
+
+
+def search_key(text: str | None) -> int:
+    """Stands for a query wherever its text must not be kept, whatever its case and spacing. 0 is none."""
+    return user_key(" ".join((text or "").casefold().split()))
 
 
 class Shown(NamedTuple):
@@ -30,6 +38,7 @@ class Shown(NamedTuple):
     moment: float
     items: list[str]  # in page order
     context: dict[str, str]
+    search: int = 0  # its key
 
 
 class Labelled(NamedTuple):
@@ -38,6 +47,26 @@ class Labelled(NamedTuple):
     item: str
     action: str | None  # None is the first label
     context: dict[str, str] | None  # its impression's; None for an event that names no impression
+    search: int = 0  # likewise
+    value: float | None = None  # an amount
+
+
+class Retracted(NamedTuple):
+    """One of the user's events was deleted."""
+
+    user: int
+    moment: float
+    item: str
+    action: str | None
+    dated: float  # the moment of its fact
+
+
+class Merged(NamedTuple):
+    """All of another user's data became this user's."""
+
+    user: int
+    moment: float
+    source: int
 
 
 class Erased(NamedTuple):
@@ -47,7 +76,7 @@ class Erased(NamedTuple):
     moment: float
 
 
-Fact = Shown | Labelled | Erased
+Fact = Shown | Labelled | Retracted | Merged | Erased
 Erasures = Mapping[int, float]  # by a user's key, the moment of their last erasure
 
 

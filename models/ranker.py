@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import tee
+from itertools import repeat, tee
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
@@ -27,7 +27,7 @@ from .requests.ranking import RankedItem, Ranking
 from .requests.rules import parse_id
 from .scoring.actions import action_number, is_wanted
 from .scoring.choice import choose, ids_at
-from .scoring.explanation import Explanation
+from .scoring.explanation import Explanation, contributions
 from .scoring.live_catalogue import LiveCatalogue
 from .scoring.reply import ItemWriter
 from .scoring.resolve import Job, Resolver
@@ -66,6 +66,7 @@ class Ranker:
             model.stages.retriever,
             partial(is_wanted, model.settings),
             partial(action_number, model.settings),
+            model.describer and model.describer.text,
         )
         sources = model.stages.sources.changed(lambda _, source: source.opened(serving))
         stages, network = model.stages._replace(sources=sources), model.network.to(table.device).eval()
@@ -74,11 +75,17 @@ class Ranker:
         self.following = together([x for source in sources.by_name.values() if (x := source.following)])
         self.knows_users = bool(self.counters) or model.settings.has_user_file
 
+        self.feature_names = [feature.name for feature in stages.features.features] if stages.features else []
+        self.reads_search = "search" in stages.sources
+
         describer = model.describer or Describer.without_tags(model.vectors, model.popularity.counts)
         editor = Editor(model.vocabulary, model.names, model.attributes)
         self.catalogue = LiveCatalogue(editor, describer, self.scorer, self.counters)
         self._resolver = Resolver(self.catalogue, model.settings, stages)
-        self._outputs, self._write_items = stages.outputs, ItemWriter(stages.outputs.actions)
+        self._outputs, self._write_items = (
+            stages.outputs,
+            ItemWriter(stages.outputs.actions, stages.outputs.values),
+        )
         self.resolve = self._resolver.resolve
 
     @staticmethod
@@ -134,6 +141,8 @@ class Ranker:
         request = RANK.parse({"history": history, "candidates": candidates} | fields)
         if request.user is not None and not self.knows_users:
             raise RequestError("user: only a server has stored histories; pass the user's `history`")
+        if request.exclude_shown is not None:
+            raise RequestError("exclude_shown: only a server knows what was shown; pass the ids as `exclude`")
         if request.model_version not in (None, self.version):
             raise RequestError(f"model_version: this is version {self.version}, not {request.model_version}")
         return next(self.rank_all([request]))
@@ -149,6 +158,16 @@ class Ranker:
         if request.user is not None and self._erasures:
             self._erasures.catch_up()
         return self.resolve(request)
+
+    def without_unread(self, request: Request, names: Collection[str] | None = None) -> Request:
+        """Without the query and the features that this version does not read, of any `names`."""
+        read = self.feature_names
+        kept = {
+            x: own
+            for x, own in (request.features or {}).items()
+            if x in read or not (names is None or x in names)
+        }
+        return request._replace(search=request.search if self.reads_search else None, features=kept or None)
 
     def add_items(self, items: Sequence[Mapping[str, Any]]) -> int:
         """As `POST /v1/items`, but only in this Ranker's memory."""
@@ -169,24 +188,39 @@ class Ranker:
         return Explanation(self._resolver, self.scorer, job, found)
 
     def answer(self, job: Job, found: Scores) -> Ranking:
-        scores, order, unknown = choose(job, found, self._outputs)
-        nothing, predicted, because = [None] * len(order), self._outputs.actions, found.because
-        if job.explained and because is None:
-            explanation = self.explanation(job, found)
-            because = explanation.because(self.scorer.score_all(explanation.queries))
-        actions = nothing
-        if predicted and job.query.similar_to is None:
-            chances = found.actions[order].astype(np.float64).round(6).tolist()
-            actions = [dict(zip(predicted, row, strict=True)) for row in chances]
-        columns = ids_at(job, found, order), scores[order].tolist(), job.listing.names_of(found.rows[order])
-        items = list(map(RankedItem, *columns, actions, because or nothing))
+        scores, order, unknown, explored = choice = choose(job, found, self._outputs)
+        fields: dict[str, Sequence[Any]] = {
+            "item": ids_at(job, found, order),
+            "score": scores[order].tolist(),
+        }
+        fields["name"] = job.listing.names_of(found.rows[order])
+        if job.query.similar_to is None:
+            fields |= self._predictions(found.actions[order])
+        if job.explained:
+            explanation = None if found.because is not None else self.explanation(job, found)
+            again = explanation and explanation.because(self.scorer.score_all(explanation.queries))
+            fields["because"] = again or found.because or []
+            fields["signals"] = contributions(job, found, choice, self.scorer.stages)
+        if len(explored):
+            fields["explored"] = [at in explored or None for at in order.tolist()]
+        columns = (fields.get(name) or repeat(None) for name in RankedItem._fields[1:])
+        items = list(map(RankedItem, fields["item"], *columns))
         return Ranking(self.version, items + [RankedItem(item, None) for item in unknown], job.history)
+
+    def _predictions(self, predicted: np.ndarray) -> dict[str, list[dict[str, float]]]:
+        """Each item's `actions` and `values`, where the version has any."""
+        names, rows = self._outputs.actions, predicted.astype(np.float64).round(6).tolist()
+        values = [at for at, name in enumerate(names) if name in self._outputs.values]
+        kinds = {"actions": [at for at in range(len(names)) if at not in values], "values": values}
+        return {
+            kind: [{names[at]: row[at] for at in own} for row in rows] for kind, own in kinds.items() if own
+        }
 
     def answer_as_json(self, job: Job, found: Scores) -> bytes:
         """`answer(...).to_dict()`, encoded. For a usual request, no object is made for an item."""
-        if job.explained or job.query.similar_to is not None:
+        if job.explained or job.exploration or job.query.similar_to is not None:
             return json.dumps(self.answer(job, found).to_dict(), separators=(",", ":")).encode()
-        scores, order, unknown = choose(job, found, self._outputs)
+        scores, order, unknown, _ = choose(job, found, self._outputs)
         items = self._write_items(order, found.rows, scores, found.actions, job.listing, found.ids)
         parts = [_HEAD % self.version, items]
         if unknown:

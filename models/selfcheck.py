@@ -63,6 +63,8 @@ def check_scores(ranker: Ranker) -> None:
         ranker.answer_as_json(job, scorer.score([job.query])[0])
     if ranker.counters:
         ranker.counters.compile()
+    if features := scorer.stages.features:
+        features.note_arrival(features.coded({}, 0))
 
 
 def _agree(found: Scores, expected: Scores, precision: str) -> bool:

@@ -126,9 +126,9 @@ class _Routes:
 
     @_route
     def add_events(self, events: Sequence[Mapping[str, Any]]) -> _Call[int]:
-        """Store all the events or none, and count the new ones. An `id` or an `impression` allows retries."""
+        """Store all the events or none, and count the new ones. An `id`, or a label, allows retries."""
         events = list(events)
-        keyed = all(event.get("id") is not None or event.get("impression") is not None for event in events)
+        keyed = all(map(_is_stored_once, events))
         return _Call("POST", "/v1/events", itemgetter("stored"), {"events": events}, repeatable=keyed)
 
     @_route
@@ -160,6 +160,22 @@ class _Routes:
     def erase(self, user: Id) -> _Call[int]:
         """Erase a user's events and impressions, and count the events."""
         return _Call("DELETE", _events_path(user), itemgetter("erased"), repeatable=False)
+
+    @_route
+    def delete_event(self, user: Id, id: Id) -> _Call[bool]:
+        """Delete the user's event with this id. Returns whether there was one."""
+        path = f"{_events_path(user)}?id={_in_path(id)}"
+        return _Call("DELETE", path, lambda reply: bool(reply["erased"]), repeatable=False)
+
+    @_route
+    def add_users(self, users: Sequence[Mapping[str, Any]]) -> _Call[int]:
+        """Set the attributes of all the users or none, and count them."""
+        return _Call("POST", "/v1/users", itemgetter("stored"), {"users": list(users)})
+
+    @_route
+    def merge_users(self, source: Id, into: Id) -> _Call[int]:
+        """Give all of one user's data to another, and count the events."""
+        return _Call("POST", "/v1/users/merge", itemgetter("merged"), {"from": source, "into": into})
 
     @_route
     def models(self) -> _Call[Versions]:
@@ -250,6 +266,11 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars
         return value.tolist()
     raise TypeError(f"a request cannot hold a {type(value).__name__}")
+
+
+def _is_stored_once(event: Mapping[str, Any]) -> bool:
+    """However often it is sent. A label is, but amounts add up."""
+    return event.get("id") is not None or (event.get("impression") is not None and event.get("value") is None)
 
 
 def _events_path(user: Id) -> str:

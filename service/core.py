@@ -12,7 +12,6 @@ from prometheus_client.registry import Collector
 from ..models.errors import StoreError
 from ..models.memory import release_freed_memory
 from ..models.ranker import Ranker
-from ..models.requests.history import NO_HISTORY, History
 from ..models.requests.rank import DEFAULT_TIMEOUT_MS, Request
 from ..models.scoring.batch import Query
 from ..models.scoring.resolve import Job
@@ -23,6 +22,7 @@ from .engine.admission import Admission
 from .engine.lanes import Lanes
 from .engine.scheduler import Entry
 from .engine.served import Served
+from .engine.stored_users import StoredUser
 from .engine.threaded_store import ThreadedStore
 from .engine.versions import Standing, Versions
 from .errors import ClientLeft, Forbidden, TimedOut, Unavailable
@@ -115,16 +115,15 @@ class Service:
         self, request: Request, exchange: Exchange, render: Callable[[Ranker, Job, Scores], Reply]
     ) -> Reply:
         timeout_ms = request.timeout_ms or DEFAULT_TIMEOUT_MS
-        stored, asked = NO_HISTORY, None
-        while True:  # a swap may come while the store is read, and versions need different parts of a history
+        while True:
             self.require_ready()
             served, routed = (lineup := self.versions.lineup).route(request)
-            if request.user is None or served is asked:
+            routed, (history, attributes) = await self._stored_for(served, routed, exchange, timeout_ms)
+            if lineup is self.versions.lineup:  # or a swap came while the store was read
                 break
-            asked, stored = served, await self._stored_history(served, request.user, exchange, timeout_ms)
         if request.user is not None and served.may_hold_erased_users:
             raise Unavailable("user: the store has not answered since the start, so its erasures are unknown")
-        job = (ranker := served.ranker).resolve(routed, stored)
+        job = (ranker := served.ranker).resolve(routed, history, attributes=attributes)
         exchange.finished("parse")
         (entry,) = await self._scored(ranker, [job.query], exchange, timeout_ms)
         exchange.finished("queue", entry.started)
@@ -135,6 +134,8 @@ class Service:
             because = explanation.because(one.reply.result() for one in again)
         exchange.finished("compute")
         self.metrics.resolved(job, served.follower if ranker.counters else None)
+        if job.query.features is not None and (features := ranker.scorer.stages.features):
+            self.mishaps.features.arrived(features, job.query.features)
         if job.unknown_actions:
             self.mishaps.unknown_actions.met(job.unknown_actions, ranker.settings.actions)
         if lineup.shares:
@@ -162,20 +163,23 @@ class Service:
                 entry.scheduler.withdraw(entry)
         return entries
 
-    async def _stored_history(
-        self, served: Served, user: str, exchange: Exchange, timeout_ms: int
-    ) -> History:
+    async def _stored_for(
+        self, served: Served, request: Request, exchange: Exchange, timeout_ms: int
+    ) -> tuple[Request, StoredUser]:
+        if request.user is None:
+            return served.stored_for(request)
         store = self.store_for(exchange)  # counters are stored data too
-        if not served.needs_stored_history:
-            return NO_HISTORY
         exchange.finished("parse")
-        try:
-            async with asyncio.timeout(exchange.arrived + timeout_ms / 1000 - time.perf_counter()):
-                history = await store.call(lambda _: served.history(user))
-        except TimeoutError:
-            raise TimedOut("timeout_ms: the store did not answer in time") from None
+        if request.exclude_shown is None and (stored := served.users.at_once(request.user)):
+            found = request, stored
+        else:
+            try:
+                async with asyncio.timeout(exchange.arrived + timeout_ms / 1000 - time.perf_counter()):
+                    found = await store.call(lambda _: served.stored_for(request))
+            except TimeoutError:
+                raise TimedOut("timeout_ms: the store did not answer in time") from None
         exchange.finished("store")
-        return history
+        return found
 
     async def _keep_up(self) -> None:
         try:

@@ -17,6 +17,7 @@ from .columns import Column
 from .vocabulary import UNKNOWN, Vocabulary, texts_at
 
 SHOWN, HIDDEN, GONE = range(3)  # GONE is a new item that was forgotten again
+_LEAST_MULTIPLIER = 1e-9  # in place of zero or less, which has no log
 
 
 class Attributes(NamedTuple):
@@ -81,6 +82,23 @@ class Listing:
     @cached_property
     def recent_gains(self) -> dict[object, np.ndarray]:
         """For `Selection`, since most requests repeat the rules of a recent one."""
+        return {}
+
+    def logs_of(self, attribute: str) -> np.ndarray:
+        """[rows + 1]: the log of each one's number, or of the median where it has none. Empty if none has."""
+        if (logs := self._logs.get(attribute)) is None:
+            column = self.columns[attribute]
+            records = self.records_of(np.arange(len(self)))
+            numbers = np.append(column.numbers, np.nan)[
+                np.where(column.sizes(records), column.offsets[records], -1)
+            ]
+            given = numbers[~np.isnan(numbers)]
+            filled = np.nan_to_num(np.append(numbers, np.nan), nan=np.median(given)) if len(given) else given
+            logs = self._logs[attribute] = np.log(filled.clip(_LEAST_MULTIPLIER))
+        return logs
+
+    @cached_property
+    def _logs(self) -> dict[str, np.ndarray]:
         return {}
 
     def find(self, ids: Strings) -> np.ndarray:

@@ -22,35 +22,55 @@ class Selection(NamedTuple):
     filter: Filter = ()
     boosts: tuple[Boost, ...] = ()
     caps: tuple[tuple[str, int], ...] = ()
+    multiplier: str | None = None  # the attribute whose log is added
 
     @staticmethod
     def of(listing: Listing, request: Request) -> Selection | None:
         """None if there is nothing to apply."""
         filter, boosts, caps = request.filter, request.boosts, request.max_per
-        if not (filter or boosts or caps):
+        if not (filter or boosts or caps or request.multiply_by):
             return None if listing.states is None else Selection(listing)
         _require_attributes(listing, "filter", [x.attribute for x in conditions_in(filter)])
         _require_attributes(listing, "boosts", [x.attribute for b in boosts for x in conditions_in(b.filter)])
         _require_attributes(listing, "max_per", [name for name, _ in caps])
-        return Selection(listing, filter, boosts, caps)
+        if request.multiply_by:
+            _require_attributes(listing, "multiply_by", [request.multiply_by])
+            if not len(listing.logs_of(request.multiply_by)):
+                raise RequestError(
+                    f"multiply_by: the attribute {request.multiply_by[:60]!r} holds no numbers"
+                )
+        return Selection(listing, filter, boosts, caps, request.multiply_by)
+
+    @property
+    def adds_to_scores(self) -> bool:
+        return bool(self.boosts or self.multiplier)
 
     @property
     def most_gain(self) -> float:
-        return sum(max(boost.by, 0) for boost in self.boosts)
+        most = float(self.listing.logs_of(self.multiplier).max()) if self.multiplier else 0.0
+        return most + sum(max(boost.by, 0) for boost in self.boosts)
 
     def gains(self, rows: np.ndarray) -> np.ndarray:
-        """What the boosts add to these rows. Minus infinity for one that may not be listed."""
+        """What the rules add to these rows. Minus infinity for one that may not be listed."""
         records, states = self.listing.records_of(rows), self.listing.states
         shown = np.ones(len(rows), bool) if states is None else states[rows] == SHOWN
         allowed = self._narrowed(shown, self.filter, records)
-        gains = np.where(allowed, 0, -np.inf)
-        for boost in self.boosts:
-            gains += boost.by * self._narrowed(allowed.copy(), boost.filter, records)
-        return gains
+        return sum(self.gains_by_rule(rows).values(), np.where(allowed, 0, -np.inf))
+
+    def gains_by_rule(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Under each rule's place in the request."""
+        records = self.listing.records_of(rows)
+        gains = {
+            f"boosts[{at}]": boost.by * self._narrowed(np.ones(len(rows), bool), boost.filter, records)
+            for at, boost in enumerate(self.boosts)
+        }
+        return gains | (
+            {"multiply_by": self.listing.logs_of(self.multiplier)[rows]} if self.multiplier else {}
+        )
 
     def all_gains(self) -> np.ndarray:
         """The same for every row, in float32. Do not change it."""
-        recent, rules = self.listing.recent_gains, (self.filter, self.boosts)
+        recent, rules = self.listing.recent_gains, (self.filter, self.boosts, self.multiplier)
         if (gains := recent.get(rules)) is None:
             if len(recent) >= _REMEMBERED:
                 recent.clear()

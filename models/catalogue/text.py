@@ -46,12 +46,12 @@ class Text:
         )
         return Text(encoder, projection, _shortened(encoded, projection))
 
-    def embed(self, texts: Sequence[str]) -> np.ndarray:
-        """For new items. Where the encoder cannot run, they do without."""
+    def embed(self, texts: Sequence[str], are_queries: bool = False) -> np.ndarray:
+        """For new items, or for queries. Where the encoder cannot run, they do without."""
         try:
-            return _shortened(self.encoder.encode(texts), self.projection)
+            return _shortened(self.encoder.encode(texts, are_queries=are_queries), self.projection)
         except InputError as error:
-            _warn_once("New items are described without their text, since %s", str(error))
+            _warn_once("New items and queries are ranked without their text, since %s", str(error))
             return np.zeros((len(texts), TEXT_SIZE), np.float32)
 
     def check(self, items: int) -> None:

@@ -7,11 +7,11 @@ from itertools import combinations
 from typing import Protocol
 
 from ..errors import InputError
-from ..events import action_name
-from .impression_log import MAX_CONTEXT_COLUMNS, MAX_LABELS
+from ..events import MAX_FEATURES, action_name
+from .impression_log import MAX_CONTEXT_COLUMNS, MAX_LABELS, MAX_VALUES
 from .options import LogOptions, comma_list
 
-# From a role to its column. Labels and context are the roles label0, label1, ... and context0, ...
+# From a role to its column. A flag that lists columns gives the roles label0, label1, and so on.
 Roles = dict[str, str | None]
 EXACT_COLUMN = "jagrank_exact"  # marks an export whose ids and times are to be taken as they are
 
@@ -60,7 +60,14 @@ LIKELY_NAMES = {
 BINARY = re.compile(r"[01]([.,]0+)?|true|false", re.IGNORECASE)
 RATING_NAME = re.compile(r"^(user|review)?(ratings?|stars?|starrating|score|overall|grade)$")
 _LABEL_NAME = re.compile(r"label|click|like|target|conver|purchas|bought|reward|relevan|^y$")
-_SHAREABLE = {"user", "time", "tie", "slate", "context"}  # a session may be both the user and the slate
+_SHAREABLE = {
+    "user",
+    "time",
+    "tie",
+    "slate",
+    "search",
+    "context",
+}  # a session may be both the user and the slate
 _TIME_NAME = re.compile(r"time(?!zone|s$|out)|(?<!up)(?<!candi)date|^(created|updated)|^when$")
 TIME_VALUE = re.compile(r"1\d{9}(\d{3}){0,3}(\.\d+)?|\d{1,4}([-/.])\w{1,3}\3\d{2,4}([T ,].*)?")
 
@@ -104,7 +111,7 @@ def header_words(options: LogOptions) -> frozenset[str]:
 
 
 def numbered(roles: Roles, kind: str) -> dict[str, str]:
-    """The roles of the kind "label" or "context", and their columns."""
+    """The roles of a kind, such as "label", and their columns."""
     return {role: column for role, column in roles.items() if column and role.startswith(kind)}
 
 
@@ -138,22 +145,22 @@ def choose_columns(file: Columns, options: LogOptions) -> Roles:
     given |= {"action": options.action_col} | _further_roles(options)
     roles: Roles = dict.fromkeys(given)
     for role, name in given.items():
-        if name and not (name.lower() == "none" and role in ("time", "tie", "action")):
+        if name and not (name.lower() == "none" and role in ("user", "time", "tie", "action")):
             roles[role] = named_column(name, "--time-col" if name is tie else _flag(role), columns)
-    needed = ["user"] if options.shown_col else ["user", "item"]
+    needed = ["user"] * (not options.anonymous) + ["item"] * (not options.shown_col)
     for role in *needed, "time", *(["action"] if options.has_actions else []):
         if not given[role]:
             shared = dict(options.beside).get(role)
             roles[role] = shared if shared in columns else _usual_column(role, file, roles)
     for role in needed:
         _require(role, roles, columns)
-    if roles["user"] == roles["item"]:
+    if roles["user"] and roles["user"] == roles["item"]:
         raise InputError(f"the column {roles['user']!r} cannot be both the user and the item")
     if roles["time"] is None and not time:
         _refuse_unusual_time(file, roles, options)
         roles["tie"] = roles["tie"] if given["tie"] else _usual_column("tie", file, roles)
     if options.impressions:
-        for role in ("time", "action") if options.shown_action else ("time",):
+        for role in ["time"] * (not options.anonymous) + ["action"] * bool(options.shown_action):
             _require(role, roles, columns)
     if options.impressions or options.context:
         _refuse_shared(roles)
@@ -165,8 +172,11 @@ def _further_roles(options: LogOptions) -> Roles:
     if options.impressions:
         flags = {"slate": options.slate_col, "position": options.position_col}
         flags |= {"shown": options.shown_col, "clicked": options.clicked_col}
+        flags |= {"search": options.search_col} if options.search_col else {}
     for kind, text, most in (
         ("label", None if options.shown_action else options.label, MAX_LABELS),
+        ("value", options.value, MAX_VALUES),
+        ("features", options.features, MAX_FEATURES),
         ("context", options.context, MAX_CONTEXT_COLUMNS),
     ):
         names = comma_list(text)
@@ -182,7 +192,7 @@ def _kind(role: str) -> str:
 
 def _flag(role: str) -> str:
     kind = "order" if role == "tie" else _kind(role)
-    return f"--{kind}" if kind in ("label", "context") else f"--{kind}-col"
+    return f"--{kind}" if kind in ("label", "value", "features", "context") else f"--{kind}-col"
 
 
 def _usual_column(role: str, file: Columns, roles: Roles) -> str | None:
@@ -213,7 +223,8 @@ def _require(role: str, roles: Roles, columns: Sequence[str]) -> None:
         need = "" if role in ("user", "item") else ", which this impression log needs"
         raise InputError(
             f"none of the columns {listing(columns)} is known as the {role}{need}; name it with "
-            f"--{role}-col. With no header, add --columns as in 'user,item,time', or 'user,items...' "
+            f"--{role}-col{', or if slates have none, add --user-col none' * (role == 'user')}. "
+            "With no header, add --columns as in 'user,item,time', or 'user,items...' "
             "if a line lists a user's items"
         )
 

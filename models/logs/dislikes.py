@@ -52,14 +52,14 @@ def disliked_actions(
 
 
 def ranked_labels(
-    labels: Sequence[str], dislikes: Sequence[str], were_named: bool
+    labels: Sequence[str], values: Sequence[str], dislikes: Sequence[str], were_named: bool
 ) -> tuple[list[str], str | None]:
-    """The labels with the one to rank by first and the dislikes last; and any doubt about the first.
+    """The wanted labels, the values and the dislikes; and any doubt about the first, which is ranked by.
 
     Unless they `were_named` in order, they are actions, the commonest first.
     """
     wanted = [label for label in labels if label not in dislikes]
-    if labels and not wanted:
+    if labels and not (wanted or values):
         return list(labels), (
             f"The label {labels[0]!r} is a dislike, so ranking by it would put the worst items first. Add a "
             "label that is wanted, or if this one is, add --dislikes none"
@@ -73,4 +73,4 @@ def ranked_labels(
                 f"Nothing tells which of the actions {listing(wanted)} to rank by. Name the labels with "
                 "--label, that one first, and any that count against an item with --dislikes"
             )
-    return [*wanted, *(label for label in labels if label in dislikes)], doubt
+    return [*wanted, *values, *(label for label in labels if label in dislikes)], doubt

@@ -9,7 +9,9 @@ from .rows import Rows
 from .values.ids import present, words_for_no_id
 from .values.lists import are_bracketed, are_codes, bare_separator, is_broken, separators_in, split_at
 
-_BESIDE_ITEMS = re.compile(r"time|tie|action|position|(label|spare)\d+")  # each may be a list of equal length
+_BESIDE_ITEMS = re.compile(
+    r"time|tie|action|position|(label|value|features|spare)\d+"
+)  # each may be a list of equal length
 _HEAD = "(FROM events LIMIT 100)"
 
 

@@ -127,10 +127,10 @@ def _is_index(database: Database, view: View, column: str) -> bool:
     return database.values(f"SELECT count({cell}) = 0 OR {numbered} FROM items")[0]
 
 
-def _as_number(database: Database, cell: str) -> str:
+def as_number(database: Database, cell: str, table: str) -> str:
     """SQL that reads 1,234.5 or 1.234,5, with any currency sign or short unit."""
     (decimal_comma,) = database.values(
-        rf"SELECT count(*) > 0 FROM items WHERE regexp_matches({cell}, ',\d\d?\D*$')"
+        rf"SELECT count(*) > 0 FROM {table} WHERE regexp_matches({cell}, ',\d\d?\D*$')"
     )
     digits = f"regexp_replace({cell}, '[^-0-9{',' if decimal_comma else '.'}]', '', 'g')"
     looks_numeric = rf"regexp_full_match({cell}, '\p{{Sc}}?[-\d\pZ.,'']+\D{{0,4}}')"
@@ -139,7 +139,7 @@ def _as_number(database: Database, cell: str) -> str:
 
 def _values(database: Database, view: View, column: str) -> Iterable[tuple[int, Value]]:
     """For each item that has one. `a|b` is a list, and so are the cells of an item's several rows."""
-    number = _as_number(database, cell := view.cell(column))
+    number = as_number(database, cell := view.cell(column), "items")
     measures = f"count({number}) >= 0.9 * count({cell}) AND count(DISTINCT {number}) > {RANGES}"
     if not is_label(untyped(column)) and database.values(f"SELECT {measures} FROM items")[0]:
         exact = f"coalesce({number}, try_cast({cell} AS DOUBLE))"  # the cast reads 1e-07

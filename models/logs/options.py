@@ -30,7 +30,7 @@ FILE_FLAGS = {
 } | {"events_query": "As --query, for --events."}
 # What every command that reads a log takes, with its help.
 LOG_FLAGS = {
-    "user_col": "The column of user or session ids.",
+    "user_col": "The column of user or session ids; or for anonymous slates, 'none'.",
     "item_col": "The column of item ids.",
     "time_col": "The column of times. 'a,b' orders ties by b; 'none' takes row order.",
     "order_col": "The column that orders a user's events where times do not, or 'none'.",
@@ -44,6 +44,9 @@ LOG_FLAGS = {
     "crawlers": "'keep' the repeats of a user who has far more of them than anyone else.",
     "dislikes": "The actions or labels that count against an item, as a,b; or 'none'.",
     "label": "A row is an item shown, and these columns, as a,b, say what came of it: 0/1 or true/false.",
+    "value": "A row is an item shown, and these columns, as a,b, hold amounts: a grade, seconds or money.",
+    "features": "Columns, as a,b, that the caller knows for each candidate, such as an engine's score.",
+    "search_col": "The column of the text that was searched for.",
     "slate_col": "The column that tells which rows were shown together.",
     "context": "Columns, as a,b, that are known before the ranking, such as the device.",
     "position_col": "The column of places on the page.",
@@ -52,20 +55,23 @@ LOG_FLAGS = {
     "shown_action": "In an event log, the action that means shown. The others, or --label, are labels.",
 }
 _CHOICES = {"ids": ("text", "numbers"), "duplicates": ("keep", "drop"), "crawlers": ("keep",)}
-_FORMS = ("--label", "--shown-col", "--shown-action")
+_FORMS = ("--label", "--value", "--shown-col", "--shown-action")
 _APART = (
     (["--label"], "--shown-col", "each is a way to say what was shown and clicked"),
     (["--shown-col"], "--shown-action", "each is a way to say what was shown and clicked"),
     (["--shown-action"], "--action-col none", "the actions say what was shown"),
     (["--item-col", "--position-col"], "--shown-col", "its lists hold the items, in their order"),
     (["--list-sep"], "--shown-col", "its lists are split at any separator"),
-    (_FORMS, "--time-col none", "an impression log needs times"),
+    (["--value", "--features"], "--shown-col", "each needs a row for each item shown"),
 )
 _NEEDS = {
     "--shown-col": ("--clicked-col",),
     "--clicked-col": ("--shown-col",),
     "--slate-col": _FORMS,
-    "--position-col": ("--label", "--shown-action"),
+    "--features": _FORMS,
+    "--search-col": _FORMS,
+    "--user-col none": _FORMS,
+    "--position-col": ("--label", "--value", "--shown-action"),
 }
 
 
@@ -110,6 +116,9 @@ class LogOptions:
     duplicates: str | None = None
     crawlers: str | None = None
     dislikes: str | None = None
+    value: str | None = None
+    features: str | None = None
+    search_col: str | None = None
     # For --events: the impression log's column for each role, which is taken if this log has it too.
     beside: tuple[tuple[str, str], ...] = ()
 
@@ -121,7 +130,11 @@ class LogOptions:
     @property
     def impressions(self) -> bool:
         """Whether the log is one of what was shown."""
-        return bool(self.label or self.shown_col or self.shown_action)
+        return bool(self.label or self.value or self.shown_col or self.shown_action)
+
+    @property
+    def anonymous(self) -> bool:
+        return (self.user_col or "").lower() == "none"
 
     @property
     def has_actions(self) -> bool:
@@ -134,14 +147,22 @@ class LogOptions:
             if (value := getattr(self, name)) not in (None, *choices):
                 raise InputError(f"--{name} must be {' or '.join(choices)}, not {value!r}")
         given = {"--" + name.replace("_", "-") for name, value in vars(self).items() if value}
-        for flag, value in ("--time-col", self.time_col), ("--action-col", self.action_col):
+        for flag, value in (
+            ("--user-col", self.user_col),
+            ("--time-col", self.time_col),
+            ("--action-col", self.action_col),
+        ):
             if value and value.lower() == "none":
                 given ^= {flag, f"{flag} none"}
         for flags, other, why in _APART:
             if other in given and (flag := next((flag for flag in flags if flag in given), None)):
                 raise InputError(f"{flag} does not go with {other}: {why}")
+        form = next((flag for flag in _FORMS if flag in given), None)
+        if form and "--time-col none" in given and not self.anonymous:
+            raise InputError(
+                f"{form} does not go with --time-col none: an impression log needs times, or --user-col none"
+            )
         if "--action-col" in given and not self.has_actions:
-            form = next(flag for flag in _FORMS if flag in given)
             raise InputError(
                 f"{form} does not go with --action-col: only --shown-action takes labels from actions"
             )

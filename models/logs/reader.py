@@ -41,7 +41,7 @@ def read_log(source: Source, options: LogOptions | None = None) -> EventLog | Im
             if rows.count * _BYTES_PER_EVENT > memory_size():
                 raise InputError(f"with {rows.count:,} events, {TOO_LARGE}")
             (timed,) = database.values("SELECT count(time) > 0 FROM events")
-            if options.impressions and not timed:
+            if options.impressions and not (timed or options.anonymous):
                 raise InputError(
                     f"{rows.place(0)} has no time, nor has any other; mend them{without_times(options)}"
                 )

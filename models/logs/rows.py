@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..events import NO_ACTION, action_key, spell_action
+from ..feed import NO_USER
 from .columns import Roles, choose_columns, header_words, outcome_columns, quantity_column
 from .database import Database, literal
 from .dislikes import RETURN, asked_dislikes
@@ -145,11 +146,13 @@ class Rows:
         no_id, spares = words_for_no_id(self.options.ids), self.spares.items()
         cells = {role: view.cell(name, no_id if role in _IDS else MISSING) for role, name in roles.items()}
         cells |= {spare: view.cell(name if name in view.columns else None) for spare, name in spares}
+        if self.options.anonymous or (view.exact and self.options.impressions):
+            cells["user"] = f"coalesce({cells['user']}, {literal(NO_USER)})"
         if self._quantity in view.columns:
             is_negative = rf"regexp_matches({view.cell(self._quantity)}, '^-[0.,]*[1-9]')"
             cells["action"] = f"if({is_negative}, {literal(RETURN)}, {cells['action']})"
         # Files that were joined end to end repeat their header.
-        named = "user", "shown" if self.options.shown_col else "item"
+        named = filter(roles.get, ("user", "shown" if self.options.shown_col else "item"))
         header = " AND ".join(f'"{role}" IS NOT DISTINCT FROM {literal(roles[role])}' for role in named)
         selection = ", ".join(f'{cell} AS "{role}"' for role, cell in cells.items())
         # Only copies of a whole row are dropped unasked, and the price is that every column is read.

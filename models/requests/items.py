@@ -65,7 +65,7 @@ def _attributes(place: str, value: Any) -> dict[str, Value | None]:
 
 SCALAR = {"type": ["string", "number", "boolean"]}
 _VALUE = {"anyOf": [SCALAR, {"type": "array", "items": SCALAR, "maxItems": MAX_VALUES}, {"type": "null"}]}
-_ATTRIBUTES = Rule(_attributes, {"type": "object", "additionalProperties": _VALUE})
+ATTRIBUTES = Rule(_attributes, {"type": "object", "additionalProperties": _VALUE})
 
 
 class StoredItem(NamedTuple):
@@ -78,9 +78,7 @@ class StoredItem(NamedTuple):
 class ItemChange(NamedTuple):
     item: Annotated[str, ID, "Its id."]
     name: Annotated[str | None, Rule(_text, {"type": "string"}), "An empty one removes it."] = None
-    attributes: Annotated[dict[str, Value | None] | None, _ATTRIBUTES, "Others stay; null removes one."] = (
-        None
-    )
+    attributes: Annotated[dict[str, Value | None] | None, ATTRIBUTES, "Others stay; null removes one."] = None
     hidden: Annotated[bool | None, BOOLEAN, "Keeps it out of every ranking."] = None
 
     def applied_to(self, stored: StoredItem) -> StoredItem:

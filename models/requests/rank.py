@@ -10,7 +10,7 @@ from ..strings import Strings
 from .filters import BOOSTS, CAPS, FILTER, Boost, Filter
 from .forms import Form, Rule, mistake
 from .history import HISTORY, NO_HISTORY, History
-from .rules import BOOLEAN, CONTEXT, ID, IDS, MAX_LIST, TIME, whole_number
+from .rules import BOOLEAN, CONTEXT, FEATURES, ID, IDS, MAX_LIST, SEARCH, TIME, number_between, whole_number
 
 DEFAULT_TOP_K = 10
 DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS = 10_000, 600_000
@@ -36,6 +36,7 @@ def _candidates(place: str, value: Any) -> Strings:
 
 
 _CANDIDATES = Rule(_candidates, IDS.schema)
+_SECONDS = number_between(0, 1e10)
 _WEIGHTS = Rule(_weights, {"type": "object", "additionalProperties": {"type": "number"}})
 
 
@@ -46,7 +47,7 @@ class Request(NamedTuple):
     top_k: Annotated[int | None, whole_number(1, MAX_LIST), "By default, all candidates, or else 10."] = None
     exclude: Annotated[Sequence[str], IDS, "Ids to leave out."] = ()
     exclude_seen: Annotated[bool | None, BOOLEAN, "Leaves out the history's items."] = None
-    weights: Annotated[dict[str, float] | None, _WEIGHTS, "Ranks by the actions' expected value."] = None
+    weights: Annotated[dict[str, float] | None, _WEIGHTS, "Ranks by a sum over actions and values."] = None
     timestamp: Annotated[float | None, TIME, "The request's time."] = None
     timeout_ms: Annotated[int | None, whole_number(1, MAX_TIMEOUT_MS), "For a server; by default, 10 s."] = (
         None
@@ -58,8 +59,20 @@ class Request(NamedTuple):
         tuple[tuple[str, int], ...], CAPS, "The most items with one value of an attribute."
     ] = ()
     similar_to: Annotated[str | None, ID, "In place of a history: ranks the items most like this."] = None
-    explain: Annotated[bool, BOOLEAN, "Gives each item the history's items that count most for it."] = False
+    explain: Annotated[bool, BOOLEAN, "Gives each item its `because` and its `signals`."] = False
     model_version: Annotated[int | None, VERSION, "One of the live versions; by default, the user's."] = None
+    search: Annotated[str | None, SEARCH, "The query for which `candidates` were found."] = None
+    features: Annotated[
+        dict[str, list[Any]] | None, FEATURES, "For each, a list as long as `candidates`."
+    ] = None
+    multiply_by: Annotated[str | None, ID, "A numeric attribute, whose log is added to the score."] = None
+    exclude_shown: Annotated[
+        float | None, _SECONDS, "Leaves out what the user was shown in so many seconds."
+    ] = None
+    explore: Annotated[float, number_between(0, 1), "The share of places for items with few shows."] = 0.0
+    seed: Annotated[int | None, whole_number(0, 2**63 - 1), "Of `explore`. The same gives the same list."] = (
+        None
+    )
 
 
 RANK = Form(Request)

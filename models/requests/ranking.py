@@ -10,6 +10,9 @@ class RankedItem(NamedTuple):
     name: str | None = None
     actions: dict[str, float] | None = None  # the probability of each, given that the user engages
     because: list[str] | None = None  # with `explain`: the history's items that count most for it
+    values: dict[str, float] | None = None  # the expected amount of each
+    signals: dict[str, float] | None = None  # with `explain`: what each source and boost adds to the score
+    explored: bool | None = None  # True if `explore` gave it its place
 
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in self._asdict().items() if value is not None or key == "score"}

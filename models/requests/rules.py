@@ -1,6 +1,8 @@
 """The kinds of value that requests hold."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sized
+from contextlib import suppress
 from datetime import date
 from numbers import Integral, Real
 from typing import Any
@@ -8,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from ..errors import RequestError
-from ..events import MAX_ID_BYTES, action_name, context_value
+from ..events import MAX_FEATURES, MAX_ID_BYTES, MAX_SEARCH_BYTES, action_name, context_value
 from ..times import readings, unit_of
 from .forms import Checked, Form, Rule, Schema, mistake
 
 MAX_LIST = 10_000
 MAX_CONTEXT_KEYS = 32
+_LARGEST_FEATURE = 1e30
 _NUMBERS = (int, float, np.integer, np.floating)
 
 
@@ -123,6 +126,64 @@ def _context(place: str, value: Any) -> dict[str, str]:
     return spelled
 
 
+def _search(place: str, value: Any) -> str | None:
+    if not isinstance(value, str) or value.encode(errors="replace").decode() != value:
+        raise mistake(place, "must be a string of valid Unicode", value)
+    if (size := len(value.encode())) > MAX_SEARCH_BYTES:
+        raise RequestError(f"{place}: may have at most {MAX_SEARCH_BYTES:,} bytes, not {size:,}")
+    return value.strip() or None
+
+
+def _features(place: str, value: Any) -> dict[str, list[Any]]:
+    if not isinstance(value, dict | Mapping) or len(value) > MAX_FEATURES:
+        raise mistake(place, f"must be an object with at most {MAX_FEATURES} lists", value)
+    names = (parse_id(f"{place} key", name) for name in value)
+    return {
+        name: _feature(f"{place}.{name}", x)
+        for name, x in zip(names, value.values(), strict=True)
+        if x is not None
+    }
+
+
+def _feature(place: str, value: Any) -> list[Any]:
+    """The list is first checked as a whole, at C speed."""
+    values = parse_list(place, value)
+    with suppress(TypeError, OverflowError):  # it has a null or a category
+        if math.hypot(*values) < _LARGEST_FEATURE:
+            return values
+    for at, one in enumerate(values):
+        values[at] = one = one.item() if isinstance(one, np.generic) else one
+        if isinstance(one, str):
+            parse_id(f"{place}[{at}]", one or " ")
+        elif one != one:  # which is how Python marks a missing number
+            values[at] = None
+        elif one is not None and not (isinstance(one, int | float) and abs(one) < _LARGEST_FEATURE):
+            raise mistake(f"{place}[{at}]", "must be a finite number, a string, a boolean or null", one)
+    return values
+
+
+def require_lengths(place: str, features: Mapping[str, Sized], count: int, of: str) -> None:
+    for name, values in features.items():
+        if len(values) != count:
+            raise RequestError(
+                f"{place}.{name}: must have an entry for each of the {count:,} {of}, not {len(values):,}"
+            )
+
+
+def number_between(least: float, most: float) -> Rule[float]:
+    def check(place: str, value: Any) -> float:
+        if isinstance(value, bool) or not (isinstance(value, _NUMBERS) and least <= value <= most):
+            raise mistake(place, f"must be a number from {least:,.0f} to {most:,.0f}", value)
+        return float(value)
+
+    return Rule(check, {"type": "number", "minimum": least, "maximum": most})
+
+
+SEARCH = Rule(_search, {"type": "string", "maxLength": MAX_SEARCH_BYTES})
+_FEATURE = array_of({"type": ["number", "string", "boolean", "null"]})
+FEATURES = Rule(
+    _features, {"type": "object", "additionalProperties": _FEATURE, "maxProperties": MAX_FEATURES}
+)
 _CONTEXT_VALUE = {"type": ["string", "number", "boolean"]}
 CONTEXT = Rule(_context, {"type": "object", "additionalProperties": _CONTEXT_VALUE})
 BOOLEAN = Rule(_boolean, {"type": "boolean"})

@@ -1,19 +1,11 @@
-"""Which of a version's actions a caller means. As in a log, "Cart" is "cart" and "5.0" is "5"."""
-
-from functools import lru_cache
+"""What an action means to a version: wanted, a dislike, or neither."""
 
 import numpy as np
 
 from ..catalogue.vocabulary import UNKNOWN
-from ..events import MAX_ACTIONS, MAX_ID_BYTES, NO_ACTION, action_key, action_name
+from ..events import MAX_ACTIONS, NO_ACTION, action_name, known_action
 from ..networks.settings import Settings
 from ..signs import ratings_among, says_dislike
-
-
-def known_action(spelling: str, actions: tuple[str, ...]) -> str | None:
-    if (name := action_name(spelling)) in actions:
-        return name
-    return _by_key(actions).get(action_key(name)) if len(name) <= MAX_ID_BYTES else None
 
 
 def action_number(settings: Settings, spelling: str | None) -> int:
@@ -43,8 +35,3 @@ def is_wanted(settings: Settings, spelling: str | None) -> bool:
         return number == NO_ACTION
     name = settings.actions[number - 1]
     return name in settings.predicted and name not in settings.dislikes
-
-
-@lru_cache(16)
-def _by_key(actions: tuple[str, ...]) -> dict[str, str]:
-    return {action_key(action): action for action in reversed(actions)}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...kernels.jit import cached_jit
+from ..attributes import Value
 from ..catalogue.selection import Selection
 from ..embeddings.table import Lease, Table
 from ..events import NO_TIME
@@ -36,6 +37,10 @@ class Query(NamedTuple):
     similar_to: int | None = None  # the table row of the request's `similar_to`
     user: int = ANONYMOUS  # their key, for a version with a user file
     context: Mapping[str, str] = _NO_CONTEXT
+    attributes: Mapping[str, Value] = _NO_CONTEXT  # the user's stored ones
+    search: str | None = None
+    features: np.ndarray | None = None  # [features, candidates], as that source codes them
+    explores: bool = False  # whether a shortlist must hold the newest items
     dislikes: np.ndarray = NO_ROWS  # if there is one, all of the history's rows, with each dislike as ~row
     # For a version with live counters, which can score an id that the catalogue lacks:
     visitor: Visitor | None = None

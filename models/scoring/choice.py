@@ -1,6 +1,6 @@
 """From a request's scores to the items that its reply lists."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ class Choice(NamedTuple):
     scores: np.ndarray  # final, for all that was scored
     order: np.ndarray  # the indices of those to give
     unscored: Sequence[str]  # the unknown candidates that still fit
+    explored: Collection[int] = ()  # the indices of those that `explore` moved up
 
 
 def choose(job: Job, found: Scores, outputs: Outputs) -> Choice:
@@ -31,14 +32,21 @@ def choose(job: Job, found: Scores, outputs: Outputs) -> Choice:
             scores = (np.exp(log_chances.clip(max=0)) * sums).clip(-MOST_SCORE, MOST_SCORE)
         else:
             scores = log_chances + np.log(sums.clip(1e-300))
-    if selection and selection.boosts:
+    if selection and selection.adds_to_scores:
         scores = scores + (selection.gains(found.rows) if job.named.gains is None else job.named.gains)
     # Sums of small chances would tie at the six decimals of a reply.
     scores, order = (scores.round(6), np.argsort(-scores, kind="stable")) if is_sum else best_first(scores)
+    explored = ()
+    if exploration := job.exploration:
+        evidence, places = (
+            exploration.evidence(found.rows, found.ids),
+            min(job.top_k or len(order), len(order)),
+        )
+        order, explored = exploration.reordered(order, found.scores, evidence, places)
     if selection and selection.caps:
         order = order[selection.capped(found.rows[order], job.top_k or len(order))]
     room = job.top_k and max(0, job.top_k - len(order))
-    return Choice(scores, order[: job.top_k], job.named.unscored[:room])
+    return Choice(scores, order[: job.top_k], job.named.unscored[:room], explored)
 
 
 def ids_at(job: Job, found: Scores, order: np.ndarray) -> list[str]:

@@ -65,6 +65,7 @@ class LiveCatalogue:
             # Before the listing changes, since a request may name a row as soon as the listing has it.
             if rows := [*{*described, *learned}]:
                 self._write_vectors(rows)
+            self._scorer.take_records(edit.rows, edit.records)
             if described and self._counters:
                 self._counters.describe(edit.listing.vocabulary, described)
             self.listing = edit.listing

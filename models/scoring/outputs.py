@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
 from typing import ClassVar
 
 import numpy as np
 
+from ..events import MAX_AMOUNT
 from ..signals.source import Candidates
+
+MOST_LOG_AMOUNT = 10.0  # in a value's unit
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,10 @@ class Choices:
     actions: tuple[str, ...] = ()
     logits: ClassVar[int] = 1
     needs_history: ClassVar[bool] = True  # the head has met no request without one
+    values: ClassVar[tuple[str, ...]] = ()
+
+    def scores(self, logits: np.ndarray) -> np.ndarray:
+        return logits[:, 0]
 
     def probabilities(self, logits: np.ndarray, batch: Candidates) -> np.ndarray:
         """[C, actions]."""
@@ -35,9 +45,13 @@ class Choices:
 
 @dataclass(frozen=True)
 class Labels:
-    """A logit for each label of an item that is shown. The first is the score."""
+    """For an item that is shown, a logit for each label, or the log of a value's amount in its unit.
+
+    The first is the score.
+    """
 
     actions: tuple[str, ...]
+    units: tuple[float, ...] = ()  # of each; 0 for one that is no value
     needs_history: ClassVar[bool] = False
 
     @property
@@ -45,7 +59,25 @@ class Labels:
         return len(self.actions)
 
     def probabilities(self, logits: np.ndarray, batch: Candidates) -> np.ndarray:
-        return (0.5 + 0.5 * np.tanh(logits / 2)).astype(np.float32)
+        """[C, actions]: a label's chance, or a value's expected amount."""
+        found = 0.5 + 0.5 * np.tanh(logits / 2)
+        if self.values:
+            found = np.where(
+                self.units,
+                np.multiply(self.units, np.exp(logits.clip(max=MOST_LOG_AMOUNT))).clip(max=MAX_AMOUNT),
+                found,
+            )
+        return found.astype(np.float32)
+
+    def scores(self, logits: np.ndarray, column: int = 0) -> np.ndarray:
+        """A label's logit, or the log of a value's expected amount."""
+        unit = self.units[column] if self.values else 0
+        return logits[:, column].clip(max=MOST_LOG_AMOUNT) + math.log(unit) if unit else logits[:, column]
+
+    @cached_property
+    def values(self) -> tuple[str, ...]:
+        """Those of the actions that are amounts."""
+        return tuple(compress(self.actions, self.units))
 
     def log_chances(self, scores: np.ndarray) -> np.ndarray:
         return np.zeros_like(scores)

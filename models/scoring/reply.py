@@ -23,16 +23,20 @@ _ITEM_BYTES = 80  # keys, marks and the score
 
 
 class ItemWriter:
-    def __init__(self, actions: Sequence[str]) -> None:
-        """`actions` may be empty."""
-        keys = [json.dumps(action).encode() for action in actions]
+    def __init__(self, predicted: Sequence[str], values: Sequence[str]) -> None:
+        """`predicted` names the columns of an item's chances, of which some are `values`."""
+        actions = [at for at, name in enumerate(predicted) if name not in values]
         form, blanks = b"", []
-        for key in keys:
-            form += b"%s%s:" % (b"," if form else b',"actions":{', key)
-            blanks.append(len(form))
+        for at in actions:
+            form += b"%s%s:" % (b"," if form else b',"actions":{', json.dumps(predicted[at]).encode())
+            blanks.append((len(form), at))
             form += b" " * WORD
-        form = np.frombuffer(form + b"}" * bool(keys), np.uint8)
-        self._form = form, np.array(blanks, np.int64)
+        self._form = (
+            np.frombuffer(form + b"}" * bool(actions), np.uint8),
+            np.array(blanks, np.int64).reshape(-1, 2),
+        )
+        keys = Strings.of(("," if at else ',"values":{') + f"{json.dumps(x)}:" for at, x in enumerate(values))
+        self._values = keys.data, keys.starts, np.array(list(map(predicted.index, values)), np.int64)
 
     def __call__(
         self,
@@ -48,7 +52,7 @@ class ItemWriter:
         ids, names = listing.vocabulary.ids if ids is None else ids, listing.names
         numbers = np.ascontiguousarray(scores), np.ascontiguousarray(chances, np.float32)
         texts = ids.data, ids.starts, names.data, names.starts
-        return _write(order, places, listing.records_of(rows), *numbers, *texts, *self._form)
+        return _write(order, places, listing.records_of(rows), *numbers, *texts, *self._form, *self._values)
 
 
 @partial(cached_jit, error_model="numpy")
@@ -64,9 +68,15 @@ def _write(
     name_starts: Any,
     form: Bytes,
     blanks: Any,
+    keys: Bytes,
+    key_starts: Any,
+    value_columns: Any,
 ) -> Bytes:
-    """`form` is an item's actions, with room for a probability at each of `blanks`."""
-    named, room = len(name_starts) > 1, WORD + len(order) * (_ITEM_BYTES + len(form))
+    """`form` is an item's actions. Each of `blanks` is the place of a probability in it, and its column."""
+    named, room = (
+        len(name_starts) > 1,
+        WORD + len(order) * (_ITEM_BYTES * (1 + len(value_columns)) + len(form) + len(keys)),
+    )
     for index in order:
         row, name = rows[index], name_rows[index]
         room += 6 * (id_starts[row + 1] - id_starts[row])  # an escape takes six bytes
@@ -81,7 +91,13 @@ def _write(
         at = _number(out, _put(out, _word(out, at, _SCORE), _COLON), scores[index])
         if named and name >= 0 and name_starts[name + 1] - name_starts[name] > 1:
             at = _string(out, _word(out, at, _NAME), names, name_starts[name], name_starts[name + 1] - 1)
-        at = _put(out, _put(out, _fill_in(out, at, form, blanks, chances, index), _CLOSE), _COMMA)
+        at = _fill_in(out, at, form, blanks, chances, index)
+        for value in range(len(value_columns)):
+            for byte in keys[key_starts[value] : key_starts[value + 1] - 1]:
+                at = _put(out, at, byte)
+            at = _number(out, at, np.float64(chances[index, value_columns[value]]))
+        at = _put(out, at, _CLOSE) if len(value_columns) else at
+        at = _put(out, _put(out, at, _CLOSE), _COMMA)
     return out[: max(0, at - 1)]
 
 
@@ -102,7 +118,7 @@ def _fill_in(out: Bytes, at: int, form: Bytes, blanks: Any, chances: Any, index:
     for offset in range(0, len(form), WORD):
         _word(out, at + offset, word_at(form, offset))
     for action in range(len(blanks)):
-        _word(out, at + blanks[action], _below_ten(_millionths(chances[index, action])))
+        _word(out, at + blanks[action, 0], _below_ten(_millionths(chances[index, blanks[action, 1]])))
     return at + len(form)
 
 

@@ -1,41 +1,46 @@
 """From a request's ids to a query, which is in terms of table rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...kernels.jit import cached_jit
+from ..attributes import Value
 from ..catalogue.listing import Listing
 from ..catalogue.selection import Selection
 from ..catalogue.vocabulary import UNKNOWN, keys_of, subset, texts_at
 from ..errors import RequestError
-from ..events import NO_TIME
-from ..feed import ANONYMOUS, user_key
+from ..events import NO_TIME, known_action
+from ..feed import ANONYMOUS, search_key, user_key
 from ..networks.history import Events
 from ..networks.settings import Settings
 from ..requests.forms import require_object
 from ..requests.history import NO_HISTORY, History
 from ..requests.rank import DEFAULT_TOP_K, Request
 from ..requests.ranking import HistoryUse
+from ..requests.rules import require_lengths
 from ..signals.counters.live import LiveCounters
 from ..signals.counters.recent import Entries
 from ..signals.counters.state import MAX_HISTORY
 from ..signals.counters.visitor import NO_ENTRIES, Visitor
 from ..strings import Strings
-from .actions import dislike_mask, known_action
+from .actions import dislike_mask
 from .batch import NO_ROWS, SHORTLIST, Query
+from .exploration import Exploration
 from .histories import UNDATED, ActionNumbers, apart_from_dislikes, as_entries, events_of, newest_events
 from .live_catalogue import LiveCatalogue
 from .stages import Stages
 
 MAX_EXPLAINED = 1_000
+NO_ATTRIBUTES: Mapping[str, Value] = {}
 _NO_EVENTS = Events(NO_ROWS, NO_ROWS, NO_ROWS)
 
 
 class Explained(NamedTuple):
     request: Request
     stored: History
+    attributes: Mapping[str, Value]
     items: list[str]  # the history's distinct items, newest first
 
 
@@ -48,6 +53,7 @@ class Named(NamedTuple):
     unscored: Sequence[str] = ()  # the unknown ids, otherwise
     distinct: int = 0  # how many, before the rules
     unknown: int = 0  # how many of them the version knows nothing of
+    places: np.ndarray = NO_ROWS  # of each in the request's list, if the version scores unknown ids too
 
 
 class Job(NamedTuple):
@@ -61,6 +67,7 @@ class Job(NamedTuple):
     named: Named
     unknown_actions: Sequence[str] = ()  # one for each event whose action the version does not know
     explained: Explained | None = None
+    exploration: Exploration | None = None
 
 
 class Resolver:
@@ -69,6 +76,8 @@ class Resolver:
         self._predicted = stages.outputs.actions or settings.predicted
         self._counters = stages.counters and stages.counters.live
         self._is_dislike = dislike_mask(settings)
+        self._features, self._reads_search = stages.features, "search" in stages.sources
+        self._popularity = stages.retriever.popularity
         self._known = stages.known_to_network
         self._with_surprises = any(source.reads_surprises for source in stages.sources.by_name.values())
 
@@ -78,12 +87,15 @@ class Resolver:
         stored: History = NO_HISTORY,
         without: str | None = None,
         listing: Listing | None = None,
+        attributes: Mapping[str, Value] = NO_ATTRIBUTES,
     ) -> Job:
-        """`stored` are the user's events in the store.
+        """`stored` are the user's events in the store, and `attributes` their attributes there.
 
         For an explanation, the history is taken `without` one item, and the catalogue as it was.
         """
         listing = self._catalogue.listing if listing is None else listing
+        if request.search or request.features:
+            self._require_reranking(request)
         if request.similar_to is not None:
             return _similar(request, request.similar_to, listing)
         if request.explain and (request.top_k or len(request.candidates or ())) > MAX_EXPLAINED:
@@ -93,10 +105,45 @@ class Resolver:
         if request.context:
             require_object("context", request.context, self._settings.context)
         if self._counters:
-            return self._with_counters(self._counters, request, stored, without, listing)
-        return self._with_events(request, stored, without, listing)
+            job = self._with_counters(self._counters, request, stored, attributes, without, listing)
+        else:
+            job = self._with_events(request, stored, attributes, without, listing)
+        return self._exploring(job, request) if request.explore else job
 
-    def _with_events(self, request: Request, stored: History, without: str | None, listing: Listing) -> Job:
+    def _require_reranking(self, request: Request) -> None:
+        field = "search" if request.search else "features"
+        if request.candidates is None:
+            raise RequestError(f"{field}: jagrank reranks what was found, so it needs `candidates`")
+        if request.search and not self._reads_search:
+            raise RequestError("search: this version was trained with no --search-col")
+        if request.features and not self._features:
+            raise RequestError("features: this version was trained with no --features")
+        require_lengths("features", request.features or {}, len(request.candidates), "candidates")
+
+    def _exploring(self, job: Job, request: Request) -> Job:
+        seed, counters = request.seed, self._counters
+        if seed is None:
+            newest = counters.newest if counters else job.query.history.times.max(initial=0)
+            seed = user_key(f"{request.user} {newest} {job.history.used}")
+
+        def evidence(rows: np.ndarray, ids: Strings | None) -> np.ndarray:
+            if counters and ids is not None:
+                return counters.expected_labels(keys_of(ids))
+            trained, learned = self._popularity.counts, self._catalogue.newcomers.learned
+            later = [learned[row].events if row in learned else 0 for row in rows.tolist()]
+            return np.where(rows < len(trained), trained.take(rows, mode="clip"), later)
+
+        query = job.query._replace(explores=True, selection=job.query.selection or Selection(job.listing))
+        return job._replace(query=query, exploration=Exploration(request.explore, seed, evidence))
+
+    def _with_events(
+        self,
+        request: Request,
+        stored: History,
+        attributes: Mapping[str, Value],
+        without: str | None,
+        listing: Listing,
+    ) -> Job:
         """The history is the events themselves, and only items of the catalogue can be scored."""
         history = stored.then(request.history)
         seen = listing.find(history.items)
@@ -116,19 +163,27 @@ class Resolver:
         query = Query(events, named.rows, timestamp, selection=selection, lifts=lifts, dislikes=dislikes)
         if request.context or self._settings.has_user_file:
             user = ANONYMOUS if request.user is None else user_key(request.user)
-            query = query._replace(user=user, context=request.context or {})
+            query = query._replace(user=user, context=request.context or {}, attributes=attributes)
         explained = None
         if request.explain:
             newest = texts_at(listing.vocabulary.ids, signed_events.items[::-1].copy())
-            explained = Explained(request, stored, list(dict.fromkeys(newest)))
+            explained = Explained(request, stored, attributes, list(dict.fromkeys(newest)))
         job = Job(query, listing, request.top_k, self._weights(request), use, named, strange, explained)
         return _for_catalogue(job, excluded) if named.rows is None else job
 
     def _with_counters(
-        self, counters: LiveCounters, request: Request, stored: History, without: str | None, listing: Listing
+        self,
+        counters: LiveCounters,
+        request: Request,
+        stored: History,
+        attributes: Mapping[str, Value],
+        without: str | None,
+        listing: Listing,
     ) -> Job:
         """The history also has the labels that were counted, and any id can be scored."""
         visitor, strange = self._visitor(counters, request, stored, without, listing)
+        if attributes:
+            visitor = visitor._replace(features=counters.layout.coded_user(attributes))
         selection = Selection.of(listing, request)
         excluded_keys = keys_of(Strings.of(request.exclude)) if request.exclude else NO_ROWS
         if request.exclude_seen:
@@ -145,7 +200,9 @@ class Resolver:
         explained = None
         if request.explain:
             spelled = stored.then(request.history).items
-            explained = Explained(request, stored, _ids_of(history[:used], spelled, listing, counters))
+            explained = Explained(
+                request, stored, attributes, _ids_of(history[:used], spelled, listing, counters)
+            )
         if named.rows is None:
             selection = selection or Selection(listing)
         else:
@@ -156,6 +213,8 @@ class Resolver:
             named.rows,
             int(visitor.moment // 1),
             selection=selection,
+            search=request.search,
+            features=self._coded_features(request, named),
             dislikes=dislikes,
             visitor=visitor,
             surprises=surprises,
@@ -166,6 +225,12 @@ class Resolver:
         if named.rows is None:
             return _for_catalogue(job, _excluded_rows(request, listing, history["row"].astype(np.int64)))
         return job
+
+    def _coded_features(self, request: Request, named: Named) -> np.ndarray | None:
+        if not self._features or request.candidates is None:
+            return None
+        coded = self._features.coded(request.features or {}, len(request.candidates))
+        return coded if len(named.places) == len(request.candidates) else coded.take(named.places, 1)
 
     def _visitor(
         self, counters: LiveCounters, request: Request, stored: History, without: str | None, listing: Listing
@@ -187,6 +252,7 @@ class Resolver:
             codes=np.array(layout.codes(context), np.int64),
             sent=sent,
             stored=entries(stored, UNDATED)[0],
+            search=search_key(request.search) if request.search else 0,
             without=0 if without is None else int(keys_of(Strings.of([without]))[0]),
         )
         return visitor, strange
@@ -204,7 +270,11 @@ class Resolver:
 
 def _similar(request: Request, item: str, listing: Listing) -> Job:
     others = {"history": request.history.items, "user": request.user, "weights": request.weights}
-    if given := [name for name, value in (others | {"explain": request.explain}).items() if value]:
+    if given := [
+        name
+        for name, value in (others | {"explain": request.explain, "explore": request.explore}).items()
+        if value
+    ]:
         raise RequestError(f"similar_to: stands in place of a history, so it cannot go with `{given[0]}`")
     if (rows := listing.find(ids := Strings.of([item])))[0] == UNKNOWN:
         raise RequestError(f"similar_to: {item[:60]!r} is not in the catalogue; POST /v1/items adds one")
@@ -260,7 +330,9 @@ def _any_ids(
     if selection:
         allowed = (gains := selection.gains(rows)) != -np.inf
         keys, places, rows, gains = keys[allowed], places[allowed], rows[allowed], gains[allowed]
-    return Named(rows, ids if len(keys) == len(ids) else subset(ids, places), gains, (), len(keys)), keys
+    return Named(
+        rows, ids if len(keys) == len(ids) else subset(ids, places), gains, (), len(keys), places=places
+    ), keys
 
 
 def _ids_of(history: Entries, spelled: Strings, listing: Listing, counters: LiveCounters) -> list[str]:

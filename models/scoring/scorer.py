@@ -18,6 +18,7 @@ from ..events import NO_TIME
 from ..networks.history import Events
 from ..networks.network import Network
 from ..networks.settings import Precision
+from ..requests.items import Record
 from ..signals.source import UNLISTED, Candidates, Request
 from ..strings import Strings
 from ..threads import side_by_side
@@ -127,6 +128,11 @@ class Scorer:
         table.write(rows, vectors)
         self.table = table
 
+    def take_records(self, rows: np.ndarray, records: Sequence[Record]) -> None:
+        """Tell the sources of items whose names or attributes were stored."""
+        sources = self.stages.sources.changed(lambda _, one: one.with_records(rows, records))
+        self.stages = self.stages._replace(sources=sources)
+
     def build_index(self) -> Index:
         vectors, prior = self.table.vectors.cpu().numpy(), self.stages.retriever.prior
         best = 20 if self.stages.is_blend else 100  # a learned head takes its top ten from further down
@@ -154,7 +160,7 @@ class Scorer:
         signals = stages.sources.read(candidates)
         logits = stages.head.logits(signals)
         actions = stages.outputs.probabilities(logits, candidates)
-        bounds, scores = candidates.offsets.tolist(), logits[:, 0]
+        bounds, scores = candidates.offsets.tolist(), stages.outputs.scores(logits)
         return [
             Scores(_rows_of(query), scores[start:stop], actions[start:stop], signals[start:stop], query.ids)
             for query, start, stop in zip(candidates.requests, bounds, bounds[1:], strict=False)

@@ -122,7 +122,7 @@ class Shortlister:
         """As `_best_first`, of the index's best rows and of those that it cannot know to be good."""
         assert self.index
         retriever, selection, trained = stages.retriever, query.selection, len(self.index)
-        ruled = selection and (selection.filter or selection.boosts or selection.caps)
+        ruled = selection and (selection.filter or selection.adds_to_scores or selection.caps)
         (rough,), (drawn,) = self.index.best(user[None], query.shortlist * (_DEEPER if ruled else 1))
         _, adjusted, shifts = _adjustments([query], retriever)
         overlooked = [source.overlooked() for source in stages.sources.by_name.values()]
@@ -149,6 +149,10 @@ def _is_personal(query: Query) -> bool:
 
 def _with_shortlist(query: Query, rows: np.ndarray, stages: Stages) -> Query:
     """With what the sources propose too, which may be ids that the catalogue lacks."""
+    if query.explores and query.selection and not query.visitor:
+        new = _new_rows(query, len(stages.retriever.prior))
+        new = new[(query.selection.gains(new) != -np.inf) & ~np.isin(new, query.excluded)]
+        rows = np.union1d(rows, new[-_PROPOSALS:])
     if not (query.visitor and query.selection):
         return query._replace(candidates=rows)
     listing, count = query.selection.listing, max(_PROPOSALS, query.top_k) + len(query.excluded_keys)
@@ -212,7 +216,7 @@ def _narrow(
     for own, selection in zip(scores, (query.selection for query in queries), strict=True):
         if (size := len(selection.listing) if selection else trained) < len(own):
             own[size:].fill_(-torch.inf)  # added since the request came
-        if selection and (selection.filter or selection.boosts):
+        if selection and (selection.filter or selection.adds_to_scores):
             own[:size] += upload(scores.device, selection.all_gains())
     first = _top(scores, size := max(query.shortlist for query in queries))
 

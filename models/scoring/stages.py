@@ -11,6 +11,7 @@ from ..signals.retriever import Blend, Retriever
 from ..signals.source import Source, Sources
 from ..signals.sources.blended import Evidence, Prior
 from ..signals.sources.counters import Counters
+from ..signals.sources.features import Features
 from ..signals.sources.network import NetworkOutputs
 from .head import Head
 from .outputs import Choices, Outputs
@@ -38,6 +39,11 @@ class Stages(NamedTuple):
     def counters(self) -> Counters | None:
         found = self.sources.by_name.get("counters")
         return found if isinstance(found, Counters) else None
+
+    @property
+    def features(self) -> Features | None:
+        found = self.sources.by_name.get("features")
+        return found if isinstance(found, Features) else None
 
     @property
     def known_to_network(self) -> np.ndarray | None:

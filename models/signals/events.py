@@ -10,6 +10,7 @@ import numpy as np
 from ..catalogue.describer import Descriptions
 from ..feed import Erasures
 from ..logs.event_log import Column, ItemFile
+from ..requests.items import Record
 from .boundary import Boundary
 from .neighbours import KEPT_NEIGHBOURS, RANGES, Neighbours
 
@@ -65,3 +66,4 @@ class LaterEvents(NamedTuple):
     recount: Callable[[Neighbours, np.ndarray], Neighbours]
     user_file: ItemFile | None
     erasures: Erasures
+    records: Callable[[], list[Record]]  # gives the whole catalogue's names and attributes

@@ -9,9 +9,12 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from ..arrays import Arrays
+from ..attributes import Value
 from ..catalogue.describer import Descriptions
 from ..catalogue.selection import Selection
+from ..catalogue.text import Text
 from ..catalogue.vocabulary import Vocabulary
+from ..requests.items import Record
 from ..strings import Strings
 from .context import ContextColumn
 from .counters.visitor import Surprises, Visitor
@@ -32,6 +35,12 @@ class Request(Protocol):
     def context(self) -> Mapping[str, str]: ...
     @property
     def dislikes(self) -> np.ndarray: ...
+    @property
+    def attributes(self) -> Mapping[str, Value]: ...
+    @property
+    def search(self) -> str | None: ...
+    @property
+    def features(self) -> np.ndarray | None: ...
     @property
     def visitor(self) -> Visitor | None: ...
     @property
@@ -72,6 +81,7 @@ class Serving(NamedTuple):
     retriever: Retriever
     is_wanted: Callable[[str | None], bool]  # whether it ranks by events with this action
     action_number: Callable[[str | None], int]
+    text: Text | None = None
 
 
 @dataclass(frozen=True)
@@ -126,6 +136,10 @@ class Source:
 
     def with_new_items(self, name: str, rows: np.ndarray, items: Descriptions, rarities: np.ndarray) -> Self:
         """The source once these rows have been stored after training, or described anew."""
+        return self
+
+    def with_records(self, rows: np.ndarray, records: Sequence[Record]) -> Self:
+        """The source once these rows have these names and attributes, whether they are new or not."""
         return self
 
     def retrieval_scores(self, request: Request, rows: np.ndarray | None) -> np.ndarray | None:

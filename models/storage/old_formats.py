@@ -54,11 +54,17 @@ def old_stages(files: Files, fields: Mapping[str, Any], blend: Blend) -> tuple[S
 
 
 def with_later_arrays(saved: SavedStages) -> SavedStages:
-    """Before format 5, no label was a dislike."""
+    """Before format 5, no label was a dislike or a value, and nothing was counted by query."""
     if not (counters := saved.sources.get("counters")):
         return saved
-    arrays = {"fixed.wanted_labels": np.array([2 ** len(counters.fields["labels"]) - 1]), **counters.arrays}
-    return saved._replace(sources={**saved.sources, "counters": counters._replace(arrays=arrays)})
+    labels = len(counters.fields["labels"])
+    fixed = {
+        "wanted_labels": np.array([2**labels - 1]),
+        "amounts": np.zeros((labels, 3)),
+        "by_search": np.array([0]),
+    }
+    counters = Saved({"user_coding": (), **counters.fields}, {**prefixed("fixed", fixed), **counters.arrays})
+    return saved._replace(sources={**saved.sources, "counters": counters})
 
 
 def _of_impressions(files: Files, live: Mapping[str, Any]) -> tuple[SavedStages, Blend]:

@@ -1,6 +1,7 @@
 """The files of a version's head and sources."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..signals.sources import SOURCES
 
 
 class SavedStages(NamedTuple):
-    outputs: Mapping[str, Any]  # their kind and their actions
+    outputs: Mapping[str, Any]  # their kind and their fields
     sources: Mapping[str, Saved]
     head: Head
 
@@ -24,7 +25,7 @@ class SavedStages(NamedTuple):
     def of(stages: Stages) -> "SavedStages":
         kind = next(name for name, kind in OUTPUTS.items() if isinstance(stages.outputs, kind))
         sources = {name: source.save() for name, source in stages.sources.by_name.items()}
-        return SavedStages({"kind": kind, "actions": stages.outputs.actions}, sources, stages.head)
+        return SavedStages({"kind": kind, **asdict(stages.outputs)}, sources, stages.head)
 
     @staticmethod
     def read(fields: Mapping[str, Any], head: Arrays, sources: Arrays) -> "SavedStages":
@@ -43,7 +44,9 @@ class SavedStages(NamedTuple):
         if strange := [name for name in self.sources if name not in SOURCES]:
             raise ValueError(f"it reads the source {strange[0]!r}, which this jagrank lacks; upgrade jagrank")
         sources = Sources({name: SOURCES[name].load(one, vocabulary) for name, one in self.sources.items()})
-        outputs = OUTPUTS[self.outputs["kind"]](tuple(self.outputs["actions"]))
+        outputs = OUTPUTS[self.outputs["kind"]](
+            **{x: tuple(own) for x, own in self.outputs.items() if x != "kind"}
+        )
         self.head.check(outputs.logits, sources.width)
         return Stages(retriever, sources, self.head, outputs)
 

@@ -1,7 +1,8 @@
 """How both stores spell what they keep.
 
 A fact is the JSON array [kind, moment, subject, context], whose subject is a slate's items, a label as
-[item, action], or an erased user's key. It is joined from parts that are JSON already, since Redis's
+[item, action] or [item, action, amount, token], an erased user's key, or a merged user's [key]. A retraction
+has its label's moment in place of a context. A fact is joined from parts that are JSON already, since Redis's
 own encoder would round the numbers. The key of a fact's user lies beside it, where an erasure can change it.
 """
 
@@ -9,16 +10,39 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..feed import Erased, Fact, Labelled, Shown
+from ..feed import Erased, Fact, Labelled, Merged, Retracted, Shown, search_key, user_key
 from .store import Event, Feed, Impression, Label
 
-SHOWN, LABELLED, ERASED = 0, 1, 2
+SHOWN, LABELLED, ERASED, RETRACTED, MERGED = range(5)
+_SEARCH = ""  # in a context, where no caller can use it: the key of the query
 
 as_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def label_text(event: Event) -> str:
-    return as_json((event.item, event.action))
+    if event.value is None:
+        return as_json((event.item, event.action))
+    return as_json((event.item, event.action, event.value, f"{user_key(event.id or ''):x}"))
+
+
+def context_text(impression: Impression) -> str:
+    """Its facts get a copy, and outlive an erasure. So it has only the query's key."""
+    key = search_key(impression.search)
+    return as_json(impression.context | {_SEARCH: key} if key else impression.context)
+
+
+def details_text(impression: Impression) -> str | None:
+    if impression.search is None and not impression.features:
+        return None
+    return as_json((impression.search, impression.features))
+
+
+def read_impression(
+    id: str, user: str, items: str, context: str, moment: float, version: int | None, details: str | None
+) -> Impression:
+    listed, values, more = read_all((items, context, details or "[]"))
+    values.pop(_SEARCH, None)
+    return Impression(id, user, listed, values, moment, version, *more)
 
 
 def fact_text(kind: int, moment: float, subject: str, context: str = "{}") -> str:
@@ -54,15 +78,19 @@ def read_feed(entries: Sequence[Sequence[Any]], after: int, newest: int) -> Feed
     """An entry is a position, a user key and a fact's text."""
     facts: list[Fact] = []
     for entry, (kind, moment, subject, context) in zip(entries, read_all(e[2] for e in entries), strict=True):
+        user = int(entry[1])
+        search = context.pop(_SEARCH, 0) if kind in (SHOWN, LABELLED) and context else 0
         if kind == SHOWN:
-            facts.append(Shown(int(entry[1]), moment, subject, context))
+            facts.append(Shown(user, moment, subject, context, search))
         elif kind == LABELLED:
-            facts.append(Labelled(int(entry[1]), moment, subject[0], subject[1], context))
+            facts.append(Labelled(user, moment, subject[0], subject[1], context, search, *subject[2:3]))
+        elif kind == RETRACTED:
+            facts.append(Retracted(user, moment, subject[0], subject[1], context))
         else:
-            facts.append(Erased(subject, moment))
+            facts.append(Merged(user, moment, subject[0]) if kind == MERGED else Erased(subject, moment))
     return Feed(facts, int(entries[-1][0]) if entries else after, newest)
 
 
 def labels_on(impression: Impression, texts: Iterable[str]) -> list[Label]:
     """A label for an item that was not shown is kept only to recognise its repeats."""
-    return [(item, action) for item, action in read_all(sorted(texts)) if item in impression.items]
+    return [Label(*fields[:3]) for fields in read_all(sorted(texts)) if fields[0] in impression.items]

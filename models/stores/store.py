@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 from ..errors import RequestError, StoreError
-from ..feed import Fact
+from ..feed import Fact, user_key
 from ..requests.items import Edits, StoredItem
 
-FORMAT = 3
+FORMAT = 4
 MAX_EVENTS = 10_000  # for each user; beyond it the oldest go
 MAX_ITEMS = 1_000_000
 PATIENCE_SECONDS = 2.0
@@ -33,6 +33,7 @@ class Event(NamedTuple):
     timestamp: float | None  # None only from a log with no times; such events come first
     id: str | None = None
     impression: str | None = None  # the id of the impression on which it sets a label
+    value: float | None = None  # an amount. On an impression it needs an id, since amounts add up
 
 
 class Impression(NamedTuple):
@@ -42,9 +43,18 @@ class Impression(NamedTuple):
     context: dict[str, str]
     timestamp: float  # no later than its arrival
     model_version: int | None
+    search: str | None = None
+    features: Mapping[str, Sequence[Any]] | None = None  # a list for each, as long as `items`
 
 
-Label = tuple[str, str | None]  # an item and an action; None is the first label
+class Label(NamedTuple):
+    item: str
+    action: str | None  # None is the first label
+    value: float | None = None
+
+
+# Filled by a write: for the place of each entry that it added, the model version of the impression, if known.
+Added = dict[int, int | None]
 
 
 class StoredImpression(NamedTuple):
@@ -82,12 +92,20 @@ class ItemPage(NamedTuple):
 
 
 class Store(Protocol):
-    def append(self, events: Sequence[tuple[str, Event]], counted: bool = False, edits: Edits = ()) -> int:
+    is_local: bool  # whether `revision` is so quick that an event loop may call it
+
+    def append(
+        self,
+        events: Sequence[tuple[str, Event]],
+        counted: bool = False,
+        edits: Edits = (),
+        added: Added | None = None,
+    ) -> int:
         """Store all these (user, event) and the edits of items durably, or none. Returns the events added.
 
         An event is left out if it repeats an id or a label, or is dated before its user's erasure.
         A label enters the feed once its impression is there too, if that holds the item.
-        An event with no impression enters it only if `counted`.
+        An event with no impression enters it only if `counted`. NO_USER has labels, and no history.
         """
         ...
 
@@ -97,6 +115,33 @@ class Store(Protocol):
 
     def split_history(self, user: str, newest: int) -> SplitHistory:
         """Far quicker than all of a long one."""
+        ...
+
+    def revision(self, user: str) -> int | None:
+        """It changes with the user's events and attributes. 0 if they have neither, and None if not known."""
+        ...
+
+    def delete_event(self, user: str, id: str) -> int:
+        """With any label that it set. Returns how many events went."""
+        ...
+
+    def merge(self, source: str, target: str) -> int:
+        """Give all of one user's data to another, in one step. Returns how many events moved.
+
+        An event or impression that both have is kept once. Another with the same id gets `merged_id`.
+        """
+        ...
+
+    def describe_users(self, users: Sequence[tuple[str, Mapping[str, Any]]]) -> None:
+        """Set these attributes of all, or of none. Others stay, and None removes one."""
+        ...
+
+    def attributes(self, user: str) -> dict[str, Any]: ...
+
+    def described_users(self) -> dict[str, dict[str, Any]]: ...
+
+    def shown_since(self, user: str, moment: float) -> list[str]:
+        """The items of the user's impressions that are no older."""
         ...
 
     def has_plain_events(self) -> bool:
@@ -111,7 +156,7 @@ class Store(Protocol):
         """Those that have changed since a revision, forgotten ones too. Revisions count from 1."""
         ...
 
-    def add_impressions(self, impressions: Sequence[Impression]) -> int:
+    def add_impressions(self, impressions: Sequence[Impression], added: Added | None = None) -> int:
         """Store all these durably, or none. Returns how many were added.
 
         One is left out if it repeats an id, or is dated before its user's erasure. One that is no newer than
@@ -152,7 +197,10 @@ class Store(Protocol):
         ...
 
     def erase(self, user: str) -> int:
-        """Remove the user's data, and make their facts anonymous. Returns how many events went."""
+        """Remove the data of the user and of all who were merged into them, and make their facts anonymous.
+
+        Returns how many events went.
+        """
         ...
 
     def finish_erasures(self) -> None:
@@ -191,6 +239,10 @@ class Store(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+def merged_id(id: str, source: str) -> str:
+    return f"{id}~{user_key(source):x}"
 
 
 def added_by(before: Mapping[str, StoredItem], changed: Mapping[str, StoredItem]) -> int:

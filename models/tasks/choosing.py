@@ -1,5 +1,6 @@
 """The task that a log sets, for training, for comparing versions and for retraining."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..feed import Erasures
+from ..logs.checks.strays import without_strays
 from ..logs.erased import events_after, log_after
 from ..logs.event_log import EventLog
 from ..ranker import Ranker
@@ -18,7 +20,7 @@ from ..training.progress import Progress
 from ..training.retraining import Outcome, TooFew
 from ..training.run import run
 from .data import Data, Log
-from .later import end_of_training
+from .later import end_of_training, placed_after
 from .next_item.training import NextItemTraining
 from .next_item.trial import EventTrial, at_most, targets_after
 from .next_item.update import NextItemUpdate
@@ -50,6 +52,7 @@ def evaluate(
     rankers: Sequence[Ranker], log: Log, events: EventLog | None, progress: Progress
 ) -> dict[str, Any]:
     """As `jagrank evaluate --json` prints it."""
+    log = placed_after(max(rankers, key=lambda ranker: ranker.version), without_strays(log, time.time()))
     end, latest = max(((end_of_training(x, log), x) for x in rankers), key=lambda pair: pair[0])
     if isinstance(log, EventLog):
         trial = EventTrial(log, at_most(_MOST_TARGETS, targets_after(log, end, latest)), progress)

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -41,7 +42,18 @@ def read_like(ranker: Ranker, source: Source, flags: Mapping[str, str | None]) -
     if options.impressions != bool(ranker.counters):
         kind = "impressions; name its --label" if ranker.counters else "events, and not from impressions"
         raise InputError(f"version {ranker.version} learned from a log of {kind}")
-    return without_strays(read_log(source, options), time.time())
+    return placed_after(ranker, without_strays(read_log(source, options), time.time()))
+
+
+def placed_after(ranker: Ranker, log: Log) -> Log:
+    """Judged lists have no times. They come after the version's own, but for any with which they begin."""
+    counters = ranker.model.stages.counters
+    if isinstance(log, EventLog) or log.timed or not counters:
+        return log
+    rows, digest = Origin.in_report(ranker.model.report).rows or (0, None)
+    known = rows if len(log.items) >= rows and digest == digest_of(log, rows) else 0
+    first_new = log.offsets.searchsorted(known)
+    return replace(log, moments=counters.boundary.end + 1 + np.arange(len(log.users)) - first_new)
 
 
 def events_beside(
@@ -74,7 +86,7 @@ def read_features(
 def end_of_training(ranker: Ranker, log: Log) -> float:
     """The last of the log's moments that the version may have seen."""
     if counters := ranker.model.stages.counters:
-        if not log.columns["time"]:
+        if not log.timed and isinstance(log, EventLog):
             raise InputError(
                 f"the log has no times, so nothing tells what came after version {ranker.version}"
             )

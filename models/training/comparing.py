@@ -53,7 +53,7 @@ def compare(rankers: Sequence[Ranker], trial: Trial) -> dict[str, Any]:
 
 
 def with_intervals(found: Jackknife) -> dict[str, Any]:
-    most = {"log_loss": math.inf, "calibration": math.inf}
+    most = {"log_loss": math.inf, "calibration": math.inf, "rmse": math.inf}
     intervals = {name: x.interval_within(0, most.get(name, 1)) for name, x in found.estimates().items()}
     return found.whole | {"intervals": intervals}
 

@@ -14,12 +14,13 @@ from ...kernels.jagged import offsets_of
 from ..attributes import WORD, Tag
 from ..catalogue.describer import Describer, Descriptions, Tags, words_of
 from ..catalogue.encoder import TextEncoder
-from ..catalogue.listing import Attributes
+from ..catalogue.listing import Attributes, trained_records
 from ..catalogue.text import Text, text_of
 from ..catalogue.vocabulary import UNKNOWN, Vocabulary
 from ..errors import InputError
 from ..logs.event_log import ItemFile
 from ..networks.history import positions_in
+from ..requests.items import Record
 from ..strings import Strings
 from .progress import Progress
 
@@ -49,6 +50,9 @@ class Items(NamedTuple):
     tag_names: list[Tag]  # of both
     attributes: Attributes | None
     text: Text | None = None
+
+    def records(self) -> list[Record]:
+        return trained_records(self.names, self.attributes, np.arange(len(self.vocabulary)))
 
     @staticmethod
     def of(

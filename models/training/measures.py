@@ -39,6 +39,33 @@ def within_slates(scores: np.ndarray, happened: np.ndarray, slates: np.ndarray) 
     return {"slate_auc": float(1 - (beaten / hits / (sizes - hits)).mean()), "ndcg@10": float(ndcg.mean())}
 
 
+def ndcg_by_amount(scores: np.ndarray, amounts: np.ndarray, slates: np.ndarray) -> float | None:
+    """The mean NDCG@10, with the amount as the gain, of the slates that have one. Ties share their ranks."""
+    slates = np.unique(slates, return_inverse=True)[1]
+    sizes = np.bincount(slates)
+
+    def discounted(by: np.ndarray) -> np.ndarray:
+        order = np.lexsort([-by, slates])
+        ranks = np.arange(len(order)) - (sizes.cumsum() - sizes)[slates[order]]
+        ties = np.cumsum((ranks == 0) | (by[order] != np.roll(by[order], 1))) - 1
+        discounts = (np.bincount(ties, (ranks < 10) / np.log2(2 + ranks)) / np.bincount(ties))[ties]
+        return np.bincount(slates[order], amounts[order] * discounts)
+
+    found, best = discounted(scores), discounted(amounts)
+    return float((found[best > 0] / best[best > 0]).mean()) if best.any() else None
+
+
+def figures_of_value(
+    scores: np.ndarray, amounts: np.ndarray, happened: np.ndarray, slates: np.ndarray, users: np.ndarray
+) -> dict[str, float | None]:
+    """As `figures_of`, from the logs of the expected amounts. Only the AUCs are of `happened`."""
+    figures, expected = figures_of(scores, happened, slates, users), np.exp(scores)
+    del figures["log_loss"]
+    figures["calibration"] = float(expected.mean() / amounts.mean()) if amounts.any() else None
+    figures["rmse"] = float(np.sqrt(np.square(expected - amounts).mean()))
+    return figures | ({"ndcg@10": ndcg_by_amount(scores, amounts, slates)} if "ndcg@10" in figures else {})
+
+
 def chances_of(logits: np.ndarray) -> np.ndarray:
     return np.exp(-np.logaddexp(0, -logits))
 

@@ -23,7 +23,7 @@ TABLE = "a table"  # in place of a path
 _TELLING = (
     *("arch", "width", "layers", "heads", "epochs", "max_history", "split", "target_actions"),
     *("query", "label", "slate_col", "context", "position_col", "shown_col", "shown_action"),
-    "dislikes",
+    *("dislikes", "value", "features", "search_col"),
 )
 
 
@@ -39,7 +39,7 @@ class Origin:
     @staticmethod
     def of(log: EventLog | ImpressionLog, flags: dict[str, str], **files: Any) -> Origin:
         """`files` are the paths `items`, `users` and `events`."""
-        if isinstance(log, EventLog) and not log.timed:
+        if not log.timed:
             return Origin(flags, **files, rows=(len(log.items), digest_of(log, len(log.items))))
         return Origin(flags, **files, end=float(log.moments.max()))
 
@@ -62,9 +62,9 @@ def path_of(source: Source | None) -> str | None:
     return None if source is None else TABLE
 
 
-def digest_of(log: EventLog, rows: int) -> int:
+def digest_of(log: EventLog | ImpressionLog, rows: int) -> int:
     """Of the items in the first rows of a log with no times."""
-    first = np.argsort(log.moments, kind="stable")[:rows]
+    first = np.argsort(log.moments, kind="stable")[:rows] if isinstance(log, EventLog) else slice(rows)
     return zlib.crc32(keys_of(Strings.of(log.item_ids))[log.items[first]].data)
 
 

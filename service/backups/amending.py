@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ...models.feed import ANONYMOUS, is_erased
+from ...models.feed import ANONYMOUS, is_erased, user_key
 from ...models.stores.pins import settings_after_restore
 from ...models.stores.records import erasure_text, moment_of
 from .archive import POSITION, Batch, Decisions
@@ -29,6 +29,8 @@ class Amender:
             "events": self._events,
             "impressions": self._impressions,
             "labels": self._labels,
+            "users": self._of_kept_users,
+            "merges": self._merges,
             "feed": self._feed,
             "erasures": self._erasures,
             POSITION: self._make_room,
@@ -48,13 +50,13 @@ class Amender:
 
     def _events(self, rows: Sequence[Row]) -> Iterator[Row]:
         for row in rows:
-            _, user, _, _, moment, _, _ = row
+            _, user, _, _, moment, *_ = row
             if not is_erased(self._reaches, user, moment):
                 yield row
 
     def _impressions(self, rows: Sequence[Row]) -> Iterator[Row]:
         for row in rows:
-            _, id, user, _, _, moment, _, _ = row
+            _, id, user, _, _, moment, *_ = row
             if is_erased(self._reaches, user, moment):
                 self._dropped_slates.add((user, id))
             else:
@@ -67,6 +69,12 @@ class Amender:
             waited_before = waiting_since is not None and is_erased(self._reaches, user, waiting_since)
             if not (waited_before or (user, id) in self._dropped_slates):
                 yield row
+
+    def _of_kept_users(self, rows: Sequence[Row]) -> Iterator[Row]:
+        return (row for row in rows if user_key(row[0]) not in self._reaches)
+
+    def _merges(self, rows: Sequence[Row]) -> Iterator[Row]:
+        return (row for row in rows if self._reaches.keys().isdisjoint(map(user_key, row)))
 
     def _feed(self, rows: Sequence[Row]) -> Iterator[Row]:
         for position, arrived, key, fact in rows:

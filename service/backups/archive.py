@@ -17,15 +17,27 @@ from ...models.stores.records import as_json
 from ...models.stores.rewrites import REWRITE_SETTINGS
 from ...models.stores.store import Store
 
-FORMAT, ROWS_PER_BATCH = 2, 2_000
+FORMAT, ROWS_PER_BATCH = 3, 2_000
 # A kind is a table of the SQLite store, with these columns. Redis needs a reader and a writer for each.
 TABLES = {
     "settings": ("name", "value"),
-    "events": ("arrival", "user", "item", "action", "time", "id", "impression"),
-    "impressions": ("arrival", "id", "user", "items", "context", "time", "model_version", "arrived"),
+    "events": ("arrival", "user", "item", "action", "time", "id", "impression", "value"),
+    "impressions": (
+        "arrival",
+        "id",
+        "user",
+        "items",
+        "context",
+        "time",
+        "model_version",
+        "arrived",
+        "details",
+    ),
     "labels": ("user", "impression", "label", "waiting_since"),
     "feed": ("position", "arrived", "user_key", "fact"),
     "items": ("revision", "item", "record", "learned"),
+    "users": ("user", "attributes"),
+    "merges": ("target", "source"),
     "erasures": ("position", "user_key", "time"),
 }
 # The counters' checkpoints, which come first; and the feed's last position, which comes before the feed.
@@ -94,6 +106,8 @@ class Archive:
                     kind, rows = line
                     if (stored, kind) == (1, "impressions"):  # as in an upgraded store, they arrive now
                         rows = [[*row, time.time()] for row in rows]
+                    if stored in (1, 2) and kind in ("events", "impressions"):  # no amount, and no details
+                        rows = [[*row, None] for row in rows]
                     if stored not in range(1, FORMAT + 1) or set(map(len, rows)) != {_WIDTHS.get(kind)}:
                         raise InputError(f"{self._path} holds {kind!r} rows of a newer jagrank; upgrade it")
                     yield Batch(kind, rows)

@@ -19,7 +19,7 @@ from ...models.stores.redis import scripts as keys
 from ...models.stores.redis.checkpoints import RedisCheckpoints
 from ...models.stores.redis.connection import Connection
 from ...models.stores.redis.scripts import ARRIVAL_DIGITS, PREFIX
-from ...models.stores.redis.store import RedisStore, servers_of
+from ...models.stores.redis.store import RedisStore, record_fields, servers_of
 from ...models.stores.redis.upgrade import old_pin_names
 from ...models.stores.rewrites import REWRITE_SETTINGS
 from ...models.stores.store import FORMAT, RESTORING, SPAN, Event, require_format
@@ -48,6 +48,7 @@ class RedisContents:
             yield Batch("erasures", [(at, int(key), when) for at, (key, when) in enumerate(erased, first)])
             yield from _read_feed(client, position)
             yield from _read_items(text)
+            yield from _read_attributes_and_merges(client)
             users = sorted({*_named(client, keys.EVENTS), *_named(client, keys.IMPRESSIONS)})
             for start in range(0, len(users), _USERS_PER_CALL):
                 yield from _read_users(client, users[start : start + _USERS_PER_CALL], arrival)
@@ -118,9 +119,21 @@ def _read_items(connection: Connection) -> Iterator[Batch]:
     return (Batch("items", rows[at : at + ROWS_PER_BATCH]) for at in range(0, len(rows), ROWS_PER_BATCH))
 
 
+def _read_attributes_and_merges(client: Any) -> Iterator[Batch]:
+    for user in sorted(_named(client, keys.USER)):
+        attributes = {name: json.loads(text) for name, text in client.hgetall(keys.USER + user).items()}
+        yield Batch("users", [(user, as_json(attributes))])
+    for target in sorted(_named(client, keys.MERGED_USERS)):
+        yield Batch(
+            "merges", [(target, source) for source in sorted(client.smembers(keys.MERGED_USERS + target))]
+        )
+
+
 def _read_users(client: Any, users: list[str], last: int) -> Iterator[Batch]:
     events, impressions, labels = [], [], []
-    for user, (members, slates) in zip(users, client.eval(keys.READ_USERS, 0, *users), strict=True):
+    for user, (members, slates) in zip(
+        users, client.eval(keys.READ_USERS, 1, keys.STORED_FORMAT, *users), strict=True
+    ):
         late = set()
         own = read_events(read_all(member[ARRIVAL_DIGITS:] for member in members))
         for member, event in zip(members, own, strict=True):
@@ -131,9 +144,8 @@ def _read_users(client: Any, users: list[str], last: int) -> Iterator[Batch]:
         for id, record, its_labels, since in slates:
             waiting_since = arrived = float(since or time.time())  # format 2 has no time for an impression
             if record and (arrival := int(record[:ARRIVAL_DIGITS])) <= last:
-                _, moment, items, context, version = record.split("\n")
-                fields = items, context, float(moment), json.loads(version)
-                impressions.append((arrival, id, user, *fields, arrived))
+                *fields, details = record_fields(record)
+                impressions.append((arrival, id, user, *fields, arrived, details))
                 waiting_since = None
             labels += [(user, id, label, waiting_since) for label in its_labels if (id, label) not in late]
     yield from (Batch("events", events), Batch("impressions", impressions), Batch("labels", labels))
@@ -172,8 +184,16 @@ class _Writer:
         moment: float,
         version: int | None,
         arrived: float,
+        details: str | None,
     ) -> None:
-        record = self._padded(arrival), as_json(moment), items, context, as_json(version)
+        record = (
+            self._padded(arrival),
+            as_json(moment),
+            items,
+            context,
+            as_json(version),
+            *filter(None, [details]),
+        )
         self.pipeline.hset(keys.IMPRESSIONS + user, id, "\n".join(record))
         self.pipeline.zadd(keys.SHOWN_SLATES, {record[0] + _slate(user, id): moment})
         self.pipeline.zadd(keys.ARRIVED, {record[0] + _slate(user, id): arrived})
@@ -183,6 +203,13 @@ class _Writer:
         if waiting_since is not None:
             self.pipeline.zadd(keys.AWAITED, {_slate(user, id): waiting_since}, nx=True)
             self.pipeline.sadd(f"{keys.AWAITED}:{user}", id)
+
+    def users(self, user: str, attributes: str) -> None:
+        for name, value in json.loads(attributes).items():
+            self.pipeline.hset(keys.USER + user, name, as_json(value))
+
+    def merges(self, target: str, source: str) -> None:
+        self.pipeline.sadd(keys.MERGED_USERS + target, source).sadd(keys.MERGED_INTO + source, target)
 
     def feed(self, position: int, arrived: float, key: int, fact: str) -> None:
         self.pipeline.zadd(keys.FEED, {f"{position} {arrived} {key} {fact}": position})

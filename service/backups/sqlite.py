@@ -8,7 +8,7 @@ from pathlib import Path
 from ...models.disk import scratch_folder, written_whole
 from ...models.errors import StoreError
 from ...models.stores.sqlite.file import Connection, files_of
-from ...models.stores.sqlite.schema import NEWEST_POSITION, NOTE_SPANS
+from ...models.stores.sqlite.schema import NEWEST_POSITION, NOTE_SPANS, NOTE_USERS
 from ...models.stores.sqlite.store import SqliteStore
 from ...models.stores.store import PATIENCE_SECONDS
 from ..errors import Conflict
@@ -37,7 +37,8 @@ class SqliteContents:
             for table, columns in TABLES.items():
                 if table == "settings":
                     continue
-                cursor = database.execute(f"SELECT {', '.join(columns)} FROM {table} ORDER BY 1")
+                kept = "attributes != '{}'" if table == "users" else "true"
+                cursor = database.execute(f"SELECT {', '.join(columns)} FROM {table} WHERE {kept} ORDER BY 1")
                 while rows := cursor.fetchmany(ROWS_PER_BATCH):
                     yield Batch(table, rows)
 
@@ -70,6 +71,7 @@ class SqliteContents:
                         columns, blanks = ", ".join(TABLES[kind]), ", ".join("?" * len(TABLES[kind]))
                         database.executemany(f"INSERT INTO {kind} ({columns}) VALUES ({blanks})", rows)
                 database.execute(NOTE_SPANS, (0,))
+                database.execute(NOTE_USERS)
             # The old log would be played over the new file. It is folded in first, in case we get no further.
             if self._path.exists():
                 with closing(Connection(self._path)) as old:

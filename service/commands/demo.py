@@ -14,8 +14,9 @@ from .news import write_news
 from .reports.text import report_as_text
 from .serving import Host, Port, ServingDevice, WorkerCount
 from .shop import ITEMS, write_shop
+from .shop_search import COLUMNS, SearchShop, write_search_log
 
-_EPOCHS, _SHOPPERS, _READERS = 3, 1_000, 600
+_EPOCHS, _SHOPPERS, _READERS, _SEARCHES = 3, 1_000, 600, 4_000
 _NEWS_COLUMNS = {
     "label": "clicked",
     "slate_col": "impression_id",
@@ -25,12 +26,14 @@ _NEWS_COLUMNS = {
 _EXAMPLES = {
     "shop": {"history": ["pro-tent-green", {"item": "pro-tent-blue", "action": "purchase"}], "top_k": 3},
     "news": {"user": "reader-1", "context": {"device": "phone"}, "top_k": 3},
+    "search": {"search": "red tennt", "candidates": [f"product-{n}" for n in range(12)], "top_k": 3},
 }
 
 
 def demo(
     site: Annotated[
-        Literal["shop", "news"], Option(help="A shop's log has events, and a news site's has impressions.")
+        Literal["shop", "news", "search"],
+        Option(help="A shop's log has events, a news site's impressions, and a search's queries."),
     ] = "shop",
     host: Host = ServeOptions.host,
     port: Port = ServeOptions.port,
@@ -69,6 +72,9 @@ def _train(site: str, folder: Path, device: str) -> None:
     flags: dict[str, Any] = {"out": folder, "epochs": _EPOCHS, "effort": "quick", "device": device}
     if site == "shop":
         log, items = write_shop(folder.parent, _SHOPPERS)
+    elif site == "search":
+        log, items = write_search_log(folder.parent, SearchShop(_SHOPPERS), _SHOPPERS, _SEARCHES)
+        flags |= COLUMNS
     else:
         log, items, users = write_news(folder.parent, _READERS)
         flags |= _NEWS_COLUMNS | {"users": users}

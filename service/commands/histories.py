@@ -10,9 +10,10 @@ from typer import Argument, Option, echo
 
 from ...models.disk import refuse_overwriting
 from ...models.errors import InputError, RequestError
+from ...models.feed import is_erased
 from ...models.logs.event_log import EventLog
 from ...models.logs.options import LogOptions, TextOptions
-from ...models.requests.items import ITEM, edited, edits_of, require_few_attributes
+from ...models.requests.items import ATTRIBUTES, ITEM, edited, edits_of, require_few_attributes
 from ...models.storage.versions import report_of, version_folders, versions_in
 from ...models.stores import own_files
 from ...models.stores.pins import Pins
@@ -31,32 +32,39 @@ _LIMIT = f"a user keeps the newest {MAX_EVENTS:,}"
 @with_log_flags
 def import_(
     log: Annotated[
-        str | None, Argument(metavar="[LOG]", help="A log. With --items, it may be left out.")
+        str | None, Argument(metavar="[LOG]", help="A log, or - to follow JSON Lines on standard input.")
     ] = None,
     folder: StoreFolder = None,
     items: Annotated[Path | None, Option(help="A file of item ids, with names and attributes.")] = None,
+    users: Annotated[Path | None, Option(help="A file of user ids, with attributes.")] = None,
     store: StoreLocation = None,
     keep_impressions: KeepImpressions = None,
     allow_lossy_store: AllowLossyStore = False,
     **log_flags: Any,
 ) -> None:
-    """Load a log of events or of impressions, or items, into the store. Twice is the same as once."""
+    """Load a log of events or of impressions, items or users into the store. Twice is the same as once."""
     keep_seconds = parse_retention(keep_impressions) if keep_impressions else None
     if (
-        items
+        (items or users)
         and log
         and not folder
         and Path(log).is_dir()
         and (not store or any(Path(log).glob("*/settings.json")))
     ):
         log, folder = None, Path(log)
-    if not (log or items):
-        raise InputError("name a log, or a file of items with --items")
+    if not (log or items or users):
+        raise InputError("name a log, or a file of items with --items or of users with --users")
     with store_of(store, folder, require_durable=not allow_lossy_store) as opened:
         opened.settings()  # a store that cannot be used says so before a long read
         if items:
             echo(f"Stored {_import_items(items, log_flags, opened):,} items.")
-        if log:
+        if users:
+            echo(f"Stored {_import_users(users, log_flags, opened):,} users.")
+        if log == "-":
+            from .following import follow
+
+            follow(log_flags, opened, folder)
+        elif log:
             _import_log(log, log_flags, opened)
         if keep_seconds:
             if change := set_retention(opened, keep_seconds):
@@ -123,6 +131,28 @@ def _import_items(path: Path, flags: dict[str, Any], store: Store) -> int:
     return len(changes)
 
 
+def _import_users(path: Path, flags: dict[str, Any], store: Store) -> int:
+    """A user file has no times, so nothing shows that an erased user's row came after the erasure."""
+    from ...models.logs.items import read_users
+
+    file = read_users(
+        path, TextOptions.of(flags, "users_"), flags.get("user_col") or "", (), flags.get("ids")
+    )
+    erasures, blank = store.erasures(), dict.fromkeys(file.columns)
+    rows = zip(file.ids, file.attributes, strict=True)
+    try:
+        users = [
+            (id, ATTRIBUTES.check(repr(id), blank | dict(own)))
+            for id, own in rows
+            if not is_erased(erasures, id, None)
+        ]
+    except RequestError as error:
+        raise InputError(f"{path}: {error}") from error
+    for start in range(0, len(users), _ITEMS_PER_CALL):
+        store.describe_users(users[start : start + _ITEMS_PER_CALL])
+    return len(users)
+
+
 def export(
     folder: StoreFolder = None,
     store: StoreLocation = None,
@@ -144,11 +174,11 @@ def export(
 
 
 def _export_impressions(store: Store, folder: Path | None, out: Path | None) -> None:
-    labels, context = _learned_columns(store, folder) if folder else ([], [])
-    written = export_impressions(store, out or sys.stdout, labels, context)
+    learned = _learned_columns(store, folder) if folder else ()
+    written = export_impressions(store, out or sys.stdout, *learned)
     notes = [f"Wrote {written.rows:,} rows of {written.slates:,} impressions."]
     notes += [f"{name!r} is in the column {column!r}." for name, column in written.renamed]
-    if not written.labels:
+    if not (written.labels or "--value" in written.others):
         notes.append("No label is set in some rows and unset in others, so there is nothing to train on yet.")
     else:
         if written.left_out:
@@ -158,11 +188,11 @@ def _export_impressions(store: Store, folder: Path | None, out: Path | None) -> 
     echo("\n".join(notes), err=True)
 
 
-def _learned_columns(store: Store, folder: Path) -> tuple[list[str], list[str]]:
-    """The labels and context keys of the pinned version, or else the newest, without waiting for torch."""
+def _learned_columns(store: Store, folder: Path) -> tuple[list[str], ...]:
+    """The labels, context keys and values of the pinned version or else the newest, without loading it."""
     pinned, newest = Pins(store, folder).read().version, max(versions_in(folder), default=None)
     for version in filter(None, (pinned, newest)):
         with suppress(LookupError, TypeError):
             log = report_of(folder, version)["log"]
-            return [*log["labels"]], [*log["context"]]
-    return [], []
+            return [*log["labels"]], [*log["context"]], [*log.get("values", ())]
+    return ()

@@ -19,7 +19,7 @@ Events = Annotated[
     Option(metavar="FILE", help="Beside an impression log: an event log of the same users and items."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON alone.")]
-_COUNTS = "users", "items", "events", "slates", "rows", "skipped_rows", "unmatched_events"
+_COUNTS = "users", "items", "events", "slates", "rows", "skipped_rows", "unmatched_events", "searches"
 
 
 def with_log_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -72,10 +72,12 @@ def _describe(summary: dict[str, Any]) -> None:
     if columns["time"]:
         for end in "first", "last":
             lines[end] = f"{np.datetime64(summary[end], 's')} UTC".replace("T", " ", 1)
-    for kind, unit in ("actions", ""), ("labels", ""), ("context", " values"):
+    for kind, unit in ("actions", ""), ("labels", ""), ("values", " in all"), ("context", " values"):
         if counts := list(summary.get(kind, {}).items()):
-            shown = ", ".join(f"{name} ({count:,}{unit})" for name, count in counts[:12])
+            shown = ", ".join(f"{name} ({count:,.0f}{unit})" for name, count in counts[:12])
             lines[kind] = shown + (f" and {len(counts) - 12:,} more" if counts[12:] else "")
+    if features := summary.get("features"):
+        lines["features"] = ", ".join(f"{name} ({kind})" for name, kind in features.items())
     if summary["dislikes"]:
         lines["dislikes"] = ", ".join(summary["dislikes"])
     width = max(14, *map(len, lines))

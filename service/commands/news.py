@@ -63,9 +63,9 @@ def write_news(folder: Path, readers: int = 2_300, days: int = 7, seed: int = 0)
     )
     columns = "impression_id,user_id,item_id,timestamp,position,device,clicked"
     return (
-        _write(folder / "impressions.csv", columns, shown),
-        _write(folder / "articles.csv", "item_id,title,section,topics,words", listed),
-        _write(folder / "readers.csv", "user_id,age,follows,subscriber", people),
+        write_csv(folder / "impressions.csv", columns, shown),
+        write_csv(folder / "articles.csv", "item_id,title,section,topics,words", listed),
+        write_csv(folder / "readers.csv", "user_id,age,follows,subscriber", people),
     )
 
 
@@ -120,7 +120,7 @@ def _browse(
             now += 10 + int(random.exponential(120))
 
 
-def _write(path: Path, header: str, rows: Iterable[Iterable[object]]) -> Path:
+def write_csv(path: Path, header: str, rows: Iterable[Iterable[object]]) -> Path:
     with path.open("w", newline="", encoding="utf-8") as file:
         file.write(f"{header}\n")
         csv.writer(file, lineterminator="\n").writerows(rows)

@@ -45,15 +45,13 @@ def rank(
     plugin: Plugins = None,
 ) -> None:
     """Rank offline: one request a line in, one reply a line out. A bad line gets an error in its place."""
-    from ...models.requests.history import NO_HISTORY
     from ..releases.bulk import Asked, scored
     from ..wire.bodies import read_request
 
     def resolve(line: bytes) -> Asked | Exception:
         try:
             served, request = lineup.route(read_request(line))
-            stored = served.history(request.user) if request.user else NO_HISTORY
-            return Asked(served.ranker, served.ranker.resolve(request, stored))
+            return Asked(served.ranker, served.resolve(request))
         except (RequestError, NotFound) as error:
             return error
 

@@ -178,4 +178,4 @@ def _experiment_as_text(found: dict[str, Any]) -> str:
     for one in found["differences"]:
         leads = (ranged(x["difference"], x["interval"], "+") for x in one["labels"].values())
         rows.append([f"{one['version']} minus {one['against']}", "", "", "", *leads])
-    return table_as_text("Labels for each item shown, with 95% intervals over users", rows)
+    return table_as_text("Labels and amounts for each item shown, with 95% intervals over users", rows)

@@ -126,7 +126,7 @@ def _run(
     from ...models.training.origin import Origin, path_of
     from ...models.training.progress import progress_display
     from ...models.training.retraining import Outcome
-    from ..releases.stored_logs import stored_events, stored_items
+    from ..releases.stored_logs import stored_events, stored_items, with_stored_users
 
     before = Origin.in_report(report := live.model.report)
     given = {name: value for name, value in flags.items() if value is not None}
@@ -164,7 +164,10 @@ def _run(
         beside = stored_events(store, 0, plain=True) if live.counters else None
     else:
         beside = events_beside(log, events, [live], origin.flags)
-    data = Data(log, latest, features("user", users, log.user_ids), beside)
+    described = features("user", users, log.user_ids)
+    if live.settings.has_user_file:
+        described = with_stored_users(described, store)
+    data = Data(log, latest, described, beside)
     with progress_display(True) as show:
         return choosing.retrain(live, folder, data, origin, store.erasures(), show)
 
@@ -177,6 +180,8 @@ def _stored_log(live: Ranker, store: Store) -> Log | None:
     if isinstance(store, SqliteStore) and not store.path.exists() and store.path.parent.is_dir():
         return None  # a server that has stored nothing leaves no file
     if live.counters:
-        return stored_impressions(store, live.counters.layout, bool(report["log"]["columns"].get("position")))
+        return stored_impressions(
+            store, live.counters.layout, bool(report["log"]["columns"].get("position")), live.feature_names
+        )
     log = stored_events(store, Origin.in_report(report).end or report["trained_at"])
     return log and without_crawlers(log)

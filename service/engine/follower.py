@@ -5,7 +5,7 @@ import threading
 import time
 import zlib
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import safetensors.numpy
@@ -25,13 +25,20 @@ class Follower:
     Any thread may call the methods. They block, and raise StoreError.
     """
 
-    def __init__(self, following: Following, store: Store, stopped: threading.Event | None = None) -> None:
+    def __init__(
+        self,
+        following: Following,
+        store: Store,
+        stopped: threading.Event | None = None,
+        watch: Callable[[list[Fact]], None] | None = None,
+    ) -> None:
+        """`watch` sees each fact that is counted."""
         self.counters, self._following, self._store = following.counts, following, store
         self._lock, self._started = threading.Lock(), False
         self._stopped = stopped or threading.Event()  # cuts a long catch-up short
+        self._watch = watch
         self.position = 0
         self.knows_erasures = False  # until then, the counters may hold erased users
-        self.has_plain_events = False  # whether the store has had an event that names no impression
         self.unsaved_rows = 0
         self.save_soon = False  # the store's checkpoint is unsound, or holds an erased user's counts
         self.last_impression = time.monotonic()
@@ -62,7 +69,6 @@ class Follower:
                     if spans is None:
                         spans = self._store.spans_since(self._following.boundary.start)
                     self._skip_to_next(spans, goal)
-            self.has_plain_events = self.has_plain_events or self._store.has_plain_events()
             self.knows_erasures |= not self._stopped.is_set()
 
     def save(self) -> None:
@@ -127,6 +133,8 @@ class Follower:
 
     def _count(self, facts: list[Fact]) -> None:
         self.counters.follow([fact for fact in facts if fact.user != REPEATED])
+        if self._watch:
+            self._watch(facts)
         sizes = [len(fact.items) for fact in facts if isinstance(fact, Shown)]
         self.unsaved_rows += len(facts) + sum(sizes)
         self.save_soon |= any(isinstance(fact, Erased) for fact in facts)

@@ -9,7 +9,7 @@ import numpy as np
 from ...models.catalogue.vocabulary import UNKNOWN
 from ...models.networks.settings import Settings
 from ...models.ranker import Ranker
-from ...models.requests.history import History
+from ...models.requests.history import NO_HISTORY, History
 from ...models.requests.items import Edits
 from ...models.scoring.actions import action_number, dislike_mask
 from ...models.signals.newcomers import with_event
@@ -23,6 +23,8 @@ def history_for(ranker: Ranker, store: Store, user: str) -> History:
     """Of the events that are too old to be encoded, only the items: they are counted, and may be excluded."""
     most = ranker.settings.max_history
     if ranker.counters:  # they hold the labels on impressions, so only other events are needed
+        if not store.has_plain_events():
+            return NO_HISTORY
         events = store.history(user, count := most + most // 4)
         plain = [event for event in events if event.impression is None]
         if len(events) == count and len(plain) < most:  # labels have crowded some out

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from typing import Any
 
 from ...models.errors import InputError
 from ...models.requests.forms import require_object
@@ -25,6 +26,8 @@ class Lineup:
         self.main = members.get(pin.version or 0) or members[min(members)]
         self.counts_events = any(served.follower for served in members.values())
         self._context_keys = {key for served in members.values() for key in served.context_keys}
+        self.feature_names = {name for served in members.values() for name in served.ranker.feature_names}
+        self.reads_search = any(served.ranker.reads_search for served in members.values())
 
     @staticmethod
     def first(options: ServeOptions, pin: Pin, store: Store) -> Lineup:
@@ -70,10 +73,21 @@ class Lineup:
         if version in self.members and all(served.ranker.counters for served in self.members.values()):
             require_object(place, context, sorted(self._context_keys))
 
+    def require_known_features(self, place: str, features: dict[str, list[Any]], version: int) -> None:
+        """For an impression. Where no live version reads features, any are kept to learn from."""
+        if version in self.members and self.feature_names:
+            require_object(place, features, sorted(self.feature_names))
+            for ranker in (served.ranker for served in self.members.values()):
+                own = {name: features[name] for name in ranker.feature_names if name in features}
+                if own and (source := ranker.scorer.stages.features):
+                    source.coded(own, len(next(iter(own.values()))), place)
+
     def route(self, request: Request) -> tuple[Served, Request]:
         served = self.member(request.user, request.model_version)
         if self.shares and request.context:
             request = request._replace(context=self.context_for(served, request.context))
+        if self.shares and (request.features or (request.search and self.reads_search)):
+            request = served.ranker.without_unread(request, self.feature_names)
         return served, request
 
     def new_among(self, ids: list[str]) -> set[str]:

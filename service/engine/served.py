@@ -1,19 +1,24 @@
 """One version in service: its ranker, and what keeps its catalogue and counters level with the store."""
 
+import math
 import threading
+import time
 from contextlib import suppress
 
 from ...models.disk import Lock
-from ...models.errors import InputError
+from ...models.errors import InputError, RequestError
+from ...models.feed import NO_USER
 from ...models.ranker import Ranker
-from ...models.requests.history import NO_HISTORY, History
+from ...models.requests.rank import Request
+from ...models.scoring.resolve import Job
 from ...models.storage.versions import mark_served
 from ...models.stores import DEFAULT_STORE
 from ...models.stores.store import Store
 from ..options import ServeOptions
 from .follower import Follower
-from .histories import history_for
 from .item_follower import ItemFollower
+from .sample import Sample
+from .stored_users import NOBODY, StoredUser, StoredUsers
 from .upkeep import Upkeep
 
 
@@ -35,7 +40,9 @@ class Served:
         ranker.scorer.token_budget = options.max_batch_tokens or ranker.scorer.token_budget
         self._stopped = threading.Event()
         self._store = store
-        self.follower = Follower(ranker.following, store, self._stopped) if ranker.following else None
+        self.users, self.sample = StoredUsers(ranker, store), Sample(ranker) if ranker.counters else None
+        watch = self.sample and self.sample.follow
+        self.follower = Follower(ranker.following, store, self._stopped, watch) if ranker.following else None
         self.items = ItemFollower(ranker.catalogue, store, self._stopped)
         self.context_keys = set(ranker.settings.context)
         self._folder = options.folder
@@ -46,14 +53,22 @@ class Served:
     def may_hold_erased_users(self) -> bool:
         return bool(self.ranker.knows_users and self.follower and not self.follower.knows_erasures)
 
-    @property
-    def needs_stored_history(self) -> bool:
-        """False while the store holds only labels on impressions, which live counters have already."""
-        return not (self.ranker.counters and self.follower) or self.follower.has_plain_events
+    def stored_for(self, request: Request) -> tuple[Request, StoredUser]:
+        """The request with what its user was shown among its exclusions, and what is stored of that user."""
+        if request.user is None:
+            if request.exclude_shown is not None:
+                raise RequestError("exclude_shown: needs a `user`")
+            return request, NOBODY
+        if request.exclude_shown is not None:
+            since = min(request.timestamp or math.inf, time.time()) - request.exclude_shown
+            request = request._replace(
+                exclude=[*request.exclude, *self._store.shown_since(request.user, since)]
+            )
+        return request, self.users.read(request.user or NO_USER)
 
-    def history(self, user: str) -> History:
-        """The user's stored events, as far as the version needs them."""
-        return history_for(self.ranker, self._store, user) if self.needs_stored_history else NO_HISTORY
+    def resolve(self, request: Request) -> Job:
+        request, (history, attributes) = self.stored_for(request)
+        return self.ranker.resolve(request, history, attributes=attributes)
 
     def warm_up(self) -> None:
         if self.follower:
@@ -69,7 +84,7 @@ class Served:
     def keep_up(self, saves: bool) -> None:
         """For a server, once the version is live."""
         if not self._upkeep:
-            self._upkeep = Upkeep(self.items, self.follower, self._stopped, saves)
+            self._upkeep = Upkeep(self.items, self.users, self.follower, self._stopped, saves)
             with suppress(InputError):  # a loaded version outlives its files
                 self._marked = mark_served(self._folder, self.ranker.version)
 

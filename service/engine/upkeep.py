@@ -10,6 +10,7 @@ from contextlib import suppress
 from ...models.errors import StoreError
 from .follower import Follower
 from .item_follower import ItemFollower
+from .stored_users import StoredUsers
 
 _POLL_SECONDS, _SAVE_POLL_SECONDS = 0.2, 1.0
 _SOONEST_SAVE_SECONDS, _LATEST_SAVE_SECONDS = 30, 3_600
@@ -24,11 +25,13 @@ class Upkeep:
     def __init__(
         self,
         items: ItemFollower,
+        users: StoredUsers,
         follower: Follower | None,
         stopped: threading.Event,
         saves: bool = True,
     ) -> None:
         def follow_items() -> None:
+            users.age()
             with suppress(StoreError):  # the server says once that the store fails
                 items.catch_up()
 

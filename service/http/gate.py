@@ -23,6 +23,7 @@ from ..errors import ClientLeft, Malformed, Overloaded, ServiceError, TooLarge, 
 from ..exchange import Exchange, request_id
 from ..wire.bodies import MAX_BODY_BYTES, inflate
 from .strangers import Strangers
+from .tracing import tracer_from_environment
 
 MAX_HELD_BYTES = 64 << 20  # over all the bodies being handled
 MAX_KEYLESS_RATE = 50  # a second, probes apart; /metrics costs as much as several rankings
@@ -66,6 +67,7 @@ class Gate:
             service.admission,
             _error_response(Overloaded(service.admission.when_full)),
         )
+        self.tracer = tracer_from_environment()
         self._keyless = 0, 0  # a second, and the requests in it
 
     def around(self, app: ASGIApp) -> ASGIApp:
@@ -196,6 +198,8 @@ class Gate:
         self._service.metrics.answered(route, status or ClientLeft.status)
         if ranking_path and status == 200:
             self._service.metrics.ranked(exchange.stages)
+        if self.tracer and not _BY_ADDRESS.fullmatch(route):
+            self.tracer.record(scope, route, status or ClientLeft.status, exchange)
         if self._service.options.access_log:
             stages = " ".join(f"{name}={1000 * spent:.2f}" for name, spent in exchange.stages.items())
             total = 1000 * sum(exchange.stages.values())

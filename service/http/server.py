@@ -127,6 +127,8 @@ class Server(uvicorn.Server):
             await self.serve([open_listener()])
             sweeping.cancel()
             self.roster.drop_all()
+            if self.app.gate.tracer:
+                self.app.gate.tracer.close()
 
     async def _keep_sweeping(self) -> None:
         while True:

@@ -2,9 +2,15 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
+from ...models.signals.sources.features import SENT, Features
+
 _WINDOW_CANDIDATES = 1_000
+_ODD_SHARE = 0.2  # of a feature's values
 _SILENT_SECONDS, _SILENT_RANKINGS = 600, 100
 _NAMED_ACTIONS, _NAMED_CHARACTERS = 100, 60
 _log = logging.getLogger(__name__)
@@ -43,6 +49,37 @@ class UnknownActions:
             if (name := action[:_NAMED_CHARACTERS]) not in self._named and len(self._named) < _NAMED_ACTIONS:
                 self._named.add(name)
                 _log.warning("The action %r is unknown to the model, which knows %s", name, ", ".join(known))
+
+
+class FeatureArrivals:
+    """Request features that stop arriving, or leave the range that they had in training."""
+
+    def __init__(self) -> None:
+        self.totals, self._warned = Counter[tuple[str, str]](), set[tuple[str, str]]()  # by feature and state
+
+    def arrived(self, source: Features, coded: np.ndarray) -> None:
+        source.note_arrival(coded)
+        if source.arrivals[0, SENT] < _WINDOW_CANDIDATES:
+            return
+        for (name, _, always_given), (sent, missing, outside) in zip(
+            source.features, source.arrivals.tolist(), strict=True
+        ):
+            self.totals[name, "sent"] += sent
+            for state, count in ("missing", missing * always_given), ("out_of_range", outside):
+                self.totals[name, state] += count
+                if count <= _ODD_SHARE * sent:
+                    self._warned.discard((name, state))
+                elif (name, state) not in self._warned:
+                    self._warned.add((name, state))
+                    odd = state.replace("_", " ")
+                    _log.warning(
+                        "Unlike in training, the feature %r is %s for %d of the last %d candidates",
+                        name,
+                        odd,
+                        count,
+                        sent,
+                    )
+        source.arrivals[:] = 0
 
 
 class MissingImpressions:

@@ -20,6 +20,7 @@ from ..engine.scheduler import Entry
 from ..engine.versions import Versions
 from .advice import MissingImpressions, UnknownCandidates
 from .by_version import ByVersion
+from .outcomes import Outcomes
 from .tally import Tally
 
 _SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -33,7 +34,7 @@ _TOTALS = {
     "empty_histories": "Rankings with no known event",
     "stored_events": "Events added to the store",
     "stored_impressions": "Impressions added to the store",
-    "shown_items": "Items in the calls that added any",
+    "shown_items": "Items of those impressions",
 }
 
 
@@ -48,7 +49,7 @@ class Metrics(Collector):
         self._batch_tokens = Tally([2**n for n in range(5, 19)])
         self._rankings: deque[list[int]] = deque(maxlen=_QPS_SECONDS + 1)  # [second, count]
         self._unknown, self._missing = UnknownCandidates(), MissingImpressions()
-        self.by_version = ByVersion(_SECONDS)
+        self.by_version, self.outcomes = ByVersion(_SECONDS), Outcomes()
 
     def watch(self, versions: Versions, scheduler: Lanes, admission: Admission) -> None:
         ProcessCollector(registry=self.registry)
@@ -154,6 +155,7 @@ class _Gauges(Collector):
         sizes = {"embedding_cache": stats.cache_bytes, "embedding_table": stats.table_bytes}
         sizes |= {"history_cache": histories.size_bytes} | _host_memory()
         yield from self._metrics.by_version.collect(lineup := self._versions.lineup)
+        yield from self._metrics.outcomes.collect(lineup)
         if followers := [served.follower for served in lineup.members.values() if served.follower]:
             sizes["counters"] = sum(follower.counters.size_bytes() for follower in followers)
         if followers := [x.follower for x in lineup.members.values() if x.follower and x.ranker.counters]:

@@ -48,15 +48,18 @@ def recommendations(lineup: Lineup, log: Log, top_k: int, progress: Progress) ->
 
     def ask(at: int, user: str) -> Asked:
         served = lineup.member(user)
-        stored = histories.between(*log.offsets[at : at + 2].tolist()) if histories else served.history(user)
-        return Asked(served.ranker, served.ranker.resolve(Request(user=user, top_k=top_k), stored))
+        request = Request(user=user or None, top_k=top_k)
+        if not histories:
+            return Asked(served.ranker, served.resolve(request))
+        stored = histories.between(*log.offsets[at : at + 2].tolist())
+        return Asked(served.ranker, served.ranker.resolve(request, stored))
 
     asked, ahead = tee(map(ask, range(len(log.user_ids)), log.user_ids))
     answers, step = zip(log.user_ids, asked, scored(lineup, ahead), strict=True), CHUNK_ROWS // top_k + 1
     for start in range(0, len(log.user_ids), step):
         users, items, scores = [], [], []
         for user, (ranker, job), found in islice(answers, step):
-            final, best, _ = choose(job, found, ranker.model.stages.outputs)
+            final, best, *_ = choose(job, found, ranker.model.stages.outputs)
             scores.append(final[best])
             items += ids_at(job, found, best)
             users += [user] * len(best)

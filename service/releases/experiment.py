@@ -18,13 +18,21 @@ Tallies = Mapping[str, Counter[str | int]]  # by user
 def summarise(
     impressions: Iterable[tuple[Impression, list[Label]]], shares: Mapping[int, float], first_label: str
 ) -> dict[str, Any]:
-    """As `jagrank experiment --json` prints it. A label's rate is for each item shown."""
+    """As `jagrank experiment --json` prints it. Rates and amounts are for each item shown."""
     arms = defaultdict[int, defaultdict[str, Counter[str | int]]](lambda: defaultdict(Counter))
+    values = set[str]()
     for impression, labels in impressions:
         if impression.model_version is not None:
-            tally = arms[impression.model_version][impression.user]
+            tally = arms[impression.model_version][impression.user or f"\0{impression.id}"]
             tally.update({_SLATES: 1, _ROWS: len(impression.items)})
-            tally.update(label for _, label in {(item, action or first_label) for item, action in labels})
+            tally.update(
+                label for _, label in {(x.item, x.action or first_label) for x in labels if x.value is None}
+            )
+            for _, action, amount in labels:
+                if amount is not None:
+                    name = action or first_label
+                    tally[name] += amount  # pyright: ignore[reportArgumentType]
+                    values.add(name)
     met = {
         key for users in arms.values() for tally in users.values() for key in tally if isinstance(key, str)
     }
@@ -41,7 +49,8 @@ def summarise(
                 "impressions": sum(tally[_SLATES] for tally in arms[version].values()),
                 "rows": sum(tally[_ROWS] for tally in arms[version].values()),
                 "labels": {
-                    name: {"rate": x.value, "interval": x.interval_within(0, 1)} for name, x in own.items()
+                    name: {"rate": x.value, "interval": x.interval_within(0, np.inf if name in values else 1)}
+                    for name, x in own.items()
                 },
             }
             for version, own in rates.items()

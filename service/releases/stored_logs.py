@@ -3,19 +3,19 @@
 import time
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import compress, count
 
 import numpy as np
 
-from ...models.events import action_name
+from ...models.events import action_name, known_action
 from ...models.logs.checks.repeats import repeats_of_crawlers
-from ...models.logs.event_log import Column, EventLog
+from ...models.logs.event_log import Column, EventLog, ItemFile
 from ...models.logs.impression_log import ImpressionLog
+from ...models.logs.values.features import item_file
 from ...models.networks.history import positions_in
 from ...models.requests.rules import MAX_LIST
-from ...models.scoring.actions import known_action
 from ...models.signals.counters.layout import Layout
 from ...models.stores.store import Store
 
@@ -55,15 +55,27 @@ def without_crawlers(log: EventLog) -> EventLog:
     return replace(log.only(~repeats), warnings={"crawlers": warning} if warning else {})
 
 
-def stored_impressions(store: Store, layout: Layout, positioned: bool) -> ImpressionLog | None:
-    """With the layout's labels and context."""
+def stored_impressions(
+    store: Store, layout: Layout, positioned: bool, features: Sequence[str] = ()
+) -> ImpressionLog | None:
+    """With the layout's labels and context, and these request features."""
     users, items, bits = _numbering(), _numbering(), {name: 1 << at for at, name in enumerate(layout.labels)}
     context = {column.name: (_numbering(), array("i")) for column in layout.context}
     owners, moments, offsets, rows = array("q"), array("d"), [0], array("q")
+    amounts = {name: array("d") for name in compress(layout.labels, layout.units)}
+    given, searches = {name: (_numbering(), array("i")) for name in features}, (_numbering(), array("i"))
     for impression, labels in store.impressions():
-        marks = dict.fromkeys(impression.items, 0)
-        for item, action in labels:
-            marks[item] |= bits.get(known_action(action, layout.labels) or "", 0) if action else 1
+        marks, sums = dict.fromkeys(impression.items, 0), defaultdict[tuple[str, str], float](float)
+        for item, action, value in labels:
+            name = known_action(action, layout.labels) or "" if action else layout.labels[0]
+            marks[item] |= bits.get(name, 0)
+            sums[item, name] += value or 0
+        for name, column in amounts.items():
+            column.extend(sums[item, name] for item in marks)
+        for name, (values, codes) in given.items():
+            own = (impression.features or {}).get(name) or [None] * len(marks)
+            codes.extend(-1 if value is None else values[value] for value in own)
+        searches[1].append(searches[0][impression.search] if impression.search else -1)
         for item, mark in marks.items():
             rows.extend((items[item], mark))
         for name, (values, codes) in context.items():
@@ -88,7 +100,19 @@ def stored_impressions(store: Store, layout: Layout, positioned: bool) -> Impres
         outcomes=marks[:, None] & [*bits.values()] > 0,
         columns=_COLUMNS,
         skipped_rows=0,
+        amounts={name: np.array(column) for name, column in amounts.items()},
+        features={name: Column([*values], np.array(codes)) for name, (values, codes) in given.items()},
+        searches=Column([*searches[0]], np.array(searches[1])),
     )
+
+
+def with_stored_users(file: ItemFile | None, store: Store) -> ItemFile | None:
+    """The user file, with the stored attributes on top."""
+    if not (stored := store.described_users()):
+        return file
+    users = {id: dict(own) for id, own in zip(file.ids, file.attributes, strict=True)} if file else {}
+    users |= {id: users.get(id, {}) | own for id, own in stored.items()}
+    return item_file(list(users), None, list(users.values()))
 
 
 def stored_items(store: Store) -> Iterator[tuple[str, str | None]]:

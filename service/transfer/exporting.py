@@ -19,6 +19,7 @@ class ExportedImpressions(NamedTuple):
     context: list[str]
     left_out: list[str]  # written, but training would refuse them: labels with one value, and any too many
     renamed: list[tuple[str, str]]  # a label or a context key, and its column
+    others: dict[str, str]  # the flags of any values, features and queries, and of anonymous slates
 
     @property
     def flags(self) -> list[str]:
@@ -31,7 +32,7 @@ class ExportedImpressions(NamedTuple):
             "--position-col": "position",
             "--label": ",".join(self.labels),
             "--context": ",".join(self.context),
-        }
+        } | self.others
         return [word for pair in columns.items() if pair[1] for word in pair]
 
 
@@ -48,16 +49,20 @@ def export_impressions(
     out: Path | TextIO,
     labels: Sequence[str] = (),
     context: Sequence[str] = (),
+    values: Sequence[str] = (),
 ) -> ExportedImpressions:
     """The given labels and keys come first."""
     from ...models.logs.writer import write_log  # loads DuckDB
 
     with closing(ImpressionTable()) as table:
-        table.fill(store.impressions(), labels, context)
+        table.fill(store.impressions(), labels, values, context)
         write_log(table.cells(), table.types(), out)
     varied = [column for action, column in table.labels.items() if 0 < table.set_rows[action] < table.rows]
     usable = varied[:MAX_LABELS], list(table.context.values())[:MAX_CONTEXT_COLUMNS]
     columns = [*table.labels.items(), *table.context.items()]
     left_out = [column for _, column in columns if column not in usable[0] + usable[1]]
     renamed = [(name, column) for name, column in columns if name != column]
-    return ExportedImpressions(table.slates, table.rows, *usable, left_out, renamed)
+    named = {"--value": table.values, "--features": table.features, "--search-col": table.search}
+    others = {flag: ",".join(own.values()) for flag, own in named.items() if own}
+    others |= {} if table.has_users or not table.slates else {"--user-col": "none"}
+    return ExportedImpressions(table.slates, table.rows, *usable, left_out, renamed, others)

@@ -12,11 +12,12 @@ from hashlib import blake2b
 from itertools import islice
 from typing import NamedTuple
 
+from ...models.feed import NO_USER
 from ...models.logs.erased import slates_after
 from ...models.logs.event_log import context_at
 from ...models.logs.impression_log import SAME_SLATE_SECONDS, ImpressionLog
 from ...models.stores.records import as_json
-from ...models.stores.store import MAX_EVENTS, Event, Impression, Store, StoredImpression
+from ...models.stores.store import MAX_EVENTS, Event, Impression, Label, Store, StoredImpression
 from .impression_table import DEFAULT_LABEL, StoredIds, label_stem
 
 _SLATES_PER_CALL = 500
@@ -35,7 +36,7 @@ class ImportedImpressions:
 
 class _Slate(NamedTuple):
     impression: Impression  # with the log's time, which may be in the future
-    labels: list[tuple[str, str]]  # each an item and an action
+    labels: list[Label]
     other_id: str  # for when another slate has its own
 
 
@@ -74,15 +75,16 @@ class _Importer:
                 impressions.append(impression := slate.impression._replace(id=id, timestamp=min(moment, now)))
                 stored[user, id] = StoredImpression(impression, [], now)
             # An export may have given a label's action a name, or another one.
-            is_set = {(item, self._stem(action)) for item, action in found.labels} if found else set()
-            for item, action in slate.labels:
+            is_set = {(item, self._stem(action)) for item, action, _ in found.labels} if found else set()
+            for item, action, value in slate.labels:
                 if (item, self._stem(action)) not in is_set:
+                    event_id = None if value is None else _digest(as_json((id, item, action)), 12)
                     events = old_events if self._is_in_history(slate, id, item, action) else new_events
-                    events.append((user, Event(item, action, min(moment, now), None, id)))
+                    events.append((user, Event(item, action, min(moment, now), event_id, id, value)))
 
         self.done.added += self._store.add_impressions(impressions)
         self.done.labels += self._store.append(new_events)
-        self._appended.update(user for user, _ in new_events)
+        self._appended.update(user for user, _ in new_events if user != NO_USER)
         if old_events:
             self._store.relabel(old_events)
 
@@ -90,7 +92,7 @@ class _Importer:
         lengths = (self._histories[user].length + added for user, added in self._appended.items())
         return sum(max(0, length - MAX_EVENTS) for length in lengths)
 
-    def _is_in_history(self, slate: _Slate, id: str, item: str, action: str) -> bool:
+    def _is_in_history(self, slate: _Slate, id: str, item: str, action: str | None) -> bool:
         """A label's event outlives its impression, so it is there if that has expired."""
         labels, stem = self._history(slate.impression.user).labels, self._stem(action)
         if (slate.other_id, item, stem) in labels:
@@ -149,10 +151,18 @@ def _slates(log: ImpressionLog, store: Store) -> Iterator[_Slate]:
             id = stored_id(log.slate_ids[slate], user)
             other_id = f"{id[:50]}@{_digest(as_json((id, moment, sorted(items))), 6)}"
         context = context_at(log.context, slate)
-        labels = [
-            (items[row], log.labels[label]) for row, label in zip(*log.outcomes[rows].nonzero(), strict=True)
-        ]
-        yield _Slate(Impression(id, user, items, context, moment, None), labels, other_id)
+        labels = []
+        for row, name in (
+            (row, log.labels[at]) for row, at in zip(*log.outcomes[rows].nonzero(), strict=True)
+        ):
+            labels.append(
+                Label(items[row], name, float(log.amounts[name][rows][row]) if name in log.amounts else None)
+            )
+        yield _Slate(
+            Impression(id, user, items, context, moment, None, log.search_at(slate), log.features_at(slate)),
+            labels,
+            other_id,
+        )
 
 
 def _digest(text: str, size: int) -> str:

@@ -3,13 +3,13 @@
 import json
 import re
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any
 
-from ...models.events import MAX_ID_BYTES
+from ...models.events import MAX_ID_BYTES, context_value
 from ...models.feed import user_key
 from ...models.stores.records import as_json
 from ...models.stores.store import Impression, Label, Store
@@ -37,46 +37,101 @@ class ImpressionTable:
         self.slates = self.rows = 0
         self.labels: dict[str, str] = {}  # by action, its column
         self.context: dict[str, str] = {}  # by key, its column
+        self.values: dict[str, str] = {}  # likewise, of the actions that have amounts
+        self.features: dict[str, str] = {}  # by name, its column
+        self.search: dict[str, str] = {}  # its column, if any impression has one
+        self.has_users = False
+        self._categories: set[str] = set()  # among the features
         self.set_rows: Counter[str] = Counter()  # by action
 
     def close(self) -> None:
         self._scratch.close()
 
     def fill(
-        self, slates: Iterable[tuple[Impression, list[Label]]], labels: Sequence[str], context: Sequence[str]
+        self,
+        slates: Iterable[tuple[Impression, list[Label]]],
+        labels: Sequence[str],
+        values: Sequence[str],
+        context: Sequence[str],
     ) -> None:
+        """The given names come first."""
         first, keys, unnamed = labels[0] if labels else DEFAULT_LABEL, set(), False
+        with_amounts, features, searched = dict.fromkeys(values), dict[str, None](), False
         for impression, its_labels in slates:
-            named = {(item, action or first) for item, action in its_labels}
-            unnamed = unnamed or any(action is None for _, action in its_labels)
+            named = [(item, action or first, value or 0) for item, action, value in its_labels]
+            unnamed = unnamed or any(label.action is None for label in its_labels)
+            with_amounts |= {
+                x.action: None for x in its_labels if x.value is not None and x.action not in labels
+            }
+            for name, cells in (impression.features or {}).items():
+                features[name] = None
+                self._categories |= {name} if str in map(type, cells) else set()
+            self.has_users, searched = (
+                self.has_users or bool(impression.user),
+                searched or bool(impression.search),
+            )
             self._scratch.execute(
-                "INSERT INTO slates VALUES (?, ?)", (impression.id, as_json((impression, list(named))))
+                "INSERT INTO slates VALUES (?, ?)", (impression.id, as_json((impression, named)))
             )
             self.slates, self.rows = self.slates + 1, self.rows + len(impression.items)
-            self.set_rows.update(action for _, action in named)
+            self.set_rows.update(action for _, action in {(item, action) for item, action, _ in named})
             keys.update(impression.context)
         self._scratch.execute("CREATE INDEX ids ON slates (id)")
-        found = sorted(self.set_rows, key=lambda action: (-self.set_rows[action], action))
+        found = sorted(
+            self.set_rows.keys() - with_amounts.keys(), key=lambda action: (-self.set_rows[action], action)
+        )
         taken = set(_FIXED)
-        self.labels = _columns([*labels, *([first] if unnamed or not found else []), *found], "label_", taken)
+        self.labels = _columns(
+            [*labels, *([first] if unnamed or not (found or with_amounts) else []), *found], "label_", taken
+        )
         self.context = _columns([*context, *sorted(keys)], "context_", taken)
+        self.values = _columns(list(with_amounts), "label_", taken)
+        self.features = _columns(list(features), "feature_", taken)
+        self.search = _columns(["search"] * searched, "query_", taken)
 
     def types(self) -> dict[str, str]:
-        context, labels = self.context.values(), self.labels.values()
-        return _FIXED | dict.fromkeys(context, "VARCHAR") | dict.fromkeys(labels, "TINYINT")
+        texts = dict.fromkeys([*self.context.values(), *self.search.values()], "VARCHAR")
+        features = {
+            x: "VARCHAR" if name in self._categories else "DOUBLE" for name, x in self.features.items()
+        }
+        outcomes = dict.fromkeys(self.labels.values(), "TINYINT") | dict.fromkeys(
+            self.values.values(), "DOUBLE"
+        )
+        return _FIXED | texts | features | outcomes
 
     def cells(self) -> Iterator[tuple[Any, ...]]:
         is_shared = "EXISTS (SELECT 1 FROM slates AS other WHERE id = slates.id AND rowid != slates.rowid)"
         for text, shared in self._scratch.execute(f"SELECT slate, {is_shared} FROM slates ORDER BY rowid"):
-            (id, user, items, context, moment, version), named = json.loads(text)
+            (id, user, items, context, moment, version, search, features), named = json.loads(text)
             id = _exported_id(id, user, shared)
-            values, actions = [context.get(key) for key in self.context], {}
-            for item, action in named:
-                actions.setdefault(item, []).append(action)
-            for position, item in enumerate(items, 1):
-                its_actions = actions.pop(item, ())  # a label counts once, if the item was shown twice
-                outcomes = [int(action in its_actions) for action in self.labels]
-                yield id, user, item, moment, position, version, *values, *outcomes
+            texts = [context.get(key) for key in self.context] + [search] * len(self.search)
+            lists = [
+                self._feature_cells(name, (features or {}).get(name) or [None] * len(items))
+                for name in self.features
+            ]
+            amounts = defaultdict[str, dict[str, float]](dict)  # by item and action
+            for item, action, value in named:
+                amounts[item][action] = amounts[item].get(action, 0) + value
+            for at, item in enumerate(items):
+                own = amounts.pop(item, {})  # a label counts once, if the item was shown twice
+                outcomes = [int(action in own) for action in self.labels] + [
+                    own.get(name, 0) for name in self.values
+                ]
+                yield (
+                    id,
+                    user,
+                    item,
+                    moment,
+                    at + 1,
+                    version,
+                    *texts,
+                    *(cells[at] for cells in lists),
+                    *outcomes,
+                )
+
+    def _feature_cells(self, name: str, values: list[Any]) -> list[Any]:
+        spell = context_value if name in self._categories else float
+        return [None if value is None else spell(value) for value in values]
 
 
 class StoredIds:

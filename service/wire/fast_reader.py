@@ -51,8 +51,12 @@ class Split(NamedTuple):
 def read_request_quickly(body: bytes, parse_json: Callable[[bytes], Any]) -> Request:
     if split := split_off_lists(body):
         with suppress(RequestError):  # a message about the shortened body would name the wrong place
-            # The cache must not keep a user's id past their erasure. No key is escaped here.
-            cached = len(split.rest) <= _SHORT_BYTES and b'"user"' not in split.rest
+            # The cache must not keep a user's id or query past their erasure. No key is escaped here.
+            cached = (
+                len(split.rest) <= _SHORT_BYTES
+                and b'"user"' not in split.rest
+                and b'"search"' not in split.rest
+            )
             parse = _parse_short if cached else _parse
             request = parse(split.rest, parse_json)
             candidates = None if request.candidates is None else split.candidates

@@ -1,6 +1,7 @@
 """The workers' metrics, added up to those of one server."""
 
 import re
+import statistics
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,8 @@ _NOT_SUMMED = {
     "jagrank_version_share": max,
     "jagrank_version_age_seconds": max,
     "jagrank_version_memory_bytes": max,
+    "jagrank_version_calibration": statistics.fmean,
+    "jagrank_version_auc": statistics.fmean,
     "process_start_time_seconds": min,
     (_MEMORY, "embedding_table"): max,  # they map the same one
 }

@@ -36,6 +36,7 @@ http {{
             proxy_pass http://rankers/;
             proxy_http_version 1.1;
             proxy_set_header Connection "";
+            proxy_next_upstream error http_503 non_idempotent;
         }}
     }}
 }}

@@ -1,14 +1,14 @@
 """The few rows that are dated long after all the others. They would set the log's end."""
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
 from ..event_log import EventLog
 from ..impression_log import ImpressionLog
 
-Log = TypeVar("Log", EventLog, ImpressionLog)
+Log = TypeVar("Log", bound=EventLog | ImpressionLog)
 _DAY = 86_400  # which covers any time zone
 _MOST_STRAYS, _FEWEST_ROWS = 0.002, 20  # a share of the rows; and how many show the log's pace
 _MOST_IN_FUTURE = 0.1  # of the rows. With more, the log is simulated or its clock is wrong throughout
@@ -29,7 +29,7 @@ def without_strays(log: Log, now: float) -> Log:
         f"Set aside {count:,} {unit}{'s' * (count > 1)} dated up to {last}, long after the rest of the log, "
         f"which ends on {end}"
     )
-    return replace(log.only(~strays), warnings=log.warnings | {"strays": warning})
+    return cast(Log, replace(log.only(~strays), warnings=log.warnings | {"strays": warning}))
 
 
 def _true_end(moments: np.ndarray, now: float) -> float:
@@ -39,4 +39,4 @@ def _true_end(moments: np.ndarray, now: float) -> float:
     gaps, few = np.diff(moments), max(3, int(_MOST_STRAYS * len(moments)))
     usual = gaps[len(gaps) // 2 : -few].max(initial=0)
     long_gaps = np.flatnonzero(gaps[-few:] > max(2 * _DAY, _LONGER * usual))
-    return moments[len(gaps) - few + long_gaps[0]] if len(long_gaps) else moments[-1]
+    return float(moments[len(gaps) - few + long_gaps[0] if len(long_gaps) else -1])

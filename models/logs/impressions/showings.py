@@ -26,6 +26,7 @@ class Showings(NamedTuple):
     skipped_rows: int = 0
     unmatched: np.ndarray = np.empty(0, np.int64)  # the events of other actions that follow no showing
     unlabelled: np.ndarray = np.empty(0, np.int64)  # the events of actions that --label leaves out
+    targets: np.ndarray | None = None  # for each event, the event of the showing that it follows, or -1
 
     def without(self, dropped: np.ndarray) -> "Showings":
         kept = ~dropped
@@ -152,6 +153,7 @@ def from_actions(rows: Rows, shown_action: str, timeline: Timeline) -> Showings:
         skipped_rows=int((actions == NO_ACTION).sum()),
         unmatched=np.flatnonzero(labelled & ~matched),
         unlabelled=np.flatnonzero(~shown & ~labelled & (actions != NO_ACTION)),
+        targets=np.where(shown, np.arange(rows.count), targets),
     )
 
 

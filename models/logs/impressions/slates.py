@@ -3,6 +3,8 @@
 import numpy as np
 
 from ...errors import InputError
+from ...events import action_name
+from ...feed import NO_USER
 from ..checks.columns import check_columns
 from ..checks.repeats import copies, crawled
 from ..columns import numbered
@@ -11,6 +13,7 @@ from ..event_log import Column, EventLog, only_used
 from ..impression_log import MAX_SLATE_ROWS, ImpressionLog
 from ..rows import Rows
 from ..values.context import as_context
+from .measures import amounts_in, feature_in, searches_in
 from .reused_ids import split_reused
 from .showings import Showings, Timeline, from_actions, from_labels, from_lists
 
@@ -34,15 +37,29 @@ def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
     slates, earliest = _number_in_time_order(rows, events, timeline)
     positions = _positions(rows, events) if options.position_col else None
     order = np.lexsort([slates] if positions is None else [positions, slates])
-    kept, outcomes = _merge_repeats(order, slates * len(shown.item_ids) + shown.items, shown.outcomes)
+    kept, groups = _merge_repeats(order, slates * len(shown.item_ids) + shown.items)
+    outcomes = np.zeros((len(kept), len(shown.labels)), bool)
+    places, set_labels = np.nonzero(shown.outcomes)
+    outcomes[groups[places], set_labels] = True
+    amounts = {
+        action_name(name): _amounts(rows, role, shown, groups)
+        for role, name in numbered(rows.roles, "value").items()
+    }
     # A few actions that follow no showing have lost it. Many are what users did elsewhere.
     is_history = len(shown.unmatched) > _LOST_SHARE * outcomes.sum() or len(shown.unlabelled) > 0
     history = _as_event_log(rows, shown, user_ids, timeline) if is_history else None
     user_ids, slate_users = only_used(user_ids, users[earliest])
     item_ids, items = only_used(shown.item_ids, shown.items[kept])
-    several = numbered(rows.roles, "label") | numbered(rows.roles, "context")
+    several = {
+        role for kind in ("label", "value", "features", "context") for role in numbered(rows.roles, kind)
+    }
     dislikes = dislikes_among(shown.labels, options)
-    labels, doubt = ranked_labels(shown.labels, dislikes, were_named=bool(options.label))
+    if shared := amounts.keys() & shown.labels:
+        raise InputError(
+            f"{shared.pop()!r} is both an action and the column of a value; rename one with --query"
+        )
+    by_name = dict(zip(shown.labels, outcomes.T, strict=True)) | {name: x > 0 for name, x in amounts.items()}
+    labels, doubt = ranked_labels(shown.labels, list(amounts), dislikes, were_named=bool(options.label))
     return ImpressionLog(
         user_ids,
         item_ids,
@@ -57,12 +74,18 @@ def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
         offsets=np.concatenate([[0], np.bincount(slates[kept]).cumsum()]),
         items=items,
         positions=None if positions is None else positions[kept] - positions.min(),
-        outcomes=outcomes[:, list(map(shown.labels.index, labels))],
+        outcomes=np.stack([by_name[label] for label in labels], 1) if labels else outcomes,
         columns={role: column for role, column in rows.roles.items() if role not in several},
         skipped_rows=rows.skipped + shown.skipped_rows,
         unmatched_events=len(shown.unmatched),
         events=history,
         warnings=rows.warnings,
+        amounts=amounts,
+        features={
+            name: feature_in(rows, role, events[kept])
+            for role, name in numbered(rows.roles, "features").items()
+        },
+        searches=_searches(rows, events, named, earliest) if options.search_col else None,
         dislikes=dislikes,
         doubts=(*rows.doubts, *filter(None, [doubt])),
     )
@@ -91,7 +114,11 @@ def _as_event_log(rows: Rows, shown: Showings, user_ids: list[str], timeline: Ti
 
 
 def _without_repeats(rows: Rows, shown: Showings, user_ids: list[str], timeline: Timeline) -> Showings:
-    dropped = crawled(rows, user_ids, timeline.users[shown.events], shown.items)
+    if rows.options.anonymous:
+        return shown
+    dropped = crawled(rows, user_ids, timeline.users[shown.events], shown.items) & (
+        (timeline.users[shown.events] > 0) | (user_ids[0] != NO_USER)
+    )
     if not rows.roles["slate"]:  # within a slate, repeats are merged anyway
         order, users = rows.by_user(timeline.users, timeline.moments)
         dropped |= np.isin(shown.events, order[copies(rows, order, users, timeline.moments[order])])
@@ -104,7 +131,8 @@ def _named_slates(rows: Rows, moments: np.ndarray) -> tuple[np.ndarray | None, n
         return None, np.full(rows.count, -1)
     ids, codes = rows.number("slate")
     unnamed = int(ids[0] == "")
-    return split_reused(rows, moments, np.array(ids[unnamed:], object), codes.astype(np.int64) - unnamed)
+    slates = np.array(ids[unnamed:], object), codes.astype(np.int64) - unnamed
+    return split_reused(rows, moments, *slates) if rows.roles["time"] else slates
 
 
 def _number_in_time_order(
@@ -158,16 +186,27 @@ def _positions(rows: Rows, events: np.ndarray) -> np.ndarray:
     return positions[events]
 
 
-def _merge_repeats(
-    order: np.ndarray, keys: np.ndarray, outcomes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Of the showings in `order`, the first with each key, and the labels that any with that key has."""
-    _, firsts, groups = np.unique(keys[order], return_index=True, return_inverse=True)
-    merged = np.zeros((len(firsts), outcomes.shape[1]), bool)
-    places, labels = np.nonzero(outcomes[order])
-    merged[groups[places], labels] = True
-    firsts.sort()
-    return order[firsts], merged[groups[firsts]]
+def _merge_repeats(order: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the showings in `order`, the first with each key; and for every showing, which of those it joins."""
+    _, firsts, by_key = np.unique(keys[order], return_index=True, return_inverse=True)
+    groups = np.empty(len(order), np.int64)
+    groups[order] = firsts.argsort().argsort()[by_key]
+    return order[np.sort(firsts)], groups
+
+
+def _amounts(rows: Rows, role: str, shown: Showings, groups: np.ndarray) -> np.ndarray:
+    """For each item shown, the sum over its rows and over the actions that follow them."""
+    amounts = amounts_in(rows, role)
+    if shown.targets is not None:
+        amounts = np.bincount(shown.targets + 1, amounts, rows.count + 1)[1:]
+    return np.bincount(groups, amounts[shown.events])
+
+
+def _searches(rows: Rows, events: np.ndarray, named: np.ndarray, earliest: np.ndarray) -> Column:
+    texts, codes = searches_in(rows)
+    if rows.roles["slate"]:
+        _require_constant(rows, "search", codes, events, named, "has two queries")
+    return Column(texts, codes[earliest])
 
 
 def _context(rows: Rows, role: str, events: np.ndarray, named: np.ndarray, earliest: np.ndarray) -> Column:

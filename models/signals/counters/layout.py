@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...attributes import Value, key_and_number, scalars, tag_text
 from ..context import ContextColumn
 from .tally import SCALES
 
 CROSSED_COLUMNS = 4  # so many context columns are also counted by item and by user
+# A value is counted and learned in its unit. From its threshold on, an amount is an event of the user's
+# history, and past its cap it counts no more.
+UNIT, THRESHOLD, CAP = range(3)
 # Places on the page and sizes of slates, from 0, fall into buckets that start here.
 BUCKET_EDGES = np.array([0, 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 30, 50, 100])
 
@@ -43,6 +48,23 @@ class Fixed(NamedTuple):
     user_keys: np.ndarray  # rising
     user_features: np.ndarray  # [users + 1, features]
     wanted_labels: np.ndarray  # [1], a bit for each label that is no dislike
+    amounts: np.ndarray  # [labels, 3]: a value's UNIT, THRESHOLD and CAP; zeros for any other label
+    by_search: np.ndarray  # [1], whether items are counted for each query too
+
+
+class FeatureCoding(NamedTuple):
+    """From an attribute's value to the feature that the user file's users had for it."""
+
+    values: list[Any]  # rising numbers, or texts
+    features: list[float]
+
+    def code(self, value: Value) -> float:
+        """-1 for one that none of them had. A list gets the largest of its values'."""
+        if self.values and not isinstance(self.values[0], str):
+            numbers = [x for _, x in map(key_and_number, scalars(value)) if not math.isnan(x)]
+            return float(np.interp(numbers[0], self.values, self.features)) if numbers else -1
+        texts = filter(self.values.__contains__, map(tag_text, scalars(value)))
+        return max((self.features[self.values.index(text)] for text in texts), default=-1)
 
 
 @dataclass(frozen=True)
@@ -57,6 +79,19 @@ class Layout:
     # Beside an event log, an event that names no impression is history only, as it was in training.
     counts_plain_events: bool = True
     no_action_is_label: bool = True  # false if that event log has events with no action
+    user_coding: tuple[FeatureCoding, ...] = ()  # of each of the user features
+
+    @property
+    def units(self) -> tuple[float, ...]:
+        """Of each label; 0 for one that is no value."""
+        return tuple(self.fixed.amounts[:, UNIT].tolist())
+
+    def coded_user(self, attributes: Mapping[str, Value]) -> np.ndarray:
+        """The user features that these attributes give, and NaN for the others."""
+        codings = zip(self.user_features, self.user_coding, strict=False)
+        return np.array(
+            [own.code(attributes[x]) if x in attributes else np.nan for x, own in codings], np.float32
+        )
 
     def codes(self, context: Mapping[str, str]) -> list[int]:
         return [column.code(context.get(column.name)) for column in self.context]
@@ -71,6 +106,8 @@ class Layout:
             "by_context": (columns, max((column.codes for column in self.context), default=0)),
             "indicators": (columns,),
             "wanted_labels": (1,),
+            "amounts": (len(self.labels), 3),
+            "by_search": (1,),
             "tag_offsets": (items + 1,),
             "item_features": (items + 1, len(self.item_features)),
             "user_features": (len(fixed.user_keys) + 1, len(self.user_features)),

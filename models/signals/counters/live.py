@@ -13,7 +13,8 @@ import numpy as np
 from ....kernels.jagged import offsets_of
 from ....kernels.jit import cached_jit
 from ...catalogue.vocabulary import UNKNOWN, Vocabulary, keys_of
-from ...feed import ANONYMOUS, Erased, Erasures, Fact, Labelled, Shown
+from ...events import known_action
+from ...feed import ANONYMOUS, Erased, Erasures, Fact, Labelled, Merged, Retracted, Shown
 from ...strings import Strings
 from ..boundary import NO_LOG, Boundary
 from ..decay import UPDATED
@@ -21,7 +22,7 @@ from ..following import LiveCounts
 from . import tally
 from .described import Described, Descriptions
 from .groups.reading import read_signals, signal_groups
-from .layout import Layout
+from .layout import THRESHOLD, Layout
 from .quota import forget_users
 from .recent import Entries
 from .state import (
@@ -33,10 +34,10 @@ from .state import (
     Slates,
     State,
     count_slates,
-    erase_users,
     label_states,
 )
 from .table import Table, find
+from .users import erase_users, move_user, retract_label
 from .visitor import Surprises, Visitor
 
 MAX_NEWCOMERS = 20_000
@@ -63,8 +64,6 @@ class LiveCounters(LiveCounts):
         self._ever_shown = self.names.index(f"item: shows {tally.EVER}")
         self._starts = np.cumsum([0, *map(len, self.groups.values())])
         self.scratch = np.zeros((len(layout.fixed.tag_columns), 4))
-        self._bits: dict[str | None, int] = {label: 1 << bit for bit, label in enumerate(layout.labels)}
-        self._bits[None] = 1
         self._newcomers: dict[int, str] = {}  # the ids that the version lacks, by key
         self._descriptions, self.described = Descriptions(layout), Described(layout.fixed)
 
@@ -106,11 +105,15 @@ class LiveCounters(LiveCounts):
 
     def follow(self, facts: Iterable[Fact]) -> None:
         """Count the facts that the training log did not have."""
-        for erasing, run in groupby(facts, lambda fact: isinstance(fact, Erased)):
-            if erasing:
-                self.erase({fact.user: fact.moment for fact in run})
-            elif new := self._not_in_log([fact for fact in run if not isinstance(fact, Erased)]):
+        for is_traffic, run in groupby(facts, lambda fact: isinstance(fact, Shown | Labelled)):
+            if not is_traffic:
+                self._change_users(list(run))
+            elif new := self._not_in_log([fact for fact in run if isinstance(fact, Shown | Labelled)]):
                 self.count(self._as_slates(new), 0, len(new))
+
+    def expected_labels(self, keys: np.ndarray) -> np.ndarray:
+        """How many first labels an average item would have had from all the shows of each of these."""
+        return _expected_labels(self.state.shared, keys)
 
     def erase(self, erasures: Erasures) -> None:
         """Forget these users' features, and what they did up to their erasures."""
@@ -133,6 +136,9 @@ class LiveCounters(LiveCounts):
         """Counts and erases nothing, so that the first real call need not wait for the compiler."""
         self.count(self._as_slates([Shown(ANONYMOUS, 0, [], {})]), 0, 0)
         self.erase({})
+        move_user(self.state, self.layout.fixed, ANONYMOUS, ANONYMOUS)
+        retract_label(self.state, self.layout.fixed, ANONYMOUS, 0, 0.0, 0)
+        self.expected_labels(np.empty(0, np.int64))
         self.label_states([])
 
     def newcomers(self) -> dict[int, str]:
@@ -156,12 +162,35 @@ class LiveCounters(LiveCounts):
     def most_bytes(self) -> int:
         return sum(array.nbytes for part in self.state for array in part)
 
+    def _change_users(self, facts: Sequence[Fact]) -> None:
+        """Erasures that follow each other are made together, since each takes a pass over the quota."""
+        erasures, fixed = {}, self.layout.fixed
+        for fact in facts:
+            if isinstance(fact, Erased):
+                erasures[fact.user] = fact.moment
+            elif isinstance(fact, Merged) and fact.user != ANONYMOUS:
+                self.erase(erasures)
+                move_user(self.state, fixed, fact.source, fact.user)
+                erasures.clear()
+            elif isinstance(fact, Retracted) and (bit := self._bit(fact.action)):
+                key = int(keys_of(Strings.of([fact.item]))[0])
+                retract_label(self.state, fixed, fact.user, key, fact.dated + tally.EPOCH, bit)
+        self.erase(erasures)
+
+    def _bit(self, action: str | None) -> int:
+        """Of the label that an action sets, or 0."""
+        labels = self.layout.labels
+        name = labels[0] if action is None else action if action in labels else known_action(action, labels)
+        return 1 << labels.index(name) if name else 0
+
     def _not_in_log(self, facts: Sequence[Shown | Labelled]) -> list[Shown | Labelled]:
         facts = [fact for fact in facts if isinstance(fact, Shown) or self._is_label(fact)]
         new = [not self._is_marked(fact) for fact in facts]
         # A label may come long after its impression, and so after a log that has the impression was taken.
         early = {
-            at: x for at, x in enumerate(facts) if isinstance(x, Labelled) and x.moment <= self.boundary.end
+            at: x
+            for at, x in enumerate(facts)
+            if isinstance(x, Labelled) and x.moment <= self.boundary.end and x.value is None
         }
         if early:
             for at, state in zip(early, self.label_states(list(early.values())).tolist(), strict=True):
@@ -173,16 +202,16 @@ class LiveCounters(LiveCounts):
             np.array([x.user for x in labels], np.int64),
             np.array([x.moment for x in labels], float),
         )
-        bits = np.array([self._bits[x.action] for x in labels], np.int64)
+        bits = np.array([self._bit(x.action) for x in labels], np.int64)
         return label_states(self.state, users, moments, keys_of(Strings.of(x.item for x in labels)), bits)
 
     def _is_label(self, fact: Labelled) -> bool:
-        return fact.action in self._bits and (fact.context is not None or self.layout.counts_plain_events)
+        return bool(self._bit(fact.action)) and (fact.context is not None or self.layout.counts_plain_events)
 
     def _is_marked(self, fact: Shown | Labelled) -> bool:
         if isinstance(fact, Shown):
             return self.boundary.holds(fact.user, fact.moment, min(fact.items, default=""), 0)
-        return self.boundary.holds(fact.user, fact.moment, fact.item, self._bits[fact.action])
+        return self.boundary.holds(fact.user, fact.moment, fact.item, self._bit(fact.action))
 
     def _as_slates(self, facts: Sequence[Shown | Labelled]) -> Slates:
         lists = [fact.items if isinstance(fact, Shown) else [fact.item] for fact in facts]
@@ -192,13 +221,35 @@ class LiveCounters(LiveCounts):
         # Anyone can name an id in an event. Only one that was shown may be proposed to others.
         if len(new := np.flatnonzero((rows == UNKNOWN) & (kinds == SHOW).repeat(sizes))):
             self._meet({int(keys[at]): ids[at] for at in new.tolist()})
-        bits = np.array([0 if isinstance(fact, Shown) else self._bits[fact.action] for fact in facts])
+        bits, amounts = self._outcomes(facts)
+        searches = np.array([fact.search for fact in facts], np.int64)
         users, moments = (
             np.array([fact.user for fact in facts], np.int64),
             np.array([f.moment for f in facts], float),
         )
         codes = np.array([self.layout.codes(fact.context or {}) for fact in facts], np.int64)
-        return Slates(users, moments, codes, kinds, offsets_of(sizes), keys, rows, bits.repeat(sizes))
+        return Slates(
+            users,
+            moments,
+            codes,
+            kinds,
+            offsets_of(sizes),
+            keys,
+            rows,
+            bits.repeat(sizes),
+            amounts.repeat(sizes, 0),
+            searches,
+        )
+
+    def _outcomes(self, facts: Sequence[Shown | Labelled]) -> tuple[np.ndarray, np.ndarray]:
+        """Each fact's labels and amounts, as `Slates` holds them."""
+        bits = np.array([0 if isinstance(fact, Shown) else self._bit(fact.action) for fact in facts])
+        scales = self.layout.fixed.amounts
+        if not scales.any():
+            return bits, np.zeros((len(facts), 0))
+        own = bits[:, None] >> np.arange(len(scales)) & 1
+        amounts = own * np.array([getattr(fact, "value", None) or 0.0 for fact in facts])[:, None]
+        return (own * (amounts >= scales[:, THRESHOLD])) @ (1 << np.arange(len(scales))), amounts
 
     def _meet(self, newcomers: dict[int, str]) -> None:
         if len(self._newcomers) > MAX_NEWCOMERS:
@@ -210,6 +261,11 @@ class LiveCounters(LiveCounts):
 
 def _kind_of(fact: Shown | Labelled) -> int:
     return SHOW if isinstance(fact, Shown) else PLAIN_EVENT if fact.context is None else LABEL
+
+
+@cached_jit
+def _expected_labels(shared: Table, keys: np.ndarray) -> np.ndarray:
+    return np.array([tally.count(shared.rows[find(shared, key)], tally.EXPECTED, tally.EVER) for key in keys])
 
 
 @cached_jit

@@ -23,18 +23,25 @@ def empty_quota() -> Table:
 @subroutine
 def allows_show(quota: Table, user: int, item: int, moment: float) -> bool:
     """Notes the show, and says whether it counts."""
-    return _take(quota, user, _key(user, item, _SHOW, moment, SHOWS_QUOTA), moment, SHOWS_QUOTA.times)
+    return _take(quota, user, _key(user, item, _SHOW, moment, SHOWS_QUOTA), moment, SHOWS_QUOTA.times, 1.0)
 
 
 @subroutine
-def allows_label(quota: Table, user: int, item: int, label: int, moment: float, is_plain: bool) -> bool:
-    """Likewise. One on an impression has its moment, and counts only if that show did, so rates stay true."""
+def allows_label(
+    quota: Table, user: int, item: int, label: int, moment: float, is_plain: bool, weight: float
+) -> bool:
+    """Likewise. An amount has a `weight` of up to 1, and any other label of 1.
+
+    One on an impression has its moment, and counts only if that show did, so rates stay true.
+    """
     if is_plain:
-        return _take(quota, user, _key(user, item, label, moment, EVENTS_QUOTA), moment, EVENTS_QUOTA.times)
+        return _take(
+            quota, user, _key(user, item, label, moment, EVENTS_QUOTA), moment, EVENTS_QUOTA.times, weight
+        )
     shows = quota.rows[find(quota, _key(user, item, _SHOW, moment, SHOWS_QUOTA))]
     if shows[_TAKEN] > SHOWS_QUOTA.times and moment > shows[_LAST_ALLOWED]:
         return False
-    return _take(quota, user, _key(user, item, label, moment, SHOWS_QUOTA), moment, SHOWS_QUOTA.times)
+    return _take(quota, user, _key(user, item, label, moment, SHOWS_QUOTA), moment, SHOWS_QUOTA.times, weight)
 
 
 @cached_jit
@@ -49,7 +56,7 @@ def allowed_events(
     """`allows_label` for each in turn."""
     allowed = np.empty(len(users), np.bool_)
     for at in range(len(users)):
-        allowed[at] = allows_label(quota, users[at], items[at], actions[at], moments[at], plain[at])
+        allowed[at] = allows_label(quota, users[at], items[at], actions[at], moments[at], plain[at], 1.0)
     return allowed
 
 
@@ -68,12 +75,12 @@ def _key(user: int, item: int, kind: int, moment: float, quota: Quota) -> int:
 
 
 @subroutine
-def _take(quota: Table, user: int, key: int, moment: float, times: int) -> bool:
+def _take(quota: Table, user: int, key: int, moment: float, times: int, weight: float) -> bool:
     if user == ANONYMOUS:
         return True
     row = quota.rows[claim(quota, key)]
     row[UPDATED], row[_OWNER] = max(row[UPDATED], moment), user >> _OWNER_SHIFT
-    row[_TAKEN] += 1
+    row[_TAKEN] += weight
     if row[_TAKEN] <= times:
         row[_LAST_ALLOWED] = max(row[_LAST_ALLOWED], moment)
     return row[_TAKEN] <= times

@@ -1,4 +1,4 @@
-"""All the counts of a version, and how a show, a label and an erasure change them.
+"""All the counts of a version, and how a show and a label change them.
 
 The compiled functions hold Python's lock. So each is atomic, and one thread may read while another counts.
 """
@@ -17,10 +17,10 @@ from ...feed import ANONYMOUS
 from ..clock import TrafficClock, tick, traffic_time
 from ..decay import UPDATED
 from . import recent, tally
-from .layout import BUCKET_EDGES, CROSSED_COLUMNS, Fixed, Layout
+from .layout import BUCKET_EDGES, CAP, CROSSED_COLUMNS, UNIT, Fixed, Layout
 from .quota import allows_label, allows_show, empty_quota
 from .recent import ENTRY, Entries, Ring
-from .table import ABSENT, Table, claim, clear, find, mix
+from .table import Table, claim, find, mix
 
 MAX_SHOWS, MAX_HISTORY = 512, 128  # of a user's, the newest so many are read
 PAIR_WINDOW = 16  # two items are a co-click while both are among a user's newest so many labelled
@@ -79,6 +79,8 @@ class Slates(NamedTuple):
     keys: np.ndarray  # [R], the items'
     rows: np.ndarray  # [R], in the catalogue, or UNKNOWN
     labels: np.ndarray  # [R], a bit for each that is set
+    amounts: np.ndarray  # [R, labels], where the label is a value; [R, 0] if none is
+    searches: np.ndarray  # [S] keys, or 0
 
 
 @inlined
@@ -112,12 +114,18 @@ def _bucket(number: int) -> int:
 
 @cached_jit
 def count_slates(state: State, fixed: Fixed, slates: Slates, start: int, stop: int) -> None:
-    entry, allowed, window = np.zeros(1, ENTRY)[0], np.zeros(1, ENTRY)[0], np.zeros(PAIR_WINDOW, ENTRY)
+    # An entry does not keep its array alive, so it lies behind the window, which does.
+    window, amounts = np.zeros(PAIR_WINDOW + 1, ENTRY), np.zeros(len(fixed.label_ratios))
+    entry, window = window[PAIR_WINDOW], window[:PAIR_WINDOW]
     for slate in range(start, stop):
-        user, kind, is_traffic = slates.users[slate], slates.kinds[slate], False
+        user, kind, moment, is_traffic = (
+            slates.users[slate],
+            slates.kinds[slate],
+            slates.moments[slate],
+            False,
+        )
         codes, first, last = slates.contexts[slate], slates.offsets[slate], slates.offsets[slate + 1]
-        entry.clock, entry.context, factor = slates.moments[slate] + tally.EPOCH, 0, 1.0
-        allowed.clock = traffic_time(state.clock, entry.clock)
+        entry.clock, entry.context, factor = moment + tally.EPOCH, 0, 1.0
         for column in range(len(codes)):
             factor *= fixed.by_context[column, codes[column]]
             entry.context |= codes[column] << 16 * column if column < CROSSED_COLUMNS else 0
@@ -125,62 +133,80 @@ def count_slates(state: State, fixed: Fixed, slates: Slates, start: int, stop: i
             entry.key, entry.row, entry.labels = slates.keys[at], slates.rows[at], slates.labels[at]
             usual = fixed.by_place[_bucket(last - first - 1), _bucket(at - first)]
             entry.expected = min(1.0, factor * usual) if kind == SHOW else 0.0
-            _within_quota(allowed, entry, state.quota, user, slates.moments[slate], kind)
-            if allowed.expected or allowed.labels:
-                _count_shared(state.shared, fixed, codes, allowed)
-                is_traffic = True
+            _amounts_of(amounts, fixed, entry.labels, slates.amounts[at])
             if user != ANONYMOUS:
-                _count_user(state, fixed, user, entry, window)
+                count_user(state, fixed, user, entry, amounts, window)
+            if _keep_within_quota(entry, amounts, state.quota, fixed, user, moment, kind):
+                time = traffic_time(state.clock, entry.clock)
+                _count_shared(state.shared, fixed, codes, slates.searches[slate], entry, amounts, time)
+                is_traffic = True
         if is_traffic:
             tick(state.clock, entry.clock)
 
 
 @subroutine
-def _within_quota(allowed: Any, entry: Any, quota: Table, user: int, moment: float, kind: int) -> None:
-    """Fills `allowed` with as much of the entry as counts for everyone."""
-    allowed.key, allowed.row, allowed.labels = entry.key, entry.row, 0
-    allowed.expected = entry.expected if kind == SHOW and allows_show(quota, user, entry.key, moment) else 0.0
-    label = 0
-    while entry.labels >> label:
-        is_set = entry.labels >> label & 1
-        if is_set and allows_label(quota, user, entry.key, label, moment, kind == PLAIN_EVENT):
-            allowed.labels |= 1 << label
-        label += 1
+def _amounts_of(amounts: Any, fixed: Fixed, labels: int, given: Any) -> None:
+    """What each label adds to a tally: 1 if it is set, or any amount that is given, in its unit."""
+    for label in range(len(amounts)):
+        unit, cap = fixed.amounts[label, UNIT], fixed.amounts[label, CAP]
+        amounts[label] = min(given[label], cap) / unit if unit and len(given) else labels >> label & 1
 
 
 @subroutine
-def _count(table: Table, rates: Any, key: int, entry: Any, time: float) -> int:
+def _keep_within_quota(
+    entry: Any, amounts: Any, quota: Table, fixed: Fixed, user: int, moment: float, kind: int
+) -> bool:
+    """Leaves of the entry and the amounts what counts for everyone. Returns whether anything does."""
+    if kind == SHOW and not allows_show(quota, user, entry.key, moment):
+        entry.expected = 0.0
+    counts = entry.expected > 0
+    for label in range(len(amounts)):
+        unit, cap = fixed.amounts[label, UNIT], fixed.amounts[label, CAP]
+        weight = amounts[label] * unit / cap if unit else amounts[label]
+        if weight and allows_label(quota, user, entry.key, label, moment, kind == PLAIN_EVENT, weight):
+            counts = True
+        else:
+            amounts[label] = 0
+    return counts
+
+
+@subroutine
+def _count(table: Table, rates: Any, key: int, entry: Any, amounts: Any, time: float) -> int:
     """At a traffic time. An entry was shown if something was expected of it."""
     slot = claim(table, key)
     if entry.expected:
         tally.add(table.rows[slot], rates, time, tally.SHOWS, 1.0)
         tally.add(table.rows[slot], rates, time, tally.EXPECTED, entry.expected)
-    label = 0
-    while entry.labels >> label:
-        if entry.labels >> label & 1:
-            tally.add(table.rows[slot], rates, time, tally.LABELS + label, 1.0)
-        label += 1
+    for label in range(len(amounts)):
+        if amounts[label]:
+            tally.add(table.rows[slot], rates, time, tally.LABELS + label, amounts[label])
     return slot
 
 
 @subroutine
-def _count_shared(table: Table, fixed: Fixed, codes: Any, entry: Any) -> None:
-    _count(table, fixed.rates, EVERYTHING, entry, entry.clock)
-    _count(table, fixed.rates, entry.key, entry, entry.clock)
+def _count_shared(
+    table: Table, fixed: Fixed, codes: Any, search: int, entry: Any, amounts: Any, time: float
+) -> None:
+    rates, by_search = fixed.rates, search != 0 and fixed.by_search[0] != 0
+    for key in EVERYTHING, entry.key:
+        _count(table, rates, key, entry, amounts, time)
+        if by_search:
+            _count(table, rates, mix(search, key), entry, amounts, time)
     for column in range(len(codes)):
-        _count(table, fixed.rates, context_key(EVERYTHING, column, codes[column]), entry, entry.clock)
+        _count(table, rates, context_key(EVERYTHING, column, codes[column]), entry, amounts, time)
         if column < CROSSED_COLUMNS:
-            _count(table, fixed.rates, context_key(entry.key, column, codes[column]), entry, entry.clock)
+            _count(table, rates, context_key(entry.key, column, codes[column]), entry, amounts, time)
     first, last = tag_span(fixed, entry.row)
     for at in range(first, last):
-        _count(table, fixed.rates, tag_key(fixed.tags[at]), entry, entry.clock)
+        _count(table, rates, tag_key(fixed.tags[at]), entry, amounts, time)
+        if by_search:
+            _count(table, rates, mix(search, tag_key(fixed.tags[at])), entry, amounts, time)
 
 
 @subroutine
-def _count_user(state: State, fixed: Fixed, user: int, entry: Any, window: Entries) -> None:
-    own = state.users.rows[
-        _count(state.users, fixed.rates, user, entry, traffic_time(state.clock, entry.clock))
-    ]
+def count_user(state: State, fixed: Fixed, user: int, entry: Any, amounts: Any, window: Entries) -> None:
+    time = traffic_time(state.clock, entry.clock)
+    own = state.users.rows[_count(state.users, fixed.rates, user, entry, amounts, time)]
     if entry.expected:
         newest = int(own[tally.NEWEST_SHOW])
         depth, newer, older = recent.locate(state.shows, newest, entry.clock, entry.key, MAX_SHOWS)
@@ -198,7 +224,7 @@ def _add_to_history(state: State, own: Any, entry: Any, window: Entries, wanted:
         known = recent.entry_of(ring, older)
         if known.clock == entry.clock and known.key == entry.key:
             if depth < PAIR_WINDOW and not known.labels & wanted:
-                _pair(state.pairs, entry, window[: recent.gather(ring, newest, window)], 1, wanted)
+                count_pairs(state.pairs, entry, window[: recent.gather(ring, newest, window)], 1, wanted)
             known.labels |= entry.labels
             return
     own[tally.HISTORY_LENGTH] += 1
@@ -206,14 +232,14 @@ def _add_to_history(state: State, own: Any, entry: Any, window: Entries, wanted:
         others = recent.gather(ring, newest, window)
         if others == PAIR_WINDOW:
             others -= 1
-            _pair(state.pairs, window[others], window[:others], -1, wanted)
-        _pair(state.pairs, entry, window[:others], 1, wanted)
+            count_pairs(state.pairs, window[others], window[:others], -1, wanted)
+        count_pairs(state.pairs, entry, window[:others], 1, wanted)
     if depth < MAX_HISTORY:
         own[tally.NEWEST_LABEL] = recent.insert(ring, entry, newest, newer, older)
 
 
 @subroutine
-def _pair(pairs: Table, entry: Any, others: Entries, amount: int, wanted: int) -> None:
+def count_pairs(pairs: Table, entry: Any, others: Entries, amount: int, wanted: int) -> None:
     """With each of the others, and with itself, which counts the windows that hold the item.
 
     Only entries with one of the `wanted` labels are paired.
@@ -257,35 +283,3 @@ def _is_entry(ring: Ring, serial: int, clock: float, key: int) -> bool:
         return False
     entry = recent.entry_of(ring, serial)
     return entry.clock == clock and entry.key == key
-
-
-@cached_jit
-def erase_users(state: State, fixed: Fixed, users: np.ndarray, clocks: np.ndarray) -> None:
-    """Forget what each user did up to their clock. What came later is counted again, as far as it is kept.
-
-    What they added to the shared tallies stays, since nothing there leads back to them.
-    """
-    window = np.zeros(PAIR_WINDOW, ENTRY)
-    shows, history = np.zeros(MAX_SHOWS, ENTRY), np.zeros(MAX_HISTORY, ENTRY)
-    for at in range(len(users)):
-        slot = find(state.users, users[at])
-        own = state.users.rows[slot]
-        if slot == ABSENT or own[tally.FIRST_SEEN] > traffic_time(state.clock, clocks[at]):
-            continue
-        shown = recent.gather(state.shows, int(own[tally.NEWEST_SHOW]), shows)
-        labelled = recent.gather(state.history, int(own[tally.NEWEST_LABEL]), history)
-        for index in range(min(labelled, PAIR_WINDOW)):
-            _pair(state.pairs, history[index], history[:index], -1, fixed.wanted_labels[0])
-        recent.wipe(state.shows, int(own[tally.NEWEST_SHOW]))
-        recent.wipe(state.history, int(own[tally.NEWEST_LABEL]))
-        clear(state.users, slot)
-
-        # A row that was both shown and labelled is in both lists, so each list counts only its own part.
-        for index in range(shown - 1, -1, -1):
-            shows[index].labels = 0
-            if shows[index].clock > clocks[at]:
-                _count_user(state, fixed, users[at], shows[index], window)
-        for index in range(labelled - 1, -1, -1):
-            history[index].expected = 0.0
-            if history[index].clock > clocks[at]:
-                _count_user(state, fixed, users[at], history[index], window)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .recent import ENTRY, Entries
 
-NO_ENTRIES = np.zeros(0, ENTRY)
+NO_ENTRIES, NO_FEATURES = np.zeros(0, ENTRY), np.zeros(0, np.float32)
 
 
 class Surprises(NamedTuple):
@@ -23,4 +23,6 @@ class Visitor(NamedTuple):
     sent: Entries = NO_ENTRIES  # the request's own history, newest first
     stored: Entries = NO_ENTRIES  # their stored events that name no impression, newest first
     without: int = 0  # the key of an item to leave out of the history, for an explanation
+    search: int = 0  # the key of their query
+    features: np.ndarray = NO_FEATURES  # in place of the user file's, where they are not NaN
     signals: np.ndarray | None = None  # the counters' signals of the candidates, once they have been read

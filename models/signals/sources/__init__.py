@@ -7,11 +7,14 @@ from .actions import ActionMix
 from .blended import Evidence, Prior
 from .counters import Counters
 from .dislikes import Dislikes
+from .features import Features
 from .frequency import Frequency
 from .likeness import Likeness
+from .meaning import Meaning
 from .network import NetworkOutputs
 from .preference import Preference
 from .related import Related
+from .search import Search
 from .segments import ByContext, ByUser
 from .trend import Trend
 
@@ -33,6 +36,9 @@ SOURCES: Mapping[str, type[Source]] = {
     "text": Likeness,
     "context": ByContext,
     "users": ByUser,
+    "features": Features,
+    "search": Search,
+    "meaning": Meaning,
     "dislikes": Dislikes,
     "trend": Trend,
 }

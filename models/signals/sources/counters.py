@@ -16,7 +16,7 @@ from ...strings import Strings
 from ..boundary import Boundary
 from ..context import ContextColumn
 from ..counters.groups.reading import signal_groups
-from ..counters.layout import Capacities, Fixed, Layout
+from ..counters.layout import Capacities, FeatureCoding, Fixed, Layout
 from ..counters.live import LiveCounters
 from ..counters.retrieval import ContextShifts, Retrieval, taste_signals
 from ..following import Following
@@ -29,11 +29,19 @@ _KINDS = {
     "context.codes": (np.int64, 2),
     "context.shifts": (np.float32, 2),
     **{f"fixed.{name}": (np.float64, 1) for name in ("rates", "label_ratios")},
-    **{f"fixed.{name}": (np.float64, 2) for name in ("by_place", "by_context")},
+    **{f"fixed.{name}": (np.float64, 2) for name in ("by_place", "by_context", "amounts")},
     **{f"fixed.{name}": (np.float32, 2) for name in ("item_features", "user_features")},
     **{
         f"fixed.{name}": (np.int64, 1)
-        for name in ("indicators", "tag_offsets", "tags", "tag_columns", "user_keys", "wanted_labels")
+        for name in (
+            "indicators",
+            "tag_offsets",
+            "tags",
+            "tag_columns",
+            "user_keys",
+            "wanted_labels",
+            "by_search",
+        )
     },
 }
 
@@ -107,6 +115,7 @@ class Counters(Source):
             "signals": self.groups,
             "boundary": (self.boundary.start, self.boundary.end),
             "token": self.token,
+            "user_coding": layout.user_coding,
             "retrieval_weights": self.retrieval_weights,
         }
         arrays = prefixed("fixed", layout.fixed._asdict()) | prefixed("snapshot", self.snapshot)
@@ -119,6 +128,7 @@ class Counters(Source):
         require_kinds(arrays, _KINDS)
         named: dict[str, Any] = {name: tuple(fields[name]) for name in _NAMES}
         named |= {name: bool(fields[name]) for name in _SWITCHES}
+        named["user_coding"] = tuple(FeatureCoding(*own) for own in fields["user_coding"])
         context = map(ContextColumn.load, fields["context"])
         fixed = tuple_of(Fixed, under("fixed", arrays))
         layout = Layout(

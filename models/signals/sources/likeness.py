@@ -79,6 +79,17 @@ def part_of_row(trained: Array, new: Array, row: int, at: int) -> Array:
 
 
 @partial(cached_jit, nogil=True)
+def dots_with(vector: Array, trained: Array, new: Array, rows: Array) -> Array:
+    dots = np.empty(len(rows), np.float32)
+    for index in range(len(rows)):
+        total = splat(0)
+        for at in range(0, len(vector), LANES):
+            total = fma(part_of_row(trained, new, rows[index], at), load(vector, (at,)), total)
+        dots[index] = lane_sum(total)
+    return dots
+
+
+@partial(cached_jit, nogil=True)
 def _read(
     out: Array,
     column: int,

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -23,7 +22,7 @@ from ...catalogue.text import unit_rows
 from ...catalogue.vocabulary import Vocabulary
 from ..events import LaterEvents
 from ..source import Candidates, Request, Saved, Source
-from .likeness import part_of_row, with_rows
+from .likeness import dots_with, part_of_row, with_rows
 
 _SCALES = LINE  # a vector starts with a place for each of so many numeric attributes,
 _THEMES = 2 * LINE  # and goes on with the directions in which all attributes vary most
@@ -84,7 +83,7 @@ class Preference(Source):
         user = _user(self.trained, self.new, *request.surprises)
         user[: len(scales)] *= scales
         user[_SCALES:] *= themes
-        return _dots(
+        return dots_with(
             user,
             self.trained,
             self.new,
@@ -193,14 +192,3 @@ def _read(out: Array, column: int, scales: int, user: Array, trained: Array, new
         out[index, column] = lane_sum(themes)
         for at in range(scales):
             out[index, column + 1 + at] = products[at]
-
-
-@partial(cached_jit, nogil=True)
-def _dots(user: Array, trained: Array, new: Array, rows: Array) -> Array:
-    dots = np.empty(len(rows), np.float32)
-    for index in range(len(rows)):
-        total = splat(0)
-        for at in range(0, len(user), LANES):
-            total = fma(part_of_row(trained, new, rows[index], at), load(user, (at,)), total)
-        dots[index] = lane_sum(total)
-    return dots

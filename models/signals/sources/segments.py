@@ -171,7 +171,14 @@ class ByUser(ByContext):
         return cls(columns, counts, users, fields["token"], float(fields["fitted_at"]))
 
     def _codes(self, request: Request) -> Iterable[int]:
-        return self.users.of(request.user)
+        codes = self.users.of(request.user)
+        if not request.attributes:
+            return codes
+        own = zip(self.columns, codes or [MISSING] * len(self.columns), strict=True)
+        stored = request.attributes
+        return (
+            column.code(_text(stored[column.name])) if column.name in stored else code for column, code in own
+        )
 
 
 def _pair(column: int | np.ndarray, code: int | np.ndarray, item: np.ndarray) -> np.ndarray:

@@ -4,10 +4,15 @@ Under `jagrank:`, with SLATE for a user and an impression id together:
 
     events:USER        sorted set by time: an arrival number, which orders ties, then the event's JSON
     ids:USER           set: the ids of those events
-    impressions:USER   hash by id: lines for the arrival number, moment, items, context and model version
+    impressions:USER   hash by id: lines for the arrival number, moment, items, context, model version and
+                       any details
+    user:USER          hash by name: the JSON of each attribute
+    revisions          hash by user: the arrival number of their last change
+    merged:USER        set: the users who were merged into this one
+    merged-into:USER   set: the reverse
     shown              sorted set by time: an arrival number, then SLATE
     arrived            sorted set by the time of arrival: the same members
-    labels:SLATE       set: [item, action]
+    labels:SLATE       set: [item, action], with any amount and its token
     awaited            sorted set by first arrival: each SLATE that has labels, but has not come
     awaited:USER       set: the same, as the user's impression ids
     feed               sorted set by position: "position arrived key fact". A stream could not be edited
@@ -26,7 +31,7 @@ Under `jagrank:`, with SLATE for a user and an impression id together:
 Lua's numbers are doubles, and print with 14 digits, so keys and moments pass through as text.
 """
 
-from ...feed import ANONYMOUS, EVENTS_QUOTA, REPEATED, SHOWS_QUOTA
+from ...feed import ANONYMOUS, EVENTS_QUOTA, NO_USER, REPEATED, SHOWS_QUOTA
 from ..checkpoints import KEPT_NAMES
 from ..records import LABELLED, SHOWN
 from ..store import EXPIRED_UNTIL, FORMAT, MAX_EVENTS, REMOVALS_PER_CALL, SPAN
@@ -41,6 +46,8 @@ ARRIVALS, LAST_ERASURE = "jagrank:arrivals", "jagrank:last-erasure"
 ARRIVED, SPANS, SETTINGS = "jagrank:arrived", "jagrank:spans", "jagrank:settings"
 ITEMS, REVISIONS, ITEM_COUNT = "jagrank:items", "jagrank:item-revisions", "jagrank:item-count"
 PLAIN_EVENTS = "jagrank:plain-events"
+USER, USER_REVISIONS = "jagrank:user:", "jagrank:revisions"
+MERGED_USERS, MERGED_INTO = "jagrank:merged:", "jagrank:merged-into:"
 ARRIVAL_DIGITS = 16
 
 SHARED = rf"""
@@ -114,6 +121,16 @@ local function forget_slate(user, id)
     end
     call('DEL', LABELS .. slate)
 end
+local function version_in(record) return record:match('^%d+\n[^\n]*\n[^\n]*\n[^\n]*\n([^\n]*)') end
+
+-- After a user's events or attributes have changed.
+local function note_change(user)
+    for _ = {MAX_EVENTS + 1}, call('ZCARD', EVENTS .. user) do
+        local id = cjson.decode(call('ZPOPMIN', EVENTS .. user)[1]:sub(DIGITS + 1))[4]
+        if id ~= cjson.null then call('SREM', IDS .. user, id) end
+    end
+    call('HSET', '{USER_REVISIONS}', user, take_arrivals(1) + 1)
+end
 
 local function newest_revision()
     return tonumber(call('ZRANGE', '{REVISIONS}', -1, -1, 'WITHSCORES')[2] or 0)
@@ -151,16 +168,20 @@ return {{newest_revision(), '[' .. table.concat(rows, ',') .. ']'}}
 """
 
 # The swaps of items, the time, then for each event: user, key, time, JSON, id, and a JSON list of more, if it
-# is a label or counted. Returns nothing if another write of those items came between.
+# is a label or counted. Returns the place and the model version of each that was added; or nothing, if
+# another write of those items came between.
 APPEND = f"""{SHARED}
 if not swap_items(ARGV[1]) then return false end
-local now, count, added, users, plain = ARGV[2], (#ARGV - 2) / 6, 0, {{}}, false
+local now, count, added, users, plain = ARGV[2], (#ARGV - 2) / 6, {{}}, {{}}, false
 local arrival = take_arrivals(count)
 
 local function set_label(user, key, id, label)
     local slate, record = slate_of(user, id), call('HGET', IMPRESSIONS .. user, id)
     call('SADD', LABELS .. slate, label)
-    if record then return add_labelled(now, key, record, label) end
+    if record then
+        add_labelled(now, key, record, label)
+        return version_in(record)
+    end
     call('ZADD', AWAITED, 'NX', now, slate)
     call('SADD', AWAITED_BY .. user, id)
 end
@@ -170,36 +191,35 @@ for n = 1, count do
     local text, impression
     if more ~= '' then text, impression = unpack(cjson.decode(more)) end
     local repeated = impression and call('SISMEMBER', LABELS .. slate_of(user, impression), text) == 1
-    if not (repeated or is_erased(key, time)) and (id == '' or call('SADD', IDS .. user, id) == 1) then
-        added, users[user] = added + call('ZADD', EVENTS .. user, time, padded(arrival + n) .. event), true
-        plain = plain or not impression
-        if impression then
-            set_label(user, key, impression, text)
-        elseif text then
-            add_fact(now, key, text)
+    local has_history = user ~= '{NO_USER}'
+    local is_new = not (repeated or is_erased(key, time))
+    if is_new and (id == '' or not has_history or call('SADD', IDS .. user, id) == 1) then
+        if has_history then
+            users[user] = call('ZADD', EVENTS .. user, time, padded(arrival + n) .. event)
         end
+        plain = plain or not impression
+        if text and not impression then add_fact(now, key, text) end
+        local version = impression and set_label(user, key, impression, text) or 'null'
+        added[#added + 1] = '[' .. n - 1 .. ',' .. version .. ']'
     end
 end
 if plain then call('SET', '{PLAIN_EVENTS}', 1) end
-for user in pairs(users) do
-    for _ = {MAX_EVENTS + 1}, call('ZCARD', EVENTS .. user) do
-        local id = cjson.decode(call('ZPOPMIN', EVENTS .. user)[1]:sub(DIGITS + 1))[4]
-        if id ~= cjson.null then call('SREM', IDS .. user, id) end
-    end
-end
-return added
+for user in pairs(users) do note_change(user) end
+return '[' .. table.concat(added, ',') .. ']'
 """
 
-# The time, then for each impression: user, key, id, moment, items, context, model version.
+# The time, then for each impression: user, key, id, moment, items, context, and the record's last lines.
+# Returns the places of those that were added.
 ADD_IMPRESSIONS = rf"""{SHARED}
-local now, count, added = ARGV[1], (#ARGV - 1) / 7, 0
+local now, count, added = ARGV[1], (#ARGV - 1) / 7, {{}}
 local arrival = take_arrivals(count)
 for n = 1, count do
     local user, key, id, moment, items, context, version = unpack(ARGV, 7 * n - 5, 7 * n + 1)
     local record = table.concat({{padded(arrival + n), moment, items, context, version}}, '\n')
     if not is_erased(key, moment) and call('HSETNX', IMPRESSIONS .. user, id, record) == 1 then
         local slate = slate_of(user, id)
-        added = added + call('ZADD', SHOWN, moment, padded(arrival + n) .. slate)
+        added[#added + 1] = n - 1
+        call('ZADD', SHOWN, moment, padded(arrival + n) .. slate)
         call('ZADD', '{ARRIVED}', now, padded(arrival + n) .. slate)
         add_of_slate(now, key, {SHOWN}, moment, items, context)
         if stop_waiting(user, id) then
@@ -317,16 +337,11 @@ local older, newest = redis.call('ZRANGE', key, 0, -ARGV[2] - 1), redis.call('ZR
 return {{table.concat(older, '\n'), table.concat(newest, '\n')}}
 """
 
-# The time, the user, their key, and the fact of their erasure.
+# The time, and then for each user: the user, their key, and the fact of their erasure.
 ERASE = f"""{SHARED}
-local now, user, key, erasure = unpack(ARGV)
-local events = call('ZCARD', EVENTS .. user)
-call('DEL', EVENTS .. user, IDS .. user)  -- the first write, as Redis allows this one when it is full
-take_arrivals(0)
-for _, id in ipairs(call('HKEYS', IMPRESSIONS .. user)) do forget_slate(user, id) end
-for _, id in ipairs(call('SMEMBERS', AWAITED_BY .. user)) do forget_slate(user, id) end
+local now, events = ARGV[1], 0
 -- Without their user, nothing else would tell a counter which facts were past the quota.
-local met = {{}}
+local met
 local function is_repeat(fact)
     local moment, subject, context = fact:match('^%[%d,([^,]+),(%[.*%]),(.*)%]$')
     local times, seconds = {SHOWS_QUOTA.times}, {SHOWS_QUOTA.seconds}
@@ -335,16 +350,34 @@ local function is_repeat(fact)
     met[same] = (met[same] or 0) + 1
     return met[same] > times
 end
-for _, position in ipairs(call('LRANGE', FED .. key, 0, -1)) do
-    local entry = call('ZRANGEBYSCORE', FEED, position, position)[1]
-    local _, arrived, _, fact = entry_parts(entry)
-    call('ZREM', FEED, entry)
-    local nobody = is_repeat(fact) and '{REPEATED}' or ANONYMOUS
-    call('ZADD', FEED, position, table.concat({{position, arrived, nobody, fact}}, ' '))
+local function make_anonymous(key)
+    met = {{}}
+    for _, position in ipairs(call('LRANGE', FED .. key, 0, -1)) do
+        local entry = call('ZRANGEBYSCORE', FEED, position, position)[1]
+        local _, arrived, _, fact = entry_parts(entry)
+        local nobody = is_repeat(fact) and '{REPEATED}' or ANONYMOUS
+        call('ZREM', FEED, entry)
+        call('ZADD', FEED, position, table.concat({{position, arrived, nobody, fact}}, ' '))
+    end
+    call('DEL', FED .. key)
 end
-call('DEL', FED .. key)
-call('SET', LAST_ERASURE, add_fact(now, ANONYMOUS, erasure))
-call('ZADD', '{ERASED_USERS}', now, key)
+
+for n = 2, #ARGV, 3 do
+    local user, key, erasure = unpack(ARGV, n, n + 2)
+    events = events + call('ZCARD', EVENTS .. user)
+    call('DEL', EVENTS .. user, IDS .. user, '{USER}' .. user)  -- the first write, which a full Redis allows
+    take_arrivals(0)
+    call('HDEL', '{USER_REVISIONS}', user)
+    for _, target in ipairs(call('SMEMBERS', '{MERGED_INTO}' .. user)) do
+        call('SREM', '{MERGED_USERS}' .. target, user)
+    end
+    call('DEL', '{MERGED_INTO}' .. user)
+    for _, id in ipairs(call('HKEYS', IMPRESSIONS .. user)) do forget_slate(user, id) end
+    for _, id in ipairs(call('SMEMBERS', AWAITED_BY .. user)) do forget_slate(user, id) end
+    make_anonymous(key)
+    call('SET', LAST_ERASURE, add_fact(now, ANONYMOUS, erasure))
+    call('ZADD', '{ERASED_USERS}', now, key)
+end
 return events
 """
 

@@ -15,18 +15,24 @@ import redis
 from ...feed import user_key
 from ...requests.items import Edits
 from ..records import (
+    MERGED,
     as_json,
+    context_text,
     counted_text,
+    details_text,
     erasure_text,
+    fact_text,
     label_text,
     labels_on,
     read_all,
     read_events,
     read_feed,
+    read_impression,
 )
 from ..store import (
     IMPRESSIONS_PER_PAGE,
     MAX_EVENTS,
+    Added,
     Event,
     Feed,
     Impression,
@@ -35,8 +41,9 @@ from ..store import (
     Size,
     SplitHistory,
     StoredImpression,
+    merged_id,
 )
-from . import scripts
+from . import scripts, user_scripts
 from .checkpoints import RedisCheckpoints
 from .connection import Connection, lossy_settings
 from .items import RedisItems, Swaps, read_rows
@@ -47,6 +54,8 @@ _SERVER_NAME = "jagrank-server"  # of a server's connection. Its notes follow, a
 
 
 class RedisStore:
+    is_local = False
+
     def __init__(self, url: str, require_durable: bool = False) -> None:
         self.url, self.require_durable = url, require_durable
         self._text = Connection(url, decode=True, require_durable=require_durable)
@@ -56,7 +65,13 @@ class RedisStore:
         self._checkpoints, self._items = RedisCheckpoints(self._binary), RedisItems(self._text)
         self._rewrites = Rewrites(self._checkpoints)
 
-    def append(self, events: Sequence[tuple[str, Event]], counted: bool = False, edits: Edits = ()) -> int:
+    def append(
+        self,
+        events: Sequence[tuple[str, Event]],
+        counted: bool = False,
+        edits: Edits = (),
+        added: Added | None = None,
+    ) -> int:
         now, arguments = time.time(), []
         for user, event in events:
             if event.impression is not None:
@@ -69,12 +84,55 @@ class RedisStore:
         def write(swaps: Swaps) -> Any:
             return self._text.run(scripts.APPEND, as_json(swaps), now, *arguments)
 
-        return self._items.edit(edits, write) if edits else write(Swaps(0, []))
+        written: Any = self._items.edit(edits, write) if edits else write(Swaps(0, []))
+        versions = dict(json.loads(written))
+        if added is not None:
+            added |= versions
+        return len(versions)
 
     def history(self, user: str, newest: int = MAX_EVENTS) -> list[Event]:
         with self._text.client() as client:
             members = client.zrange(scripts.EVENTS + user, -newest, -1)
         return read_events(read_all([member[scripts.ARRIVAL_DIGITS :] for member in members]))
+
+    def revision(self, user: str) -> int | None:
+        with self._text.client() as client:
+            found = client.hget(scripts.USER_REVISIONS, user)
+        return found and int(found)
+
+    def delete_event(self, user: str, id: str) -> int:
+        with self._text.client() as client:
+            members = client.zrange(scripts.EVENTS + user, 0, -1)
+        events = read_events(read_all(member[scripts.ARRIVAL_DIGITS :] for member in members))
+        for member, event in zip(members, events, strict=True):
+            if event.id == id:
+                own = member, id, label_text(event), event.impression or "", event.timestamp or 0.0
+                return self._text.run(user_scripts.DELETE_EVENT, time.time(), user, user_key(user), *own)
+        return 0
+
+    def merge(self, source: str, target: str) -> int:
+        fact = fact_text(MERGED, now := time.time(), as_json([user_key(source)]))
+        return self._text.run(
+            user_scripts.MERGE, now, source, target, user_key(target), fact, merged_id("", source)
+        )
+
+    def describe_users(self, users: Sequence[tuple[str, Mapping[str, Any]]]) -> None:
+        changes = ((user, name, as_json(value)) for user, own in users for name, value in own.items())
+        self._text.run(user_scripts.DESCRIBE, *chain.from_iterable(changes))
+
+    def attributes(self, user: str) -> dict[str, Any]:
+        with self._text.client() as client:
+            return {name: json.loads(text) for name, text in client.hgetall(scripts.USER + user).items()}
+
+    def described_users(self) -> dict[str, dict[str, Any]]:
+        with self._text.client() as client:
+            users = {
+                key.removeprefix(scripts.USER) for key in client.scan_iter(f"{scripts.USER}*", count=1_000)
+            }
+        return {user: self.attributes(user) for user in sorted(users)}
+
+    def shown_since(self, user: str, moment: float) -> list[str]:
+        return list(chain.from_iterable(read_all(self._text.run(user_scripts.SHOWN_SINCE, user, moment))))
 
     def has_plain_events(self) -> bool:
         with self._text.client() as client:
@@ -101,11 +159,16 @@ class RedisStore:
         newest, rows = read_rows(self._text, after, limit)
         return ItemPage.of(rows, after, newest)
 
-    def add_impressions(self, impressions: Sequence[Impression]) -> int:
+    def add_impressions(self, impressions: Sequence[Impression], added: Added | None = None) -> int:
         arguments: list[object] = [time.time()]
-        for id, user, items, context, moment, version in impressions:
-            arguments += user, user_key(user), id, *map(as_json, (float(moment), items, context, version))
-        return self._text.run(scripts.ADD_IMPRESSIONS, *arguments)
+        for one in impressions:
+            last_lines = "\n".join(filter(None, (as_json(one.model_version), details_text(one))))
+            arguments += one.user, user_key(one.user), one.id, as_json(float(one.timestamp))
+            arguments += as_json(one.items), context_text(one), last_lines
+        places = self._text.run(scripts.ADD_IMPRESSIONS, *arguments)
+        if added is not None:
+            added |= {at: impressions[at].model_version for at in places}
+        return len(places)
 
     def find_impressions(self, keys: Sequence[tuple[str, str]]) -> dict[tuple[str, str], StoredImpression]:
         found = self._text.run(scripts.FIND_IMPRESSIONS, *chain.from_iterable(keys))
@@ -150,8 +213,13 @@ class RedisStore:
             return sorted(map(int, client.zrangebyscore(scripts.SPANS, moment, "+inf")))
 
     def erase(self, user: str) -> int:
-        now, key = time.time(), user_key(user)
-        return self._text.run(scripts.ERASE, now, user, key, erasure_text(key, now))
+        users = [user]
+        with self._text.client() as client:
+            for one in users:  # which grows meanwhile
+                users += sorted(client.smembers(scripts.MERGED_USERS + one).difference(users))
+        now = time.time()
+        erasures = ((one, user_key(one), erasure_text(user_key(one), now)) for one in users)
+        return self._text.run(scripts.ERASE, now, *chain.from_iterable(erasures))
 
     def finish_erasures(self) -> None:
         with self._text.client() as client:
@@ -218,7 +286,12 @@ def servers_of(client: Any) -> list[list[str]]:
     return [notes for name, *notes in names if name == _SERVER_NAME]
 
 
+def record_fields(record: str) -> tuple[str, str, float, int | None, str | None]:
+    """An impression's items, context, moment, model version and details, as the SQLite store has them."""
+    _, moment, items, context, version, *details = record.split("\n")
+    return items, context, float(moment), json.loads(version), details[0] if details else None
+
+
 def _labelled(id: str, user: str, record: str, labels: list[str]) -> tuple[Impression, list[Label]]:
-    moment, items, context, version = read_all(record.split("\n")[1:])
-    impression = Impression(id, user, items, context, moment, version)
+    impression = read_impression(id, user, *record_fields(record))
     return impression, labels_on(impression, labels)

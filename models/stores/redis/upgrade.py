@@ -1,8 +1,8 @@
 """Bringing a Redis store up to the current format.
 
-Format 2 only added keys. Format 3 adds `arrived` and `spans`, and moves the pins into `settings`. Those two
-sets are filled a page at a time, so that Redis never pauses for long. The last step alone changes what an
-older format holds, so an upgrade that is cut short harms nothing.
+The formats 2 and 4 only added keys and fields. Format 3 adds `arrived` and `spans`, and moves the pins into
+`settings`. Those two sets are filled a page at a time, so that Redis never pauses for long. The last step
+alone changes what an older format holds, so an upgrade that is cut short harms nothing.
 """
 
 import time
@@ -37,7 +37,7 @@ for _, name in ipairs(ARGV) do
     call('DEL', '{PREFIX}' .. name)
 end
 -- Only a pass over every history could tell that there are none.
-if call('EXISTS', '{ARRIVALS}') == 1 then call('SET', '{PLAIN_EVENTS}', 1) end
+if format < 3 and call('EXISTS', '{ARRIVALS}') == 1 then call('SET', '{PLAIN_EVENTS}', 1) end
 call('SET', '{STORED_FORMAT}', {FORMAT})
 """
 
@@ -45,10 +45,10 @@ call('SET', '{STORED_FORMAT}', {FORMAT})
 def upgrade(client: Any) -> None:
     now = time.time()
     for script in _NOTE_ARRIVALS, _NOTE_SPANS:
-        cursor = client.eval(script, 0, 0, now)
+        cursor = client.eval(script, 1, STORED_FORMAT, 0, now)
         while int(cursor):
-            cursor = client.eval(script, 0, cursor, now)
-    client.eval(_FINISH, 0, *old_pin_names(client))
+            cursor = client.eval(script, 1, STORED_FORMAT, cursor, now)
+    client.eval(_FINISH, 1, STORED_FORMAT, *old_pin_names(client))
 
 
 def old_pin_names(client: Any) -> list[str]:

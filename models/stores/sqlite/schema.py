@@ -11,6 +11,7 @@ NEWEST_POSITION = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name 
 NOTE_SPANS = f"""
 INSERT INTO spans SELECT position / {SPAN}, max(CAST(substr(fact, 4, 32) AS REAL)) FROM feed
 WHERE position > ? GROUP BY 1 ON CONFLICT (span) DO UPDATE SET newest = max(newest, excluded.newest)"""
+NOTE_USERS = "INSERT OR IGNORE INTO users (user) SELECT DISTINCT user FROM events"
 
 # Each step makes the next format, and a new file takes them all.
 _STEPS = (
@@ -64,6 +65,16 @@ _STEPS = (
     CREATE TABLE spans (span INTEGER PRIMARY KEY, newest REAL NOT NULL);
     CREATE INDEX span_times ON spans (newest)
     """,
+    """
+    ALTER TABLE events ADD COLUMN value REAL;
+    ALTER TABLE impressions ADD COLUMN details TEXT;
+    DROP INDEX histories;
+    CREATE INDEX histories ON events (user, time, arrival, item, action, id, impression, value);
+    CREATE INDEX recent_shows ON impressions (user, time);
+    CREATE TABLE users (user TEXT PRIMARY KEY, attributes TEXT, revision INTEGER DEFAULT 1) WITHOUT ROWID;
+    CREATE TABLE merges (target TEXT, source TEXT, PRIMARY KEY (target, source)) WITHOUT ROWID;
+    CREATE INDEX merge_sources ON merges (source)
+    """,
 )
 
 
@@ -85,4 +96,5 @@ def upgrade(database: sqlite3.Connection) -> None:
             for statement in step.format(now=time.time()).split(";"):  # executescript would commit
                 database.execute(statement)
         database.execute(NOTE_SPANS, (0,))
+        database.execute(NOTE_USERS)
         database.execute(f"PRAGMA user_version = {FORMAT}")

@@ -6,15 +6,17 @@ import shutil
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ...errors import StoreError
 from ...requests.items import Edits
-from ..records import labels_on, read_events, read_feed
+from ..records import labels_on, read_all, read_events, read_feed, read_impression
 from ..store import (
     IMPRESSIONS_PER_PAGE,
     MAX_EVENTS,
+    Added,
     Event,
     Feed,
     Impression,
@@ -31,9 +33,10 @@ from .items import edit_items, read_items
 from .rewrite import rewrite_if_due
 from .schema import NEWEST_POSITION
 from .servers import Servers
+from .users import attributes_of, delete_event, describe, merge
 
 _NEWEST_FIRST = "FROM events WHERE user = ?1 ORDER BY time DESC, arrival DESC"
-_NEWEST_EVENTS = f"SELECT item, action, time, id, impression {_NEWEST_FIRST} LIMIT ?2"
+_NEWEST_EVENTS = f"SELECT item, action, time, id, impression, value {_NEWEST_FIRST} LIMIT ?2"
 _NEWEST_BRIEFLY = f"SELECT item, action, time, arrival {_NEWEST_FIRST} LIMIT ?2"
 # Three ranges of the index. With OR or OFFSET, SQLite takes twice as long over each row.
 _OLDER_ITEMS = " UNION ALL ".join(
@@ -55,17 +58,26 @@ FROM (VALUES {{}}) CROSS JOIN impressions AS page ON (user, id) = (column1, colu
 
 
 class SqliteStore:
+    is_local = True
+
     def __init__(self, path: Path) -> None:
         self.path, self.servers, self._marking = path, Servers(path), threading.Lock()
         # Rankings have a connection to themselves, so they wait neither for the disk nor for a long read.
         self._writer, self._reader, self._bulk_reader = Connection(path), Connection(path), Connection(path)
+        self._revisions = Connection(path)  # which never waits for a history to be read
         self._checkpoints = SqliteCheckpoints(self._writer, self._bulk_reader)
 
-    def append(self, events: Sequence[tuple[str, Event]], counted: bool = False, edits: Edits = ()) -> int:
+    def append(
+        self,
+        events: Sequence[tuple[str, Event]],
+        counted: bool = False,
+        edits: Edits = (),
+        added: Added | None = None,
+    ) -> int:
         with self._writer.writing() as database:
             if edits:
                 edit_items(database, edits)
-            return writes.add_events(database, events, counted)
+            return writes.add_events(database, events, counted, {} if added is None else added)
 
     def history(self, user: str, newest: int = MAX_EVENTS) -> list[Event]:
         with self._reader.reading() as database:
@@ -81,6 +93,38 @@ class SqliteStore:
             (oldest_time,) = database.execute(_OLDEST_TIME, (user,)).fetchone()
         return SplitHistory(b"".join(part + b"\xff" for (part,) in parts if part), oldest_time, events)
 
+    def revision(self, user: str) -> int | None:
+        with self._revisions.reading() as database:
+            found = database.execute("SELECT revision FROM users WHERE user = ?", (user,)).fetchone()
+        return found[0] if found else 0
+
+    def delete_event(self, user: str, id: str) -> int:
+        with self._writer.writing() as database:
+            return delete_event(database, user, id)
+
+    def merge(self, source: str, target: str) -> int:
+        with self._writer.writing() as database:
+            return merge(database, source, target)
+
+    def describe_users(self, users: Sequence[tuple[str, Mapping[str, Any]]]) -> None:
+        with self._writer.writing() as database:
+            describe(database, users)
+
+    def attributes(self, user: str) -> dict[str, Any]:
+        with self._reader.reading() as database:
+            return attributes_of(database, user)
+
+    def described_users(self) -> dict[str, dict[str, Any]]:
+        found = self._select("SELECT user, attributes FROM users WHERE attributes != '{}'")
+        return {user: json.loads(text) for user, text in found}
+
+    def shown_since(self, user: str, moment: float) -> list[str]:
+        with self._reader.reading() as database:
+            pages = database.execute(
+                "SELECT items FROM impressions WHERE user = ? AND time >= ?", (user, moment)
+            )
+            return list(chain.from_iterable(read_all(items for (items,) in pages)))
+
     def has_plain_events(self) -> bool:
         return bool(self._select("SELECT 1 FROM events WHERE impression ISNULL LIMIT 1"))
 
@@ -94,9 +138,9 @@ class SqliteStore:
         with self._bulk_reader.reading() as database:
             return read_items(database, after, limit)
 
-    def add_impressions(self, impressions: Sequence[Impression]) -> int:
+    def add_impressions(self, impressions: Sequence[Impression], added: Added | None = None) -> int:
         with self._writer.writing() as database:
-            return writes.add_impressions(database, impressions)
+            return writes.add_impressions(database, impressions, {} if added is None else added)
 
     def find_impressions(self, keys: Sequence[tuple[str, str]]) -> dict[tuple[str, str], StoredImpression]:
         with self._bulk_reader.reading() as database:
@@ -188,7 +232,7 @@ class SqliteStore:
     def close(self) -> None:
         with self._marking:
             self.servers.leave()
-        for connection in self._bulk_reader, self._reader, self._writer:
+        for connection in self._revisions, self._bulk_reader, self._reader, self._writer:
             connection.close()
 
     def _select(self, statement: str, *values: object) -> list[Any]:
@@ -227,7 +271,8 @@ def _stored_impression(
     moment: float,
     version: int | None,
     arrived: float,
+    details: str | None,
     labels: str | None,
 ) -> StoredImpression:
-    impression = Impression(id, user, json.loads(items), json.loads(context), moment, version)
+    impression = read_impression(id, user, items, context, moment, version, details)
     return StoredImpression(impression, labels_on(impression, (labels or "").splitlines()), arrived)

@@ -4,20 +4,33 @@ import json
 import math
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import takewhile
 
-from ...feed import ANONYMOUS, EVENTS_QUOTA, REPEATED, SHOWS_QUOTA, is_erased, user_key
-from ..records import LABELLED, SHOWN, as_json, counted_text, erasure_text, fact_text, label_text
-from ..store import EXPIRED_UNTIL, MAX_EVENTS, REMOVALS_PER_CALL, SPAN, Event, Impression
+from ...feed import ANONYMOUS, EVENTS_QUOTA, NO_USER, REPEATED, SHOWS_QUOTA, is_erased, user_key
+from ..records import (
+    LABELLED,
+    SHOWN,
+    as_json,
+    context_text,
+    counted_text,
+    details_text,
+    erasure_text,
+    fact_text,
+    label_text,
+)
+from ..store import EXPIRED_UNTIL, MAX_EVENTS, REMOVALS_PER_CALL, SPAN, Added, Event, Impression
 from .file import for_all
 from .schema import NEWEST_POSITION, NOTE_SPANS
 
-_ADD_EVENT = (
-    "INSERT OR IGNORE INTO events (user, item, action, time, id, impression) VALUES (?, ?, ?, ?, ?, ?)"
-)
-# Binding a None is slow in Python's sqlite3, so plain events bind one less.
+_ADD_EVENT = """
+INSERT OR IGNORE INTO events (user, item, action, time, id, impression, value) VALUES (?, ?, ?, ?, ?, ?, ?)"""
+# Binding a None is slow in Python's sqlite3, so plain events bind fewer.
 _ADD_PLAIN_EVENT = "INSERT OR IGNORE INTO events (user, item, action, time, id) VALUES (?, ?, ?, ?, ?)"
+# Random, so that a user who is erased and comes back never has an earlier revision again.
+_REVISE = """
+INSERT INTO users (user, revision) VALUES (?, random() | 1)
+ON CONFLICT (user) DO UPDATE SET revision = excluded.revision"""
 _TRIM = """
 DELETE FROM events WHERE arrival IN (
     SELECT arrival FROM events WHERE user = ? ORDER BY time DESC, arrival DESC LIMIT -1 OFFSET ?
@@ -40,25 +53,38 @@ UPDATE feed SET user_key = {REPEATED} WHERE position IN (
 _EXPIRED_UNTIL = f"SELECT CAST(value AS REAL) FROM settings WHERE name = '{EXPIRED_UNTIL}'"
 
 
-def add_events(database: sqlite3.Connection, events: Sequence[tuple[str, Event]], counted: bool) -> int:
-    users = {user for user, _ in events}
-    if erasures := _erasures_of(database, users):
-        events = [(user, event) for user, event in events if not is_erased(erasures, user, event.timestamp)]
-    if counted or any(event.impression is not None for _, event in events):
-        with _FeedWriter(database) as feed:
-            added = sum(_add_event(database, feed, user, event, counted) for user, event in events)
+def add_events(
+    database: sqlite3.Connection, events: Sequence[tuple[str, Event]], counted: bool, added: Added
+) -> int:
+    users = {user for user, _ in events} - {NO_USER}
+    erasures = _erasures_of(database, users)
+    kept = {at: one for at, one in enumerate(events) if not is_erased(erasures, one[0], one[1].timestamp)}
+    if counted or any(event.impression is not None or event.value is not None for _, event in events):
+        with FeedWriter(database) as feed:
+            for at, (user, event) in kept.items():
+                is_new, version = _add_event(database, feed, user, event, counted)
+                added |= {at: version} if is_new else {}
+        count = len(added)
     else:
-        rows = ((user, item, action, moment, id) for user, (item, action, moment, id, _) in events)
-        added = database.executemany(_ADD_PLAIN_EVENT, rows).rowcount
+        rows = ((user, *event[:4]) for user, event in kept.values())
+        count = database.executemany(_ADD_PLAIN_EVENT, rows).rowcount
+    note_changes(database, {user for user, _ in kept.values()} & users)
+    return count
+
+
+def note_changes(database: sqlite3.Connection, users: Collection[str]) -> None:
+    """After their events or attributes have changed."""
     database.executemany(_TRIM, ((user, MAX_EVENTS) for user in users))
-    return added
+    database.executemany(_REVISE, ((user,) for user in users))
 
 
-def add_impressions(database: sqlite3.Connection, impressions: Sequence[Impression]) -> int:
+def add_impressions(database: sqlite3.Connection, impressions: Sequence[Impression], added: Added) -> int:
     erasures = _erasures_of(database, {one.user for one in impressions})
-    kept = (one for one in impressions if not is_erased(erasures, one.user, one.timestamp))
-    with _FeedWriter(database) as feed:
-        return sum(_add_impression(database, feed, one) for one in kept)
+    with FeedWriter(database) as feed:
+        for at, one in enumerate(impressions):
+            if not is_erased(erasures, one.user, one.timestamp) and _add_impression(database, feed, one):
+                added[at] = one.model_version
+    return len(added)
 
 
 def relabel(database: sqlite3.Connection, events: Sequence[tuple[str, Event]]) -> None:
@@ -71,14 +97,16 @@ def relabel(database: sqlite3.Connection, events: Sequence[tuple[str, Event]]) -
 def erase(database: sqlite3.Connection, user: str) -> int:
     key = user_key(user)
     events = database.execute("DELETE FROM events WHERE user = ?", (user,)).rowcount
-    database.execute("DELETE FROM impressions WHERE user = ?", (user,))
-    database.execute("DELETE FROM labels WHERE user = ?", (user,))
+    sources = database.execute("SELECT source FROM merges WHERE target = ?", (user,)).fetchall()
+    database.execute("DELETE FROM merges WHERE target = ?1 OR source = ?1", (user,))
+    for table in "impressions", "labels", "users":
+        database.execute(f"DELETE FROM {table} WHERE user = ?", (user,))
     database.execute(_MARK_REPEATS, (key,))
     database.execute("UPDATE feed SET user_key = ? WHERE user_key = ?", (ANONYMOUS, key))
-    with _FeedWriter(database) as feed:
+    with FeedWriter(database) as feed:
         feed.add(ANONYMOUS, erasure_text(key, feed.now))
     database.execute(f"INSERT OR REPLACE INTO erasures VALUES (({NEWEST_POSITION}), ?, ?)", (key, feed.now))
-    return events
+    return events + sum(erase(database, source) for (source,) in sources)
 
 
 def expire(database: sqlite3.Connection, arrived_before: float) -> bool:
@@ -110,7 +138,7 @@ def change_settings(database: sqlite3.Connection, settings: Mapping[str, str]) -
     database.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", settings.items())
 
 
-class _FeedWriter:
+class FeedWriter:
     """Gathers one call's facts, and adds them as it ends."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
@@ -124,7 +152,7 @@ class _FeedWriter:
         if moment > self._expired_until:
             self.add(user_key(user), fact_text(kind, moment, subject, context))
 
-    def __enter__(self) -> "_FeedWriter":
+    def __enter__(self) -> "FeedWriter":
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
@@ -145,40 +173,44 @@ def _erasures_of(database: sqlite3.Connection, users: Iterable[str]) -> dict[int
 
 
 def _add_event(
-    database: sqlite3.Connection, feed: _FeedWriter, user: str, event: Event, counted: bool
-) -> bool:
+    database: sqlite3.Connection, feed: FeedWriter, user: str, event: Event, counted: bool
+) -> tuple[bool, int | None]:
+    """Whether it is new, and the model version of its impression."""
     if event.impression is None:
-        added = database.execute(_ADD_EVENT, (user, *event)).rowcount > 0
-        if added and counted:
+        is_new = database.execute(_ADD_EVENT, (user, *event)).rowcount > 0
+        if is_new and counted:
             feed.add(user_key(user), counted_text(event, feed.now))
-        return added
+        return is_new, None
     label = label_text(event)
     row = user, event.impression, label
     if database.execute("SELECT 1 FROM labels WHERE (user, impression, label) = (?, ?, ?)", row).fetchone():
-        return False
-    if not database.execute(_ADD_EVENT, (user, *event)).rowcount:
-        return False
-    select = "SELECT items, time, context FROM impressions WHERE user = ? AND id = ?"
+        return False, None
+    if user != NO_USER and not database.execute(_ADD_EVENT, (user, *event)).rowcount:
+        return False, None
+    select = "SELECT items, time, context, model_version FROM impressions WHERE user = ? AND id = ?"
     shown = database.execute(select, (user, event.impression)).fetchone()
     database.execute("INSERT INTO labels VALUES (?, ?, ?, ?)", (*row, None if shown else feed.now))
-    if shown:
-        items, moment, context = shown
-        if event.item in json.loads(items):
-            feed.add_of_slate(user, LABELLED, moment, label, context)
-    return True
+    if not shown:
+        return True, None
+    items, moment, context, version = shown
+    if event.item in json.loads(items):
+        feed.add_of_slate(user, LABELLED, moment, label, context)
+    return True, version
 
 
-def _add_impression(database: sqlite3.Connection, feed: _FeedWriter, impression: Impression) -> bool:
-    id, user, items, context, moment, version = impression
-    items_text, context_text = as_json(items), as_json(context)
-    insert = "INSERT OR IGNORE INTO impressions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
-    if not database.execute(insert, (id, user, items_text, context_text, moment, version, feed.now)).rowcount:
+def _add_impression(database: sqlite3.Connection, feed: FeedWriter, impression: Impression) -> bool:
+    id, user, items, _, moment, version, *_ = impression
+    items_text, context = as_json(items), context_text(impression)
+    row = id, user, items_text, context, moment, version, feed.now, details_text(impression)
+    if not database.execute(
+        "INSERT OR IGNORE INTO impressions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row
+    ).rowcount:
         return False
-    feed.add_of_slate(user, SHOWN, moment, items_text, context_text)
+    feed.add_of_slate(user, SHOWN, moment, items_text, context)
     its_own = "WHERE user = ? AND impression = ?"
     if waiting := database.execute(f"SELECT label FROM labels {its_own}", (user, id)).fetchall():
         database.execute(f"UPDATE labels SET waiting_since = NULL {its_own}", (user, id))
         for (label,) in waiting:
             if json.loads(label)[0] in items:
-                feed.add_of_slate(user, LABELLED, moment, label, context_text)
+                feed.add_of_slate(user, LABELLED, moment, label, context)
     return True

@@ -1,19 +1,25 @@
 """An impression log in other terms: a version's labels and context, or each user's events."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from ....kernels.jagged import offsets_of
 from ...errors import InputError
-from ...events import NO_ACTION
-from ...logs.event_log import Column, EventLog, context_of
+from ...events import NO_ACTION, known_action
+from ...feed import NO_USER
+from ...logs.event_log import Column, EventLog
 from ...logs.impression_log import ImpressionLog
-from ...scoring.actions import known_action
+from ...networks.history import positions_in
 from ...signals.boundary import OVERLAP_SECONDS
-from ...signals.counters.layout import Layout
+from ...signals.counters.layout import THRESHOLD, Layout, buckets
+from ...training.head.objective import Rows
 from ...training.items import numbered_after
 from ...training.options import TrainOptions
+
+_MOST_SET = 0.3  # of the rows
 
 
 def in_terms_of(layout: Layout, log: ImpressionLog) -> ImpressionLog:
@@ -21,6 +27,12 @@ def in_terms_of(layout: Layout, log: ImpressionLog) -> ImpressionLog:
     if missing := [label for label in layout.labels if label not in log.labels]:
         raise InputError(f"the version has the label {missing[0]!r}, and the log has {', '.join(log.labels)}")
     absent = Column([], np.full(len(log.users), -1, np.int32))
+    values = dict(zip(layout.labels, layout.fixed.amounts[:, THRESHOLD].tolist(), strict=True))
+    if changed := [name for name, least in values.items() if bool(least) != (name in log.amounts)]:
+        raise InputError(
+            f"{changed[0]!r} is a --label in one of the version and the log, and a --value in the other"
+        )
+    log = with_thresholds(log, {name: least for name, least in values.items() if least})
     return replace(
         log,
         labels=layout.labels,
@@ -29,27 +41,69 @@ def in_terms_of(layout: Layout, log: ImpressionLog) -> ImpressionLog:
     )
 
 
-def with_labels(log: ImpressionLog, labels: tuple[str, ...]) -> ImpressionLog:
-    """With these labels too. One that the log lacks is never set."""
-    missing = tuple(label for label in labels if label not in log.labels)
-    return replace(
-        log, labels=log.labels + missing, outcomes=np.pad(log.outcomes, ((0, 0), (0, len(missing))))
+def with_labels(log: ImpressionLog, layout: Layout) -> ImpressionLog:
+    """With the version's labels too. One that the log lacks is never set."""
+    missing = tuple(label for label in layout.labels if label not in log.labels)
+    amounts = {
+        name: np.zeros(len(log.items)) for name in compress(layout.labels, layout.units) if name in missing
+    }
+    outcomes = np.pad(log.outcomes, ((0, 0), (0, len(missing))))
+    return replace(log, labels=log.labels + missing, outcomes=outcomes, amounts=log.amounts | amounts)
+
+
+def scale_of(amounts: np.ndarray) -> tuple[float, float, float]:
+    """A value's unit, threshold and cap, which make it about as rare and as large as a label."""
+    given = amounts[amounts > 0] if amounts.any() else np.ones(1)
+    is_rare = len(given) <= _MOST_SET * len(amounts)
+    threshold = np.finfo(float).tiny if is_rare else np.quantile(amounts, 1 - _MOST_SET, method="higher")
+    if threshold <= amounts.min():  # most rows have the least amount
+        threshold = np.nextafter(amounts.min(), np.inf)
+    return max(given.mean(), amounts.mean() / _MOST_SET), threshold, np.quantile(given, 0.999)
+
+
+def with_thresholds(log: ImpressionLog, thresholds: Mapping[str, float]) -> ImpressionLog:
+    """A value is then set where its amount reaches its threshold."""
+    outcomes = log.outcomes.copy() if thresholds else log.outcomes
+    for name, least in thresholds.items():
+        outcomes[:, log.labels.index(name)] = log.amounts[name] >= least
+    return replace(log, outcomes=outcomes)
+
+
+def targets_of(log: ImpressionLog, units: Sequence[float]) -> np.ndarray:
+    """[rows, labels] float32, as the head learns them."""
+    targets = log.outcomes.astype(np.float32)
+    for at, (name, unit) in enumerate(zip(log.labels, units, strict=True)):
+        if unit:
+            targets[:, at] = log.amounts[name] / unit
+    return targets
+
+
+def rows_of(log: ImpressionLog, units: Sequence[float], signals: np.ndarray) -> Rows:
+    """For the log's last slates, which have these signals."""
+    first = int(log.offsets.searchsorted(len(log.items) - len(signals)))
+    sizes = np.diff(log.offsets[first:])
+    places = buckets(positions_in(sizes) * (log.positions is not None))
+    return Rows(
+        signals,
+        targets_of(log, units)[log.offsets[first] :],
+        places,
+        offsets_of(sizes),
+        tuple(map(bool, units)),
     )
+
+
+def users_of_rows(log: ImpressionLog, first: int) -> np.ndarray:
+    """From a slate on. Each anonymous slate is taken to be another user's."""
+    users = log.users[first:].astype(np.int64)
+    if NO_USER in log.user_ids:
+        users = np.where(
+            users == log.user_ids.index(NO_USER), len(log.user_ids) + np.arange(len(users)), users
+        )
+    return users.repeat(np.diff(log.offsets[first:]))
 
 
 def slates_from(log: ImpressionLog, first: int) -> ImpressionLog:
-    rows = slice(log.offsets[first], None)
-    return replace(
-        log,
-        slate_ids=None,
-        users=log.users[first:],
-        moments=log.moments[first:],
-        context=context_of(log.context, slice(first, None)),
-        offsets=log.offsets[first:] - rows.start,
-        items=log.items[rows],
-        positions=None if log.positions is None else log.positions[rows],
-        outcomes=log.outcomes[rows],
-    )
+    return log.slates(np.arange(len(log.users)) >= first)
 
 
 def as_events(log: ImpressionLog, events: EventLog | None) -> EventLog:
@@ -67,6 +121,10 @@ def as_events(log: ImpressionLog, events: EventLog | None) -> EventLog:
     )
     actions = len(log.labels) - log.outcomes[rows, ::-1].argmax(1)
     user_ids, item_ids, names = log.user_ids, log.item_ids, list(log.labels)
+    if NO_USER in user_ids:  # each of those rows is someone else's
+        anonymous = np.flatnonzero(users == user_ids.index(NO_USER))
+        users[anonymous] = len(user_ids) + np.arange(len(anonymous))
+        user_ids = user_ids + [f"\0{number}" for number in range(len(anonymous))]
     dislikes = (*log.dislikes, *(events.dislikes if events else ()))
     if events:
         user_ids, own_users = numbered_after(user_ids, events.user_ids)
@@ -109,7 +167,7 @@ def with_labels_wanted(options: TrainOptions, labels: tuple[str, ...]) -> TrainO
 
 def moments_beside(events: EventLog, log: ImpressionLog) -> np.ndarray:
     """An event log with no times is taken to be older than every slate."""
-    return events.moments if events.timed else np.full(len(events.items), log.moments[0] - 1)
+    return events.moments if events.timed and log.timed else np.full(len(events.items), log.moments[0] - 1)
 
 
 def _follows(

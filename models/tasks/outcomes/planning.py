@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ...attributes import scalars, tag_text
 from ...catalogue.vocabulary import UNKNOWN, keys_of
-from ...feed import user_key
+from ...feed import search_key, user_key
 from ...logs.event_log import ItemFile, context_of
 from ...logs.impression_log import ImpressionLog
 from ...networks.history import positions_in
@@ -12,7 +13,9 @@ from ...signals.context import ContextColumn
 from ...signals.counters.layout import (
     BUCKET_EDGES,
     CROSSED_COLUMNS,
+    UNIT,
     Capacities,
+    FeatureCoding,
     Fixed,
     Layout,
     buckets,
@@ -20,9 +23,11 @@ from ...signals.counters.layout import (
 from ...signals.counters.state import SHOW, Slates
 from ...signals.counters.tally import SCALES
 from ...training.items import NO_FILE, Items
+from .logs import targets_of
 
 _INDICATORS = 8
 _HEADROOM = 4
+_CODED_VALUES = 1_000
 _PRIOR_LABELS = 10  # a place or a context needs about so many before its own rate counts
 
 
@@ -33,6 +38,11 @@ def slates_of(log: ImpressionLog, items: Items, context: tuple[ContextColumn, ..
         codes[:, at] = column.code_all(log.context[column.name])
     rows, labels = log.items.astype(np.int64), log.outcomes @ (1 << np.arange(len(log.labels)))
     keys = keys_of(items.vocabulary.ids)[rows]
+    amounts = np.zeros((len(rows), len(log.labels) * bool(log.amounts)))
+    for name in log.amounts.keys() & log.labels:
+        amounts[:, log.labels.index(name)] = log.amounts[name]
+    texts, of_slates = log.searches or ([], np.full(len(users), -1))
+    searches = np.array([*map(search_key, texts), 0], np.int64)[of_slates]
     return Slates(
         users,
         log.moments.astype(float),
@@ -42,13 +52,20 @@ def slates_of(log: ImpressionLog, items: Items, context: tuple[ContextColumn, ..
         keys,
         rows,
         labels,
+        amounts,
+        searches,
     )
 
 
 def plan_counters(
-    log: ImpressionLog, items: Items, item_file: ItemFile | None, user_file: ItemFile | None, learned: int
+    log: ImpressionLog,
+    items: Items,
+    item_file: ItemFile | None,
+    user_file: ItemFile | None,
+    learned: int,
+    scales: np.ndarray,
 ) -> tuple[Layout, Slates]:
-    """Labels are read only from the first `learned` slates."""
+    """Labels are read only from the first `learned` slates. scales: as `Fixed.amounts`."""
     item_file, user_file = item_file or NO_FILE, user_file or NO_FILE
     context = tuple(ContextColumn.of(*named) for named in context_of(log.context, slice(learned)).items())
     slates = slates_of(log, items, context)
@@ -61,11 +78,12 @@ def plan_counters(
         features_of(user_file),
     )
     by_key = user_keys.argsort()
-    totals = 1 + log.outcomes[: log.offsets[learned]].sum(0)
+    targets = targets_of(log, scales[:, UNIT].tolist())[: log.offsets[learned]]
+    totals = 1 + targets.sum(0, np.float64)
     fixed = Fixed(
         np.append(np.log(2) / half_lives(log, learned), 0),
         totals / totals[0],
-        *_usual_rates(log, slates, context, learned),
+        *_usual_rates(log, targets[:, 0], slates, context, learned),
         np.array([min(len(column.values), _INDICATORS) for column in context], np.int64),
         items.tags.offsets,
         items.tags.values,
@@ -74,10 +92,15 @@ def plan_counters(
         user_keys[by_key],
         user_features[np.append(by_key, UNKNOWN)],
         np.array([2 ** (len(log.labels) - len(log.dislikes)) - 1]),
+        scales,
+        np.array([int(log.searches is not None)]),
     )
     attributes = tuple(item_file.columns[column] for column in used)
+    codings = tuple(_coding(user_file, name, user_features[:-1, at]) for at, name in enumerate(user_names))
     capacities = _capacities(log, items, context)
-    return Layout(log.labels, context, attributes, item_names, user_names, capacities, fixed), slates
+    return Layout(
+        log.labels, context, attributes, item_names, user_names, capacities, fixed, user_coding=codings
+    ), slates
 
 
 def half_lives(log: ImpressionLog, slates: int) -> np.ndarray:
@@ -99,11 +122,10 @@ def _median_gap(owners: np.ndarray, moments: np.ndarray) -> float:
 
 
 def _usual_rates(
-    log: ImpressionLog, slates: Slates, context: tuple[ContextColumn, ...], learned: int
+    log: ImpressionLog, happened: np.ndarray, slates: Slates, context: tuple[ContextColumn, ...], learned: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first label's rate by size and place, and a factor on it for each context code."""
     sizes, side = np.diff(log.offsets[: learned + 1]), len(BUCKET_EDGES)
-    happened = log.outcomes[: sizes.sum(), 0]
     usual = (happened.sum() + 1) / (len(happened) + 2)
     expected = np.full(len(happened), usual)
 
@@ -140,6 +162,21 @@ def features_of(file: ItemFile) -> tuple[tuple[str, ...], np.ndarray]:
     ].copy()
 
 
+def _coding(file: ItemFile, name: str, features: np.ndarray) -> FeatureCoding:
+    """features: [ids], as `features_of` gives that column."""
+    if (numbers := file.numbers.get(name)) is not None:
+        given = np.flatnonzero(~np.isnan(numbers))
+        values, firsts = np.unique(numbers[given], return_index=True)
+        some = np.unique(np.linspace(0, len(values) - 1, _CODED_VALUES).astype(int))
+        return FeatureCoding(values[some].tolist(), features[given[firsts[some]]].tolist())
+    by_text: dict[str, float] = {}
+    for own, feature in zip(file.attributes, features.tolist(), strict=True):
+        for text in map(tag_text, scalars(own.get(name)) if feature >= 0 else ()):
+            by_text[text] = min(feature, by_text.get(text, feature))
+    frequent = sorted(by_text, key=by_text.__getitem__)[:_CODED_VALUES]
+    return FeatureCoding(frequent, [by_text[text] for text in frequent])
+
+
 def _capacities(log: ImpressionLog, items: Items, context: tuple[ContextColumn, ...]) -> Capacities:
     def room(needed: int, least: int, most: int) -> int:
         return int(np.clip(_HEADROOM * needed, least, most))
@@ -147,6 +184,7 @@ def _capacities(log: ImpressionLog, items: Items, context: tuple[ContextColumn, 
     rows, labelled = len(log.items), int(log.outcomes.any(1).sum())
     crossed = sum(min(rows, len(log.item_ids) * column.codes) for column in context[:CROSSED_COLUMNS])
     shared = len(log.item_ids) + len(items.file_tags) + sum(column.codes for column in context) + crossed
+    shared += rows * (log.searches is not None)
     return Capacities(
         room(shared, 1 << 18, 1 << 23),
         room(len(log.user_ids), 1 << 18, 1 << 23),

@@ -9,6 +9,7 @@ from ...catalogue.vocabulary import UNKNOWN, Vocabulary, keys_of
 from ...events import NO_ACTION
 from ...feed import user_key
 from ...logs.event_log import EventLog
+from ...logs.impression_log import ImpressionLog
 from ...networks.settings import Settings
 from ...scoring.actions import dislike_mask
 from ...scoring.batch import Query
@@ -20,6 +21,7 @@ from ...signals.counters.recent import Entries
 from ...signals.counters.state import Slates
 from ...signals.counters.tally import EPOCH
 from ...signals.counters.visitor import NO_ENTRIES, Surprises, Visitor
+from ...signals.sources.features import Features
 from ...strings import Strings
 
 
@@ -60,6 +62,8 @@ class Replayed(NamedTuple):
     history: Entries
     surprises: Surprises
     rows: np.ndarray
+    search: str | None
+    features: np.ndarray | None
 
     def query(self, known: np.ndarray | None, settings: Settings) -> Query:
         """`known` are the items that the network knows."""
@@ -70,15 +74,25 @@ class Replayed(NamedTuple):
             events,
             self.rows,
             int(self.visitor.moment // 1),
+            search=self.search,
+            features=self.features,
             dislikes=dislikes,
             visitor=self.visitor,
             surprises=self.surprises,
         )
 
 
-def replay(counters: LiveCounters, slates: Slates, events: StoredEvents, start: int) -> Iterator[Replayed]:
+def replay(
+    counters: LiveCounters,
+    log: ImpressionLog,
+    slates: Slates,
+    events: StoredEvents,
+    features: Features | None,
+    start: int,
+) -> Iterator[Replayed]:
     """Each slate from `start` on. Once this is exhausted, every slate has been counted."""
     counted, last = 0, -np.inf
+    coded = features.coded_columns(log.features, len(log.items)) if features else None
     users, moments, offsets = slates.users.tolist(), slates.moments.tolist(), slates.offsets.tolist()
     for slate in range(start, len(users)):
         if moments[slate] != last:
@@ -86,12 +100,17 @@ def replay(counters: LiveCounters, slates: Slates, events: StoredEvents, start: 
             counted, last = slate, moments[slate]
         rows = slice(offsets[slate], offsets[slate + 1])
         visitor = Visitor(
-            users[slate], last, slates.contexts[slate], stored=events.before(users[slate], last)
+            users[slate],
+            last,
+            slates.contexts[slate],
+            stored=events.before(users[slate], last),
+            search=int(slates.searches[slate]),
         )
         signals, history, _, surprises = counters.read(
             visitor, slates.keys[rows], slates.rows[rows], with_surprises=True
         )
-        yield Replayed(visitor._replace(signals=signals), history, surprises, slates.rows[rows])
+        asked = log.search_at(slate), None if coded is None else coded[:, rows].copy()
+        yield Replayed(visitor._replace(signals=signals), history, surprises, slates.rows[rows], *asked)
     counters.count(slates, counted, len(users))
 
 
@@ -105,7 +124,8 @@ def boundary_of(slates: Slates, item_ids: list[str], now: float) -> Boundary:
             rows = slice(slates.offsets[slate], slates.offsets[slate + 1])
             ids = [item_ids[row] for row in slates.rows[rows].tolist()]
             yield user, moment, min(ids), 0
-            for item, bits in zip(ids, slates.labels[rows].tolist(), strict=True):
+            with_amounts = (slates.amounts[rows] > 0) @ (1 << np.arange(slates.amounts.shape[1]))
+            for item, bits in zip(ids, (slates.labels[rows] | with_amounts).tolist(), strict=True):
                 yield from (
                     (user, moment, item, 1 << at) for at in range(bits.bit_length()) if bits >> at & 1
                 )

@@ -73,7 +73,9 @@ def _newest_users(log: ImpressionLog, events: EventLog | None, most_events: int)
         if events and histories and user in numbers:
             start, stop = events.offsets[numbers[user] : numbers[user] + 2].tolist()
             stored = histories.between(max(start, stop - most_events), stop)
-        yield _Asker(Request(user=user, context=context_at(log.context, slate), exclude_seen=False), stored)
+        yield _Asker(
+            Request(user=user or None, context=context_at(log.context, slate), exclude_seen=False), stored
+        )
 
 
 def _reading_more(model: Model) -> Model:

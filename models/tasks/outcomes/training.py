@@ -13,18 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from ....kernels.jagged import offsets_of
 from ...errors import InputError
 from ...events import NO_ACTION
+from ...logs.event_log import Column
 from ...logs.impression_log import ImpressionLog
-from ...networks.history import positions_in
 from ...networks.settings import Settings
 from ...scoring.head import Head
 from ...scoring.outputs import Labels
 from ...scoring.stages import Stages
 from ...signals.boundary import NO_LOG
 from ...signals.clock import pace_of
-from ...signals.counters.layout import buckets
+from ...signals.counters.layout import THRESHOLD
 from ...signals.counters.live import LiveCounters
 from ...signals.retriever import Blend
 from ...signals.source import Source, Sources
@@ -32,9 +31,12 @@ from ...signals.sources import SOURCES
 from ...signals.sources.actions import ActionMix
 from ...signals.sources.blended import Evidence
 from ...signals.sources.counters import Counters
+from ...signals.sources.features import Features
 from ...signals.sources.frequency import Frequency
+from ...signals.sources.meaning import Meaning
 from ...signals.sources.network import NetworkOutputs
 from ...signals.sources.preference import Preference
+from ...signals.sources.search import Search
 from ...storage.model import Model
 from ...training.head.fitting import Parts
 from ...training.head.mixing import LAYERS, NETWORK, PARTS, TREES, calibrate, fit_mix
@@ -49,7 +51,7 @@ from ...training.sequences.plans import Shape
 from ...training.sequences.splits import Holdout, learnable, with_last_held_out
 from ..data import Data
 from .evaluation import evaluate, leaks
-from .logs import as_events, with_labels_wanted
+from .logs import as_events, rows_of, scale_of, users_of_rows, with_labels_wanted, with_thresholds
 from .planning import plan_counters
 from .replay import StoredEvents, boundary_of, replay
 from .retrieval import with_retrieval
@@ -59,6 +61,7 @@ _PERIODS = 4  # of the slates that the head is first fitted on
 _LEAST_GROWTH = 1.1  # the sources are fitted again once there are so many times the events
 _FIRST_SHARE = 0.2  # the network starts with the first period that has so much of the events before it
 _CATCH_UP_RATES = 0.5, 0.2
+_ALWAYS_KEPT = "counters", "features", "search"  # they are what lets a request have their fields
 _AHEAD = (
     "The log ends in the future. Times with no zone are read as UTC; give local times their zone, or the "
     "newest rows will seem fresher than what a server is told."
@@ -71,16 +74,19 @@ class OutcomesTraining:
         if options.target_actions and not data.events:
             raise InputError("--target-actions is for event logs; an impression log predicts each --label")
         log.require_both_values()
-        self.log, self._options, self._progress = log, options, progress
-        self._beside = data.events
         self._cuts = cuts = split(log, tested=options.split != "none")
+        learned = slice(log.offsets[cuts.validation])
+        by_value = {name: scale_of(amounts[learned]) for name, amounts in log.amounts.items()}
+        scales = np.array([by_value.get(label, (0.0, 0.0, 0.0)) for label in log.labels])
+        log = with_thresholds(log, {name: scale[THRESHOLD] for name, scale in by_value.items()})
+        self.log, self._options, self._progress, self._beside = log, options, progress, data.events
         events = Dataset.of(as_events(log, data.events), data.items, with_labels_wanted(options, log.labels))
         items = events.items.with_text(data.items, options.text_model, progress)
         # Any item may be shown, so none is hidden for its lack of events.
         self._events = replace(events, items=items._replace(listed=np.ones_like(items.listed)))
         self._settings = _settings(log, events, bool(data.users), options)
 
-        layout, self._slates = plan_counters(log, items, data.items, data.users, cuts.validation)
+        layout, self._slates = plan_counters(log, items, data.items, data.users, cuts.validation, scales)
         if data.events:
             bare = bool((data.events.actions == NO_ACTION).any())
             layout = replace(layout, counts_plain_events=False, no_action_is_label=not bare)
@@ -88,8 +94,14 @@ class OutcomesTraining:
         self._counts.state.clock.pace[:] = pace_of(log.moments)
         self._counters = Counters(self._counts.layout, {}, NO_LOG, uuid.uuid4().hex).reading(self._counts)
         self._preference = Preference.of(items.tags, items.tag_names, items.rarities)
+        features = Features.of(log.features, learned) if log.features else None
+        self._of_requests = {
+            "features": features,
+            "search": Search.of(items.records()) if log.searches else None,
+            "meaning": Meaning(items.text) if log.searches and items.text else None,
+        }
         self._stored = StoredEvents(data.events, items.vocabulary, self._settings, layout)
-        self._replayed = replay(self._counts, self._slates, self._stored, cuts.fitted)
+        self._replayed = replay(self._counts, log, self._slates, self._stored, features, cuts.fitted)
         self._warnings = [
             *leaks(log, self._slates, cuts.validation),
             *[_AHEAD] * bool(log.moments[-1] > time.time()),
@@ -113,7 +125,12 @@ class OutcomesTraining:
         self._network_knows = 0  # how many events
 
     def contents(self) -> list[np.ndarray]:
-        return [*self._events.contents(), *self._slates, *self._counts.layout.fixed]
+        return [
+            *self._events.contents(),
+            *self._slates,
+            *self._counts.layout.fixed,
+            *(x.codes if isinstance(x, Column) else x for x in self.log.features.values()),
+        ]
 
     def finish(self, network: TrainedNetwork) -> Model:
         cuts, options = self._cuts, self._options
@@ -128,19 +145,24 @@ class OutcomesTraining:
         labels = float(fitted.outcomes[:, 0].sum())
         weights = _mix(parts, held_out, labels)
 
-        optional = {name: own for name, own in stages.sources.columns.items() if name != "counters"}
+        optional = {name: own for name, own in stages.sources.columns.items() if name not in _ALWAYS_KEPT}
         # A few held-out labels would choose by chance. The head is then about linear, and hardly overfits.
         judged = self._between(rows, cuts.fitted, cuts.test) if labels < FEW_LABELS else held_out
         kept, worth = earning_sources(
             parts.calibrated(weights, judged), parts.fitted.exposure(judged), judged, optional
         )
-        names = [*kept, "counters"]
+        names = [name for name in names if name in kept or name in _ALWAYS_KEPT]
         columns = np.r_[tuple(stages.sources.columns[name] for name in names)]
         rows, weights[:, NETWORK] = rows.with_columns(columns), weights[:, NETWORK] * ("network" in kept)
         del fitted, held_out, judged
         head = self._head_until(cuts.test, rows, names, parts, weights)
 
-        report: dict[str, Any] = {"labels": self.log.labels, "split": "none", "model": None}
+        report: dict[str, Any] = {
+            "labels": self.log.labels,
+            "values": list(self.log.amounts),
+            "split": "none",
+            "model": None,
+        }
         if cuts.test < cuts.end:
             past = self._read_period(rows, network, names, cuts.test, cuts.end)
             test, earlier = (
@@ -150,7 +172,7 @@ class OutcomesTraining:
             new = ~np.isin(
                 self.log.items[self.log.offsets[cuts.test] :], self.log.items[: self.log.offsets[cuts.test]]
             )
-            users = self.log.users[cuts.test :].repeat(test.sizes)
+            users = users_of_rows(self.log, cuts.test)
             report |= {"split": "time"} | evaluate(self._stages(past, names, head), test, earlier, new, users)
             head = self._head_until(cuts.end, rows, names, parts, weights)
         next(self._replayed, None)  # which counts the last slates
@@ -171,10 +193,8 @@ class OutcomesTraining:
     def _rows_for(self, network: TrainedNetwork, names: list[str]) -> Rows:
         """The rows from the first fitted slate on. Those before the test have their signals."""
         log, first = self.log, self._cuts.fitted
-        sizes, width = np.diff(log.offsets[first:]), self._stages(self.first, names).sources.width
-        places = buckets(positions_in(sizes) * (log.positions is not None))
-        outcomes = log.outcomes[log.offsets[first] :].astype(np.float32)
-        rows = Rows(np.zeros((len(places), width), np.float32), outcomes, places, offsets_of(sizes))
+        shape = len(log.items) - log.offsets[first], self._stages(self.first, names).sources.width
+        rows = rows_of(log, self._counts.layout.units, np.zeros(shape, np.float32))
         for start, stop in pairwise(self._starts):
             self._read_period(rows, network, names, start, stop)
         return rows
@@ -221,14 +241,22 @@ class OutcomesTraining:
             "preference": self._preference,
             "actions": ActionMix.of(past.events, actions),
         }
-        found = own | past.sources(SOURCES if names is None else names) | {"counters": self._counters}
+        found = (
+            own
+            | self._of_requests
+            | past.sources(SOURCES if names is None else names)
+            | {"counters": self._counters}
+        )
         return {name: source for name in names or found if (source := found[name])}
 
     def _stages(self, past: Past, names: list[str], head: Head | None = None) -> Stages:
         sources, labels = Sources(self._sources(past, names)), self.log.labels
         blend = Blend(term=float(self._options.tries_term and "network" in names))
         return Stages(
-            past.retriever(blend), sources, head or Head.blank(len(labels), sources.width), Labels(labels)
+            past.retriever(blend),
+            sources,
+            head or Head.blank(len(labels), sources.width),
+            Labels(labels, self._counts.layout.units),
         )
 
     def _head_until(self, stop: int, rows: Rows, names: list[str], parts: Parts, weights: np.ndarray) -> Head:
@@ -251,14 +279,14 @@ def _mix(parts: Parts, rows: Rows, labels: float) -> np.ndarray:
     found[..., LAYERS], found[..., TREES] = parts.alone(LAYERS, rows), parts.alone(TREES, rows)
     found[..., NETWORK] = rows.signals[:, None, : parts.network_signals]
     weights = fit_mix(found, parts.fitted.exposure(rows), rows, labels)
-    factors, _ = calibrate((found * weights).sum(2, np.float64), rows.outcomes, stretch=True)
+    factors, _ = calibrate((found * weights).sum(2, np.float64), rows, stretch=True)
     return weights * factors[:, None]
 
 
 def _settings(log: ImpressionLog, events: Dataset, has_user_file: bool, options: TrainOptions) -> Settings:
     users = log.users.astype(np.int64).repeat(np.diff(log.offsets))
     pairs = (users * len(log.item_ids) + log.items)[log.outcomes.any(1)]
-    repeats = 1 - len(np.unique(pairs)) / len(pairs)
+    repeats = 1 - len(np.unique(pairs)) / max(1, len(pairs))
     return options.settings(
         actions=events.actions,
         dislikes=events.dislikes,

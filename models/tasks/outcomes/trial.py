@@ -12,19 +12,21 @@ from ...logs.impression_log import ImpressionLog
 from ...ranker import Ranker
 from ...requests.rank import Request
 from ...scoring.batch import Query
+from ...scoring.outputs import Labels
 from ...scoring.scorer import Scores
+from ...signals.counters.layout import THRESHOLD
 from ...signals.counters.state import Slates
 from ...strings import Strings
 from ...training.histories import Histories
 from ...training.intervals import Figures
 from ...training.items import Items
-from ...training.measures import auc, figures_of
+from ...training.measures import auc, figures_of, figures_of_value
 from ...training.progress import Progress
-from .logs import as_events, in_terms_of, slates_from, with_labels
+from .logs import as_events, in_terms_of, scale_of, slates_from, users_of_rows, with_labels
 from .planning import slates_of
 from .replay import StoredEvents, replay
 
-_OF_PROBABILITIES = "log_loss", "calibration"
+_OF_PROBABILITIES = "log_loss", "calibration", "rmse"
 _UNSCORED = -1e9
 
 
@@ -32,17 +34,22 @@ def first_after(log: ImpressionLog, end: float) -> int:
     return int(log.moments.searchsorted(end, "right"))
 
 
-def unseen_slates(ranker: Ranker, log: ImpressionLog) -> Slates:
-    """Those that the version's snapshot lacks, as its counters take them."""
+def unseen_slates(ranker: Ranker, log: ImpressionLog) -> tuple[ImpressionLog, Slates]:
+    """Those that the version's snapshot lacks: as a log, and as its counters take them."""
     counters = ranker.model.stages.counters
     assert counters
     log = slates_from(in_terms_of(counters.layout, log), first_after(log, counters.boundary.end))
     slates = slates_of(log, Items.of(log.item_ids, None, False), counters.layout.context)
-    return slates._replace(rows=ranker.model.vocabulary.rows(log.item_ids)[log.items])
+    return log, slates._replace(rows=ranker.model.vocabulary.rows(log.item_ids)[log.items])
 
 
 def scores_of_last(
-    count: int, slates: Slates, events: EventLog | None, ranker: Ranker, progress: Progress
+    count: int,
+    log: ImpressionLog,
+    slates: Slates,
+    events: EventLog | None,
+    ranker: Ranker,
+    progress: Progress,
 ) -> Iterator[Scores]:
     """Starts the ranker's counters again from its snapshot, and leaves them with every slate counted."""
     model, counters = ranker.model, ranker.counters
@@ -51,7 +58,9 @@ def scores_of_last(
     stored = StoredEvents(events, model.vocabulary, model.settings, counters.layout)
 
     def queries() -> Iterator[Query]:
-        for done, slate in enumerate(replay(counters, slates, stored, len(slates.users) - count)):
+        for done, slate in enumerate(
+            replay(counters, log, slates, stored, model.stages.features, len(slates.users) - count)
+        ):
             yield slate.query(model.stages.known_to_network, model.settings)
             if done % 100 == 0:
                 progress(f"Measuring version {ranker.version or 'to be'}", done / count)
@@ -70,9 +79,12 @@ class ImpressionTrial:
             raise InputError(f"the version has the label {label!r}, and the log has {', '.join(log.labels)}")
         self._log, self._events, self._label, self._progress = log, events, label, progress
         sizes = np.diff(log.offsets[first:])
-        self.users, self._slates = log.users[first:].repeat(sizes), np.arange(len(sizes)).repeat(sizes)
+        self.users, self._slates = users_of_rows(log, first), np.arange(len(sizes)).repeat(sizes)
         self.moments = log.moments[first:].repeat(sizes)
         self.happened = log.outcomes[log.offsets[first] :, log.labels.index(label)]
+        self._amounts = log.amounts[label][log.offsets[first] :] if label in log.amounts else None
+        if self._amounts is not None:
+            self.happened = self._amounts >= scale_of(self._amounts)[THRESHOLD]
 
     def figures(self, ranker: Ranker, among: np.ndarray | None = None) -> Figures:
         """They hold only for cases `among` those asked for, which must be the last."""
@@ -101,10 +113,13 @@ class ImpressionTrial:
         labels = ranker.counters.layout.labels
         column = labels.index(self._label) if self._label in labels else 0
         # The log need not have the version's other labels.
-        log = with_labels(log, labels)
-        found = scores_of_last(count, unseen_slates(ranker, log), self._events, ranker, self._progress)
-        head = ranker.model.stages.head
-        logits = (head.logits(np.asarray(one.signals))[:, column] if column else one.scores for one in found)
+        log = with_labels(log, ranker.counters.layout)
+        found = scores_of_last(count, *unseen_slates(ranker, log), self._events, ranker, self._progress)
+        _, _, head, outputs = ranker.model.stages
+        assert isinstance(outputs, Labels)
+        logits = (
+            outputs.scores(head.logits(np.asarray(x.signals)), column) if column else x.scores for x in found
+        )
         return np.concatenate([np.zeros(first_case), *logits])
 
     def _by_history(self, ranker: Ranker, log: ImpressionLog, count: int) -> Iterator[np.ndarray]:
@@ -128,6 +143,10 @@ class ImpressionTrial:
             self._progress(f"Measuring version {ranker.version}", (slate - slates.start) / count)
 
     def _figures(self, logits: np.ndarray) -> Figures:
-        return lambda among: figures_of(
-            logits[among], self.happened[among], self._slates[among], self.users[among]
-        )
+        def figures(among: np.ndarray) -> dict[str, float | None]:
+            cases = self.happened[among], self._slates[among], self.users[among]
+            if self._amounts is None:
+                return figures_of(logits[among], *cases)
+            return figures_of_value(logits[among], self._amounts[among], *cases)
+
+        return figures

@@ -10,21 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from ....kernels.jagged import offsets_of
-from ...feed import Erasures, Labelled, user_key
+from ...events import known_action
+from ...feed import Erasures, Labelled, search_key, user_key
 from ...logs.event_log import EventLog, context_at
 from ...logs.impression_log import ImpressionLog
-from ...networks.history import positions_in
 from ...ranker import Ranker
-from ...scoring.actions import known_action
-from ...signals.counters.layout import buckets
 from ...signals.counters.live import LiveCounters
 from ...signals.sources.counters import Counters
 from ...storage.model import Model
 from ...training import verdict
 from ...training.head.layers import tune_layers
 from ...training.head.mixing import calibrate
-from ...training.head.objective import Rows
 from ...training.learner import Learner
 from ...training.options import TrainOptions
 from ...training.progress import Progress
@@ -32,7 +28,7 @@ from ...training.retraining import FEWEST_HELD_OUT, HELD_OUT_SHARE, TooFew, rank
 from ...training.sequences.update import SequenceUpdate
 from ..data import Data
 from .grown_layout import grown_layout
-from .logs import as_events, in_terms_of, with_labels_wanted
+from .logs import as_events, in_terms_of, rows_of, with_labels_wanted
 from .replay import boundary_of
 from .retrieval import with_retrieval
 from .trial import ImpressionTrial, first_after, scores_of_last, unseen_slates
@@ -69,8 +65,10 @@ class OutcomesUpdate:
             progress,
         )
         self.trial = ImpressionTrial(log, data.events, first, label, progress)
-        usual = report["log"]["labels"][label] / report["log"]["rows"]
-        self.refusal = verdict.if_rate_jumped(label, self.trial.happened, usual)
+        self.refusal = None
+        if label not in log.amounts:
+            usual = report["log"]["labels"][label] / report["log"]["rows"]
+            self.refusal = verdict.if_rate_jumped(label, self.trial.happened, usual)
 
         counters = _amended(
             counters, live.model, _earlier_labels(log, first, counters.boundary.end), erasures
@@ -117,7 +115,9 @@ class OutcomesUpdate:
     def report(self, parent: dict[str, Any]) -> dict[str, Any]:
         log, before = self._log, parent["log"]
         counts = zip(log.labels, log.outcomes[-self.new :].sum(0).tolist(), strict=True)
-        labels = {label: before["labels"][label] + count for label, count in counts}
+        labels = {
+            label: before["labels"][label] + count for label, count in counts if label not in log.amounts
+        }
         learned = before | {"rows": before["rows"] + self.new, "labels": labels}
         return {"labels": log.labels, "log": learned, "shortlist_recall": self._recall}
 
@@ -125,14 +125,11 @@ class OutcomesUpdate:
         """Counts the new slates, and keeps the signals that each was met with."""
         log, sizes = self._log, np.diff(self._log.offsets[self._first :])
         with ranker_of(model, learner.device, self.options) as ranker:
-            self._slates = unseen_slates(ranker, log)
-            found = scores_of_last(len(sizes), self._slates, self._events, ranker, self._progress)
+            unseen, self._slates = unseen_slates(ranker, log)
+            found = scores_of_last(len(sizes), unseen, self._slates, self._events, ranker, self._progress)
             signals = np.concatenate([np.asarray(one.signals) for one in found])
         assert ranker.counters
-        self._counts, places = ranker.counters, buckets(positions_in(sizes) * (log.positions is not None))
-        self._rows = Rows(
-            signals, log.outcomes[-len(signals) :].astype(np.float32), places, offsets_of(sizes)
-        )
+        self._counts, self._rows = ranker.counters, rows_of(log, self._counters.layout.units, signals)
 
     def _learn(self, learner: Learner, stop: int) -> Model:
         """The slates before `stop` that it has not learned yet."""
@@ -140,9 +137,7 @@ class OutcomesUpdate:
         fresh = self._rows.between(self._learned_until - self._first, stop - self._first)
         self._head, self._learned_until = tune_layers(self._head, fresh, self.options.seed), stop
         newest = self._rows.between(0, stop - self._first)
-        self._head.linear[:, -1] += calibrate(
-            self._head.logits(newest.signals), newest.outcomes, stretch=False
-        )[1]
+        self._head.linear[:, -1] += calibrate(self._head.logits(newest.signals), newest, stretch=False)[1]
 
         ends = self._sequences.data.ends_before(
             self._log.moments[stop] if stop < len(self._log.users) else np.inf
@@ -171,7 +166,9 @@ def _amended(counters: Counters, model: Model, labels: Iterator[Labelled], erasu
 def _earlier_labels(log: ImpressionLog, first: int, end: float) -> Iterator[Labelled]:
     """The labels of the slates that the parent has counted, as far back as one may have come since."""
     start = log.offsets[log.moments.searchsorted(end - _LATE_SECONDS)]
-    rows, labels = np.nonzero(log.outcomes[start : log.offsets[first]])
+    rows, labels = np.nonzero(
+        log.outcomes[start : log.offsets[first]] & [x not in log.amounts for x in log.labels]
+    )
     slates, keys = log.offsets.searchsorted(start + rows, "right") - 1, list(map(user_key, log.user_ids))
     for slate, item, label in zip(
         slates.tolist(), log.items[start + rows].tolist(), labels.tolist(), strict=True
@@ -182,6 +179,7 @@ def _earlier_labels(log: ImpressionLog, first: int, end: float) -> Iterator[Labe
             log.item_ids[item],
             log.labels[label],
             context_at(log.context, slate),
+            search_key(log.search_at(slate)),
         )
 
 

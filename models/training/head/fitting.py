@@ -60,11 +60,11 @@ class Parts(NamedTuple):
     def calibrated(self, weights: np.ndarray, newest: Rows) -> Head:
         """With the bias that predicts as many labels as the newest rows had."""
         head = self.head(weights)
-        head.linear[:, -1] = calibrate(head.logits(newest.signals), newest.outcomes, stretch=False)[1]
+        head.linear[:, -1] = calibrate(head.logits(newest.signals), newest, stretch=False)[1]
         return head
 
 
 def _start(learned: Rows, fitted: Fitted) -> Callable[[Rows], torch.Tensor]:
     """The trees start from the usual rate and the exposure."""
-    usual = torch.from_numpy(learned.outcomes.mean(0)).logit(1e-4)
+    usual = learned.usual_logits()
     return lambda rows: usual + fitted.exposure(rows)

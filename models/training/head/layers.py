@@ -13,7 +13,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from ...scoring.head import LIMIT, Head, Layers
 from ...threads import one_thread
 from ..likelihood import most_likely
-from .objective import FEW_LABELS, Exposure, Rows, loss_of
+from .objective import FEW_LABELS, Exposure, Rows
 from .stack import Stack
 
 _RATE, _EXPOSURE_RATE, _DECAY = 5e-3, 2e-2, 0.2
@@ -38,7 +38,7 @@ class _Model(nn.Module):
         factors = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-6)
         standard = torch.tensor(np.stack([sample.mean(0), factors]), dtype=torch.float32)
         self.stack, self.exposure = Stack(standard, rows.outcomes.shape[1]), Exposure(rows)
-        self.stack.readout.bias.data = torch.from_numpy(rows.outcomes.mean(0)).logit(1e-4)
+        self.stack.readout.bias.data = rows.usual_logits()
 
     def start_linear(self, rows: Rows) -> None:
         """At the best linear model, which few labels can improve on only a little."""
@@ -48,20 +48,16 @@ class _Model(nn.Module):
         usual = self.stack.readout.bias.detach()
 
         def nats(weights: Tensor) -> Tensor:
-            return len(standard) * _loss(standard @ weights.T + usual, rows)
+            return len(standard) * rows.loss(standard @ weights.T + usual)
 
         self.stack.start_as(most_likely(nats, torch.zeros(len(usual), standard.shape[1]), _LINEAR_PULL))
 
     def forward(self, rows: Rows) -> Tensor:
         """The loss [labels]."""
-        return _loss(self.stack(torch.from_numpy(rows.signals)) + self.exposure(rows), rows)
+        return rows.loss(self.stack(torch.from_numpy(rows.signals)) + self.exposure(rows))
 
     def fitted(self, epochs: int) -> Fitted:
         return Fitted(self.stack.layers(), copy.deepcopy(self.exposure).requires_grad_(False), epochs)
-
-
-def _loss(logits: Tensor, rows: Rows) -> Tensor:
-    return loss_of(logits, torch.from_numpy(rows.outcomes), torch.from_numpy(rows.slates))
 
 
 @one_thread()  # a step is too small to share out
@@ -117,7 +113,7 @@ def tune_layers(head: Head, rows: Rows, seed: int) -> Head:
 
     def descend(optimizer: torch.optim.Optimizer, some: Rows, logits: Tensor) -> None:
         optimizer.zero_grad()
-        _loss(stretch * logits + exposure(some), some).sum().backward()
+        some.loss(stretch * logits + exposure(some)).sum().backward()
         optimizer.step()
 
     optimizer = torch.optim.Adam([stretch, *exposure.parameters()], _TUNING_EXPOSURE_RATE)

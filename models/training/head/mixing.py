@@ -3,10 +3,9 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ..likelihood import most_likely
-from .objective import FEW_LABELS, POINTWISE, Rows, loss_of
+from .objective import FEW_LABELS, POINTWISE, Rows, pointwise_losses
 
 PARTS = "layers", "trees", "dot", "term"
 LAYERS, TREES, NETWORK = 0, 1, slice(2, 4)
@@ -23,15 +22,14 @@ def fit_mix(parts: np.ndarray, exposure: Tensor, rows: Rows, labels: float) -> n
     The layers or the trees get no weight where they would get very little.
     """
     of_trees = min(1.0, labels / FEW_LABELS) ** 2  # the weight that they are drawn to, beside the layers'
-    outcomes, slates = torch.from_numpy(rows.outcomes), torch.from_numpy(rows.slates)
-    centred, usual = torch.from_numpy(parts - parts.mean(0)), (outcomes.sum(0) + 0.5) / (len(outcomes) + 1)
-    offsets = exposure - exposure.mean(0) + usual.logit()
+    outcomes, centred, usual = rows.outcomes, torch.from_numpy(parts - parts.mean(0)), rows.usual_logits()
+    offsets = exposure - exposure.mean(0) + usual
     # With slates of one, the weak pointwise term is the whole likelihood.
     scale = len(outcomes) / (POINTWISE if len(rows.sizes) == len(outcomes) else 1)
 
     def losses(fitted: Tensor) -> Tensor:
         logits = (centred * fitted[:, :-1] * used).sum(2) + fitted[:, -1] + offsets
-        return scale * loss_of(logits, outcomes, slates)
+        return scale * rows.loss(logits)
 
     def penalised(fitted: Tensor) -> Tensor:
         uneven = (of_trees * fitted[:, LAYERS] - fitted[:, TREES]).square() * used[:, : NETWORK.start].prod(1)
@@ -50,14 +48,14 @@ def fit_mix(parts: np.ndarray, exposure: Tensor, rows: Rows, labels: float) -> n
     return (fitted[:, :-1] * used).numpy()
 
 
-def calibrate(logits: np.ndarray, outcomes: np.ndarray, *, stretch: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The factor, never negative, and the bias [labels] that make logits [R, labels] true probabilities."""
-    mean, truth = logits.mean(0), torch.from_numpy(outcomes).double()
-    centred, usual = torch.from_numpy(logits - mean), (truth.sum(0) + 0.5) / (len(truth) + 1)
+def calibrate(logits: np.ndarray, rows: Rows, *, stretch: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The factor, never negative, and the bias [labels] that make logits [R, labels] true on average."""
+    mean, truth = logits.mean(0), torch.from_numpy(rows.outcomes).double()
+    centred, usual = torch.from_numpy(logits - mean), rows.usual_logits().double()
 
     def losses(fitted: Tensor) -> Tensor:
         found = centred * (fitted[0] * stretch).exp() + fitted[1]
-        return functional.binary_cross_entropy_with_logits(found, truth, reduction="sum")
+        return pointwise_losses(found, truth, rows.is_value).sum()
 
-    log_factor, bias = most_likely(losses, torch.stack([0 * usual, usual.logit()])).numpy()
+    log_factor, bias = most_likely(losses, torch.stack([0 * usual, usual])).numpy()
     return np.exp(log_factor), bias - mean * np.exp(log_factor)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...scoring.head import Head
-from .objective import POINTWISE, Rows, loss_of
+from .objective import POINTWISE, Rows
 
 _LEAST_GAIN = 2e-4  # in nats for each row. Below it, a source is not worth its time in serving
 _BATCHES = 20  # their spread gives a standard error
@@ -33,9 +33,7 @@ def earning_sources(
             signals[:, optional[name]] = medians[optional[name]]
         scored = rows._replace(signals=(torch.from_numpy(head.logits(signals)).float() + exposure).numpy())
         parts = (scored.between(slates[0], slates[-1] + 1) for slates in batches)
-        return scale * np.array(
-            [loss_of(*map(torch.from_numpy, (x.signals, x.outcomes, x.slates))).sum() for x in parts]
-        )
+        return scale * np.array([x.loss(torch.from_numpy(x.signals)).sum() for x in parts])
 
     whole, gone = losses_without([]), []
     worth = {name: float((losses_without([name]) - whole).mean()) for name in optional}

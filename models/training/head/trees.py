@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ...scoring.head import LEAF, Trees
-from .objective import POINTWISE, Rows, derivatives, loss_of
+from .objective import POINTWISE, Rows, derivatives
 
 _SETTINGS = {
     "learning_rate": 0.1,
@@ -28,6 +28,7 @@ _SETTINGS = {
     "verbosity": -1,
 }
 _MOST_ROUNDS, _PATIENCE = 400, 25
+_LARGEST_STEP = 2.0
 _log = logging.getLogger(__name__)
 
 Node = dict[str, Any]  # as LightGBM describes one
@@ -58,7 +59,9 @@ def fit_trees(
     for label in range(labels := starts.shape[1]):
 
         def objective(found: np.ndarray, _: object, label: int = label) -> tuple[np.ndarray, np.ndarray]:
-            return derivatives(found + starts[:, label], rows.outcomes[:, label].copy(), rows.offsets)
+            return derivatives(
+                found + starts[:, label], rows.outcomes[:, label].copy(), rows.offsets, rows.is_value[label]
+            )
 
         checks: dict[str, Any] = {"callbacks": [lambda _, done=label / labels: advance(done)]}
         if isinstance(until, Rows):
@@ -67,9 +70,9 @@ def fit_trees(
             checks["callbacks"].append(lightgbm.early_stopping(_PATIENCE, verbose=False))
         rounds, forest = _MOST_ROUNDS if isinstance(until, Rows) else until[label], []
         if rounds and any(map(data.feature_num_bin, range(data.num_feature()))):
-            described = lightgbm.train(
-                settings | {"objective": objective}, data, rounds, **checks
-            ).dump_model()
+            # One large amount would otherwise make its leaf leap.
+            own = {"objective": objective, "max_delta_step": _LARGEST_STEP * rows.is_value[label]}
+            described = lightgbm.train(settings | own, data, rounds, **checks).dump_model()
             forest = [tree["tree_structure"] for tree in described["tree_info"] if tree["num_leaves"] > 1]
         forests.append(forest)
     return forests
@@ -91,12 +94,12 @@ def _lightgbm() -> Any:
 
 
 def _validation(rows: Rows, starts: torch.Tensor, label: int) -> Callable[..., tuple[str, float, bool]]:
-    outcomes, slates = torch.from_numpy(rows.outcomes[:, [label]]), torch.from_numpy(rows.slates)
+    rows = rows.of_label(label)
 
     def measure(found: np.ndarray, _: object) -> tuple[str, float, bool]:
         return (
             "loss",
-            loss_of(torch.from_numpy(found).float()[:, None] + starts[:, [label]], outcomes, slates).item(),
+            rows.loss(torch.from_numpy(found).float()[:, None] + starts[:, [label]]).item(),
             False,
         )
 

@@ -109,6 +109,7 @@ class SequenceUpdate:
             recount,
             self._users,
             self._erasures,
+            data.items.records,
         )
 
         blend, known = old.retriever.blend, (frequencies > 0) | data.items.listed

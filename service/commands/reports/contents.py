@@ -30,6 +30,7 @@ _PARTS = {
     "context": "context",
     "users": "the user file",
     "dislikes": "dislikes",
+    "meaning": "the query's meaning",
     "trend": "live counts",
     "trees": "boosted trees",
 }

@@ -8,6 +8,7 @@ _METHODS = {"model": "model", "item_rate": "the item's rate", "recent_clicks": "
 _METRICS = {
     "auc": "AUC",
     "log_loss": "log loss",
+    "rmse": "RMSE",
     "calibration": "predicted/observed",
     "user_auc": "AUC within users",
     "slate_auc": "slate AUC",
@@ -22,14 +23,16 @@ _GROUPS = {
     "attributes": "counts by attribute",
     "coclicks": "co-clicks",
     "features": "the user and item files",
+    "search": "counts for this query",
 }
 _MEANINGS = {
     "AUC": "How often a row with the label outscores one without it: 0.5 is chance, and 1 is perfect.",
     "log loss": "How far the probabilities are from what happened. Lower is better.",
-    "predicted/observed": "The labels that were predicted, over those that came. 1 is right on average.",
+    "RMSE": "The root of the mean squared error of the amounts. Lower is better.",
+    "predicted/observed": "The labels or amounts that were predicted, over those that came. 1 is right.",
     "AUC within users": "The AUC among one user's rows. Who clicks more than others does not count.",
     "slate AUC": "The AUC among items that were shown together, which is what a ranking can change.",
-    "NDCG@10": "How near the top of its slate the labelled items are put. Higher is better, up to 1.",
+    "NDCG@10": "How near the top of its slate the labelled items, or the amounts, are put. 1 is best.",
     "the item's rate": "A baseline: each item's labels for each time it was shown, whoever asks.",
     "its recent labels": "A baseline: how many labels the item has had lately.",
     "had not met": "New items have only their attributes and live counts to go by. A row is one item shown.",
@@ -118,8 +121,8 @@ def charts(report: Report) -> list[Chart]:
 
 
 def _table(figures: Mapping[str, Mapping[str, float | None]]) -> Table:
-    metrics = [metric for metric in _METRICS if metric in next(iter(figures.values()))]
-    rows = [[name, *(_figure(own[metric]) for metric in metrics)] for name, own in figures.items()]
+    metrics = [metric for metric in _METRICS if any(metric in own for own in figures.values())]
+    rows = [[name, *(_figure(own.get(metric)) for metric in metrics)] for name, own in figures.items()]
     return [["", *(_METRICS[metric] for metric in metrics)], *rows]
 
 

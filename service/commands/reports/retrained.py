@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import impressions, next_item
-from .contents import Chart, Meanings, Report, Table, against_baselines
+from .contents import Baseline, Chart, Meanings, Report, Table, against_baselines
 
 _METRICS = {
     "auc": "AUC",
@@ -26,7 +26,7 @@ def verdict(report: Report) -> str:
     run = report["retrained"]
     metric = "ndcg@10" if "ndcg@10" in run["differences"] else "auc"
     lead = run["differences"][metric]["interval"] or (0, 0)
-    outcome = against_baselines({f"version {run['parent']}, which it continues": lead})
+    outcome = against_baselines(True, {f"version {run['parent']}, which it continues": Baseline(lead, True)})
     figures = (
         f"its {_METRICS[metric]} is {report['model'][metric]:.3f}, against {run['parent_model'][metric]:.3f}"
     )

@@ -4,13 +4,15 @@ import time
 from collections import defaultdict
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from ....models.catalogue.vocabulary import UNKNOWN
+from ....models.errors import RequestError
+from ....models.events import known_action
 from ....models.requests.rules import parse_id
-from ....models.scoring.actions import action_number, known_action
-from ....models.stores.store import Event, Store
+from ....models.scoring.actions import action_number
+from ....models.stores.store import Added, Event, Store
 from ...core import Service
 from ...engine.histories import lessons_of
 from ...engine.lineup import Lineup
@@ -28,6 +30,8 @@ User = Annotated[str, Path(openapi_examples={"a user": {"value": "ada"}})]
 
 
 _EXAMPLE = {"events": [{"user": "ada", "item": "260", "id": "click-1", "impression": "page-1"}]}
+_USERS = {"users": [{"user": "ada", "attributes": {"plan": "pro"}}]}
+_MERGE = {"from": "anon-7", "into": "ada"}
 
 
 def router(service: Service) -> APIRouter:
@@ -41,22 +45,28 @@ def router(service: Service) -> APIRouter:
         service.store_for(exchange := exchange_of(request))
         now, events = round(time.time(), 6), []
         strange = defaultdict[tuple[str, ...], list[str]](list)  # unknown actions, by a version's known ones
-        for new in body.events:
+        for at, new in enumerate(body.events):
             action = _action_of(new, service.versions.lineup, strange)
-            moment = now if new.timestamp is None else min(new.timestamp, now)
-            events.append((new.user, Event(new.item, action, moment, new.id, new.impression)))
+            if new.value is not None and action is None:
+                raise RequestError(f"events[{at}].value: needs an `action`, which names the value")
+            events.append(new.as_stored(action, now))
         untrained = service.versions.lineup.new_among([event.item for _, event in events])
-        counted = service.versions.lineup.counts_events
+        counted, added = service.versions.lineup.counts_events, Added()
 
         settings = service.versions.live.settings
 
         def append(store: Store) -> int:
             lessons = lessons_of(events, untrained, store, settings) if untrained else ()
-            return store.append(events, counted, lessons)
+            return store.append(events, counted, lessons, added)
 
         stored = await service.write(exchange, append, items=bool(untrained))
         for known, unknown in strange.items():
             service.mishaps.unknown_actions.met(unknown, known)
+        for at, version in added.items():
+            if (event := events[at][1]).impression is not None:
+                lineup = service.versions.lineup
+                ranker = (lineup.members.get(version or 0) or lineup.member(events[at][0] or None)).ranker
+                service.metrics.outcomes.labelled(version or ranker.version, ranker, event)
         service.metrics.totals["stored_events"] += stored
         return replies.Stored(stored=stored, repeated=len(events) - stored)
 
@@ -69,10 +79,41 @@ def router(service: Service) -> APIRouter:
         return json_response({"events": [_as_json(event) for event in events]})
 
     @routes.delete("/v1/users/{user:text}/events")
-    async def erase(user: User, request: Request) -> dict[str, int]:
-        """Erase a user's events, impressions and own counts. The reply counts the events."""
+    async def erase(
+        user: User,
+        request: Request,
+        id: Annotated[
+            str | None, Query(description="Only the event with this id.", examples=["click-1"])
+        ] = None,
+    ) -> dict[str, int]:
+        """Erase a user's events, impressions, attributes and own counts. The reply counts the events."""
+        user, id = parse_id("user", user), None if id is None else parse_id("id", id)
+        if len(request.query_params.getlist("id")) > 1:
+            raise RequestError("id: may be given once")
+        erased = await service.write(
+            exchange_of(request),
+            lambda store: store.erase(user) if id is None else store.delete_event(user, id),
+        )
+        return {"erased": erased}
+
+    @routes.post("/v1/users")
+    async def change_users(
+        body: Annotated[bodies.ChangeUsers, with_example(_USERS)], request: Request
+    ) -> dict[str, int]:
+        """Set all the users' attributes durably, or none. They count from the next ranking on."""
+        changes = [(one.user, one.attributes) for one in body.users]
+        await service.write(exchange_of(request), lambda store: store.describe_users(changes))
+        return {"stored": len(changes)}
+
+    @routes.post("/v1/users/merge")
+    async def merge_users(
+        body: Annotated[bodies.MergeUsers, with_example(_MERGE)], request: Request
+    ) -> dict[str, int]:
+        """Give all of one user's data to another, in one step. The reply counts the events."""
         return {
-            "erased": await service.write(exchange_of(request), lambda s: s.erase(parse_id("user", user)))
+            "merged": await service.write(
+                exchange_of(request), lambda store: store.merge(body.source, body.target)
+            )
         }
 
     return routes
@@ -82,13 +123,15 @@ def _action_of(
     new: bodies.NewEvent, lineup: Lineup, strange: defaultdict[tuple[str, ...], list[str]]
 ) -> str | None:
     """As it is to be stored. One that the user's version does not know is also added to `strange`."""
-    ranker = lineup.member(new.user).ranker
+    ranker = lineup.member(new.user or None).ranker
     known = new.action and known_action(new.action, ranker.settings.actions)
     if action_number(ranker.settings, new.action) == UNKNOWN:
         strange[ranker.settings.actions].append(new.action or "")
     if not ranker.counters:
         return new.action or None
     # A label is named now, so that it is one label however it is spelled, for any later version too.
+    if new.value is not None and not new.action:
+        return next(iter(ranker.scorer.stages.outputs.values), None)
     return known or new.action or (ranker.counters.layout.labels[0] if new.impression else None)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Request
 
 from ....models.errors import RequestError
-from ....models.stores.store import Impression
+from ....models.stores.store import Added, Impression, Store
 from ...core import Service
 from ...engine.versions import Versions
 from ..gate import exchange_of
@@ -30,10 +30,21 @@ def router(service: Service) -> APIRouter:
             _checked(f"impressions[{index}]", new, service.versions, now)
             for index, new in enumerate(reported)
         ]
-        stored = await service.write(exchange, lambda store: store.add_impressions(impressions))
-        totals = service.metrics.totals
-        totals["stored_impressions"] += stored
-        totals["shown_items"] += sum(len(impression.items) for impression in impressions) if stored else 0
+        members, added = service.versions.lineup.members, Added()
+
+        def add(store: Store) -> int:
+            for version, served in members.items():
+                if served.sample:
+                    served.sample.score_some(
+                        [x for x in impressions if x.model_version == version], served.users.read
+                    )
+            return store.add_impressions(impressions, added)
+
+        stored = await service.write(exchange, add)
+        service.metrics.totals["stored_impressions"] += stored
+        for at, version in added.items():
+            service.metrics.totals["shown_items"] += len(impressions[at].items)
+            service.metrics.outcomes.shown(version or 0, len(impressions[at].items))
         return replies.Stored(stored=stored, repeated=len(impressions) - stored)
 
     return routes
@@ -42,10 +53,11 @@ def router(service: Service) -> APIRouter:
 def _checked(place: str, new: bodies.NewImpression, versions: Versions, now: float) -> Impression:
     """With its defaults filled in."""
     lineup = versions.lineup
-    version = new.model_version or lineup.member(new.user).ranker.version
+    version = new.model_version or lineup.member(new.user or None).ranker.version
     if version not in lineup.members and not versions.has_existed(version):
         raise RequestError(f"{place}.model_version: there has been no version {version}")
     if new.context:
         lineup.require_known_context(f"{place}.context", new.context, version)
-    moment = now if new.timestamp is None else min(new.timestamp, now)
-    return Impression(new.id, new.user, new.items, new.context or {}, moment, version)
+    if new.features:
+        lineup.require_known_features(f"{place}.features", new.features, version)
+    return new.as_stored(version, now)

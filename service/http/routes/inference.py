@@ -98,7 +98,10 @@ def router(service: Service) -> APIRouter:
             "name": tensors.MODEL,
             "versions": [live_version(request)],
             "platform": "jagrank",
-            "inputs": [{"name": name, "datatype": "BYTES", "shape": [-1]} for name in tensors.INPUTS],
+            "inputs": [
+                {"name": name, "datatype": kind, "shape": [-1]}
+                for name, kind in _inputs(service.versions.live).items()
+            ],
             "outputs": [{"name": tensors.OUTPUT, "datatype": "FP32", "shape": [-1]}],
         }
 
@@ -112,7 +115,7 @@ def router(service: Service) -> APIRouter:
         """Score `candidates` for a `history`. The scores keep the candidates' order."""
         live_version(request)  # nothing is awaited before `rank` takes this version
         exchange = exchange_of(request)
-        inference = tensors.decode(exchange.body, request.headers)
+        inference = tensors.decode(exchange.body, request.headers, list(_inputs(service.versions.live)))
         ranking = await service.rank(wanted := RANK.parse(inference.fields), exchange, Ranker.answer)
         candidates = wanted.candidates.tolist() if wanted.candidates else []
         body, headers = tensors.encode(inference, ranking.model_version, _scores(ranking, candidates))
@@ -126,6 +129,16 @@ def router(service: Service) -> APIRouter:
         routes.get(f"{path}/ready", response_model=ModelReady, openapi_extra=extra)(model_ready)
         routes.post(f"{path}/infer", response_model=Inferred, openapi_extra=extra | body)(infer)
     return routes
+
+
+def _inputs(ranker: Ranker) -> dict[str, str]:
+    """The datatype of each."""
+    source = ranker.scorer.stages.features
+    features = {
+        x.name: "FP64" if x.categories is None else "BYTES" for x in (source.features if source else ())
+    }
+    texts = dict.fromkeys([*tensors.INPUTS, *[tensors.SEARCH_INPUT] * ranker.reads_search], "BYTES")
+    return texts | features | texts
 
 
 def _in_path(name: str, example: str) -> dict[str, Any]:

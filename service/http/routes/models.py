@@ -30,13 +30,17 @@ def router(service: Service) -> APIRouter:
         """What a request to the live version may name, and the moment of one that has no `timestamp`."""
         service.require_ready()
         live, counters = versions.live, versions.live.counters
+        outputs = live.scorer.stages.outputs
         columns = [x for source in live.model.stages.sources.by_name.values() for x in source.context]
         values = {column.name: column.values[:_CONTEXT_VALUES] for column in columns}
         return {
             "model_version": live.version,
             "actions": live.settings.actions,
             "dislikes": live.settings.dislikes,
-            "labels": counters.layout.labels if counters else (),
+            "labels": [name for name in outputs.actions if name not in outputs.values] if counters else (),
+            "values": outputs.values,
+            "features": live.feature_names,
+            "search": live.reads_search,
             "context": {key: values.get(key, ()) for key in live.settings.context},
             "attributes": sorted(name for name, items in live.catalogue.listing.holders.items() if items),
         } | ({"timestamp": counters.newest} if counters else {})

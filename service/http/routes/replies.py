@@ -19,6 +19,9 @@ class RankedItem(Reply):
     name: str | None = None
     actions: dict[str, float] | None = None
     because: list[str] | None = None
+    values: dict[str, float] | None = None
+    signals: dict[str, float] | None = None
+    explored: bool | None = None
 
 
 class HistoryUse(Reply):
@@ -44,6 +47,7 @@ class StoredEvent(Reply):
     timestamp: int | float | None = None
     id: str | None = None
     impression: str | None = None
+    value: float | None = None
 
 
 class StoredEvents(Reply):
@@ -78,6 +82,9 @@ class LiveVersion(Reply):
     actions: list[str]
     dislikes: list[str]
     labels: list[str]
+    values: list[str]
+    features: list[str]
+    search: bool
     context: dict[str, list[str]]
     attributes: list[str]
     timestamp: float | None = None

@@ -1,8 +1,6 @@
 """What all routes share: the body that the gate has read, and the way a mistake is worded."""
 
-import reprlib
-from collections.abc import Callable, Coroutine, Mapping
-from functools import cached_property
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from fastapi import APIRouter, Body, Request, Response
@@ -15,6 +13,7 @@ from ....models.errors import RequestError
 from ....models.requests.forms import Schema, require_object
 from ...wire.bodies import parse_json
 from ..gate import exchange_of, route_path
+from .bodies import worded
 from .replies import Error
 
 _ERRORS: dict[int | str, dict[str, Any]] = {
@@ -44,7 +43,7 @@ class _Request(Request):
     async def json(self) -> Any:
         return parse_json(exchange_of(self).body)
 
-    @cached_property
+    @property
     def headers(self) -> Headers:
         """A body is JSON whatever its Content-Type, so that `curl -d` works."""
         return Headers(raw=[(b"content-type", b"application/json"), *self.scope["headers"]])
@@ -65,21 +64,8 @@ class _Route(APIRoute):
             try:
                 return await handle(_Request(request.scope, request.receive))
             except RequestValidationError as error:
-                raise RequestError(_worded(error.errors()[0])) from None
+                raise RequestError(worded(error.errors()[0])) from None
             except HTTPException as error:  # FastAPI wraps what reading the JSON raises
                 raise error.__cause__ or error from None
 
         return handler
-
-
-def _worded(mistake: Mapping[str, Any]) -> str:
-    """As in `events[2].user: is required`."""
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in mistake["loc"][1:])
-    place, given = "".join(steps).removeprefix(".") or "body", mistake.get("input")
-    if mistake["type"] == "missing":
-        return f"{place}: is required" if place != "body" else "body: must be a JSON object"
-    if cause := mistake.get("ctx", {}).get("error"):  # ours start with what follows the place
-        return f"{place}{cause}"
-    if mistake["type"] == "too_long":
-        return f"{place}: may hold at most {mistake['ctx']['max_length']:,} entries, not {len(given or ()):,}"
-    return f"{place}: {mistake['msg'].replace('Input should', 'must')}, not {reprlib.repr(given)}"

@@ -1,6 +1,8 @@
-"""What the user file and the item file say, as of training."""
+"""What the user file and the item file say. A user's stored attributes come first."""
 
 from typing import Any
+
+import numpy as np
 
 from .....kernels.jit import subroutine
 from ..layout import Fixed, Layout
@@ -18,6 +20,7 @@ def read(out: Any, state: State, fixed: Fixed, visit: Visit) -> None:
     for candidate in range(len(out)):
         item = fixed.item_features[visit.rows[candidate]]  # UNKNOWN is the last row
         for at in range(len(user)):
-            out[candidate, at] = user[at]
+            is_stored = at < len(visit.features) and not np.isnan(visit.features[at])
+            out[candidate, at] = visit.features[at] if is_stored else user[at]
         for at in range(len(item)):
             out[candidate, len(user) + at] = item[at]

@@ -13,7 +13,7 @@ from ..recent import ENTRY, Entries
 from ..state import MAX_HISTORY, MAX_SHOWS, State
 from ..table import find
 from ..visitor import Visitor
-from . import attributes, coclicks, context, features, item, repeats, user
+from . import attributes, coclicks, context, features, item, repeats, search, user
 from .visit import Visit, place_of
 
 _GROUPS = item, user, repeats, context, attributes, coclicks, features
@@ -21,7 +21,8 @@ _GROUPS = item, user, repeats, context, attributes, coclicks, features
 
 def signal_groups(layout: Layout) -> dict[str, list[str]]:
     """The names of the signals, in order, under that of their group."""
-    return {group.__name__.rpartition(".")[2]: group.names(layout) for group in _GROUPS}
+    groups = (*_GROUPS, search) if layout.fixed.by_search[0] else _GROUPS
+    return {group.__name__.rpartition(".")[2]: group.names(layout) for group in groups}
 
 
 @cached_jit
@@ -51,6 +52,8 @@ def read_signals(
         attributes.read(out[:, starts[4] :], state, fixed, visit)
         coclicks.read(out[:, starts[5] :], state, fixed, visit)
         features.read(out[:, starts[6] :], state, fixed, visit)
+        if fixed.by_search[0]:
+            search.read(out[:, starts[7] :], state, fixed, visit)
     shown, amounts = np.empty(most_surprises, np.int64), np.empty(most_surprises, np.float32)
     count = user.surprises(shown, amounts, visit.shows, state.shared, visitor.without)
     return history, forgotten, shown[:count], amounts[:count]
@@ -81,7 +84,19 @@ def visit_of(
     labelled = labelled[: _only_wanted(labelled, history, described.fixed.wanted_labels[0])]
 
     now = traffic_time(state.clock, visitor.moment + tally.EPOCH)
-    visit = Visit(now, visitor.moment, visitor.user, visitor.codes, shows, labelled, keys, rows, scratch)
+    visit = Visit(
+        now,
+        visitor.moment,
+        visitor.user,
+        visitor.codes,
+        shows,
+        labelled,
+        keys,
+        rows,
+        scratch,
+        visitor.search,
+        visitor.features,
+    )
     return visit, history, int(own[tally.HISTORY_LENGTH]) - len(counted)
 
 

@@ -18,6 +18,8 @@ class Visit(NamedTuple):
     keys: np.ndarray  # [C], the candidates'
     rows: np.ndarray  # [C], in the catalogue, or UNKNOWN
     scratch: np.ndarray  # [tags, 4] zeros, which a group may use if it leaves them so
+    search: int  # the key of their query, or 0
+    features: np.ndarray  # as the visitor's
 
 
 @inlined

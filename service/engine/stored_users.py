@@ -1,0 +1,77 @@
+"""What the store holds of the users who ask, kept in memory for as long as it is unchanged."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from ...models.attributes import Value
+from ...models.errors import StoreError
+from ...models.feed import user_key
+from ...models.ranker import Ranker
+from ...models.requests.history import NO_HISTORY, History
+from ...models.scoring.resolve import NO_ATTRIBUTES
+from ...models.stores.store import Store
+from .histories import history_for
+
+_GENERATION_BYTES, _GENERATION_SECONDS = 16 << 20, 30
+_ENTRY_BYTES = 1_000  # of the objects around the arrays
+
+
+class StoredUser(NamedTuple):
+    history: History = NO_HISTORY
+    attributes: Mapping[str, Value] = NO_ATTRIBUTES
+
+
+NOBODY = StoredUser()
+
+
+class StoredUsers:
+    """Every use first asks the store for the user's revision, so nothing stale or erased is ever used.
+
+    Entries go by the user's key, and live for two generations unless they are used. Any thread may call it.
+    """
+
+    def __init__(self, ranker: Ranker, store: Store) -> None:
+        self._ranker, self._store = ranker, store
+        self._newer, self._older = dict[int, tuple[int, StoredUser]](), dict[int, tuple[int, StoredUser]]()
+        self._bytes, self._began = 0, time.monotonic()
+
+    def at_once(self, user: str) -> StoredUser | None:
+        """None if it would take waiting."""
+        if self._store.is_local:
+            with suppress(StoreError):
+                return self._kept(user_key(user), self._store.revision(user))
+        return None
+
+    def read(self, user: str) -> StoredUser:
+        """Blocks."""
+        key, revision = user_key(user), self._store.revision(user)  # first, so that it is never the newer
+        if found := self._kept(key, revision):
+            return found
+        attributes = self._store.attributes(user) if self._ranker.settings.has_user_file else NO_ATTRIBUTES
+        found = StoredUser(history_for(self._ranker, self._store, user), attributes)
+        if revision:
+            self._keep(key, revision, found)
+        return found
+
+    def age(self) -> None:
+        """Call it often, so that an erased user's events leave memory within a minute."""
+        if self._bytes > _GENERATION_BYTES or time.monotonic() - self._began > _GENERATION_SECONDS:
+            self._newer, self._older, self._bytes, self._began = {}, self._newer, 0, time.monotonic()
+
+    def _kept(self, key: int, revision: int | None) -> StoredUser | None:
+        if revision == 0:
+            return NOBODY
+        kept_at, found = self._newer.get(key) or self._older.get(key) or (0, NOBODY)
+        if kept_at != revision:
+            return None
+        if key not in self._newer:
+            self._keep(key, kept_at, found)
+        return found
+
+    def _keep(self, key: int, revision: int, found: StoredUser) -> None:
+        items, actions, times = found.history
+        self._newer[key] = revision, found
+        self._bytes += _ENTRY_BYTES + items.data.nbytes + actions.data.nbytes + 3 * times.nbytes
+        self.age()
