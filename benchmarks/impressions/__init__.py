@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def run(device: "torch.device", quick: bool = False, only: str = "") -> Iterator[Row]:
     """Always on the CPU, as the peers are."""
     # Not at the top: the LightGBM server's workers import this package, and need none of these.
-    from . import events, ingest, quality, retrieval, serving, start_up, training, workloads
+    from . import events, feed, ingest, quality, reranking, retrieval, serving, start_up, training, workloads
 
     cases = {
         "quality/kuairand": (quality.compare, workloads.kuairand),
@@ -47,3 +47,14 @@ def run(device: "torch.device", quick: bool = False, only: str = "") -> Iterator
                 print(f"Skipping {case}: it needs the programs wrk and redis-server.", file=sys.stderr)
             elif work := load(write):
                 yield from measure(case, work)
+        with_own_logs = {
+            "judged/mq2008": reranking.judged_lists,
+            "amounts/kuairand": reranking.watch_time,
+            "dislikes/kuairand": reranking.negative_weight,
+            "search": reranking.search,
+            "explore/news": feed.closed_loop,
+            "baskets/online-retail": feed.baskets,
+        }
+        for case, measure in with_own_logs.items():
+            if re.search(only, case):
+                yield from measure(case, Path(tempfile.mkdtemp(dir=scratch)), quick)

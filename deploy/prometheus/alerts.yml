@@ -78,6 +78,31 @@ groups:
         labels: { severity: warning }
         annotations: { summary: Most rankings have no history. Check that events arrive. }
 
+      # Against the same hour of the day before, since click rates follow the clock.
+      - alert: JagrankClickRateFalling
+        expr: |
+          sum(increase(jagrank_version_labels_total[1h])) / sum(increase(jagrank_version_shown_total[1h]))
+            < 0.7 * sum(increase(jagrank_version_labels_total[1h] offset 1d))
+              / sum(increase(jagrank_version_shown_total[1h] offset 1d))
+          and sum(increase(jagrank_version_labels_total[1h] offset 1d)) > 200
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: Labels for each item shown are 30% below yesterday's. Check the version and the events. }
+
+      # Labels that land on the wrong items leave the average right, and show only in the AUC.
+      - alert: JagrankCalibrationLost
+        expr: avg(abs(ln(jagrank_version_calibration))) > 0.4 or avg(jagrank_version_auc) < 0.55
+        labels: { severity: warning }
+        annotations: { summary: Predictions no longer match the labels. Check the events or retrain. }
+
+      - alert: JagrankFeatureChanged
+        expr: |
+          sum by (feature) (rate(jagrank_feature_values_total{state!="sent"}[10m]))
+            / sum by (feature) (rate(jagrank_feature_values_total{state="sent"}[10m])) > 0.2
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: A request feature has stopped arriving or has left its range. Check the caller. }
+
       - alert: JagrankVersionsDiffer
         expr: max(jagrank_model_version) != min(jagrank_model_version)
         for: 5m

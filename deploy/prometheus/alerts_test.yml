@@ -169,3 +169,39 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical }
             exp_annotations: { summary: The store fails. The server's log has the cause. }
+
+  - interval: 5m
+    input_series:
+      - { series: 'jagrank_version_shown_total', values: 0+1000x340 }
+      - { series: 'jagrank_version_labels_total', values: 0+100x312 31250+50x27 }
+    alert_rule_test:
+      - { alertname: JagrankClickRateFalling, eval_time: 26h, exp_alerts: [] }
+      - alertname: JagrankClickRateFalling
+        eval_time: 28h
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: Labels for each item shown are 30% below yesterday's. Check the version and the events. }
+
+  - interval: 5m
+    input_series:
+      - { series: 'jagrank_version_calibration', values: 1.1x6 2x6 }
+      - { series: 'jagrank_version_auc', values: 0.7x13 }
+    alert_rule_test:
+      - { alertname: JagrankCalibrationLost, eval_time: 30m, exp_alerts: [] }
+      - alertname: JagrankCalibrationLost
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: Predictions no longer match the labels. Check the events or retrain. }
+
+  - interval: 5m
+    input_series:
+      - { series: 'jagrank_feature_values_total{feature="price", state="sent"}', values: 0+1000x14 }
+      - { series: 'jagrank_feature_values_total{feature="price", state="missing"}', values: 0x6 1000+1000x7 }
+    alert_rule_test:
+      - { alertname: JagrankFeatureChanged, eval_time: 30m, exp_alerts: [] }
+      - alertname: JagrankFeatureChanged
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: { severity: warning, feature: price }
+            exp_annotations: { summary: A request feature has stopped arriving or has left its range. Check the caller. }

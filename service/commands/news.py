@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _SECTIONS = {
     "science": ("climate", "energy", "robots", "space"),
     "sport": ("cycling", "football", "sailing", "tennis"),
 }
-_NAMES, _TOPICS = list(_SECTIONS), [topic for topics in _SECTIONS.values() for topic in topics]
+SECTION_NAMES, _TOPICS = list(_SECTIONS), [topic for topics in _SECTIONS.values() for topic in topics]
 _OPENINGS = ("What is next for", "Five questions on", "A hard week for", "The new face of", "Good news for")
 _AGES, _DEVICES = ("18-29", "30-44", "45-64", "65+"), ("phone", "desktop")
 _START, _HOUR, _DAY = 1_735_689_600, 3_600, 86_400  # 2025-01-01
@@ -23,7 +23,7 @@ _TRAFFIC = np.repeat([1, 1, 6, 5, 6, 5, 7, 4], 3) / 105  # by the hour of the da
 _ARTICLES_A_DAY, _ON_OFFER, _TRAITS = 100, 150, 4
 
 
-class _Articles(NamedTuple):
+class Articles(NamedTuple):
     published: np.ndarray  # ascending
     topics: np.ndarray  # [articles, 2]: the first is of the article's own section
     words: np.ndarray
@@ -39,14 +39,14 @@ def write_news(folder: Path, readers: int = 2_300, days: int = 7, seed: int = 0)
     A reader is shown about 25 items a day. The log is in time order, and a slate has one click.
     """
     random = np.random.default_rng(seed)
-    articles, people, slates = _publish(random, days), [], []
-    by_age = random.normal(0, 0.4, (len(_AGES), len(_NAMES)))
+    articles, people, slates = publish(random, days), [], []
+    by_age = random.normal(0, 0.4, (len(_AGES), len(SECTION_NAMES)))
     for reader in range(readers):
         age, activity = random.integers(len(_AGES)), random.lognormal(-0.5, 1)
-        likes = by_age[age] + random.normal(0, 0.5, len(_NAMES))
-        follows = _NAMES[np.argmax(likes + random.normal(0, 0.5, len(_NAMES)))]
+        likes = by_age[age] + random.normal(0, 0.5, len(SECTION_NAMES))
+        follows = SECTION_NAMES[np.argmax(likes + random.normal(0, 0.5, len(SECTION_NAMES)))]
         people.append((f"reader-{reader}", _AGES[age], follows, int(random.random() < activity / 3)))
-        visits = _moments(random, random.poisson(0.8 * days * activity), days)
+        visits = moments_of(random, random.poisson(0.8 * days * activity), days)
         own = _browse(random, articles, visits, likes, on_phone=random.beta(5 - age, 2))
         slates += [(now, reader, *rest) for now, *rest in own if now < _START + days * _DAY]
     slates.sort(key=lambda slate: slate[:2])
@@ -56,7 +56,7 @@ def write_news(folder: Path, readers: int = 2_300, days: int = 7, seed: int = 0)
         for place, item in enumerate(items.tolist())
     )
     listed = (
-        (f"article-{n}", f"{random.choice(_OPENINGS)} {a} and {b}", _NAMES[section], f"{a}|{b}", words)
+        (f"article-{n}", f"{random.choice(_OPENINGS)} {a} and {b}", SECTION_NAMES[section], f"{a}|{b}", words)
         for n, ((a, b), section, words) in enumerate(
             zip(np.take(_TOPICS, articles.topics), articles.topics[:, 0] // 4, articles.words, strict=True)
         )
@@ -69,16 +69,23 @@ def write_news(folder: Path, readers: int = 2_300, days: int = 7, seed: int = 0)
     )
 
 
-def _moments(random: np.random.Generator, count: int, days: int) -> np.ndarray:
+def as_item(articles: Articles, number: int, id: str) -> dict[str, Any]:
+    """As `POST /v1/items` takes it."""
+    topics = articles.topics[number]
+    attributes = {"section": SECTION_NAMES[topics[0] // 4], "topics": [_TOPICS[topic] for topic in topics]}
+    return {"item": id, "attributes": attributes | {"words": int(articles.words[number])}}
+
+
+def moments_of(random: np.random.Generator, count: int, days: int) -> np.ndarray:
     hours = 24 * random.integers(days, size=count) + random.choice(24, count, p=_TRAFFIC)
     return np.sort(_START + hours * _HOUR + random.integers(_HOUR, size=count))
 
 
-def _publish(random: np.random.Generator, days: int) -> _Articles:
+def publish(random: np.random.Generator, days: int) -> Articles:
     count = _ARTICLES_A_DAY * (days + 1)  # from a day early, so that the first reader finds a full page
     first, quality = random.integers(len(_TOPICS), size=count), random.normal(0, 0.6, count)
-    return _Articles(
-        published=_moments(random, count, days + 1) - _DAY,
+    return Articles(
+        published=moments_of(random, count, days + 1) - _DAY,
         topics=np.stack([first, (first + random.integers(1, len(_TOPICS), count)) % len(_TOPICS)], 1),
         words=random.lognormal(6.3, 0.6, count).astype(int),
         quality=quality,
@@ -89,7 +96,7 @@ def _publish(random: np.random.Generator, days: int) -> _Articles:
 
 
 def _browse(
-    random: np.random.Generator, articles: _Articles, visits: np.ndarray, likes: np.ndarray, on_phone: float
+    random: np.random.Generator, articles: Articles, visits: np.ndarray, likes: np.ndarray, on_phone: float
 ) -> Iterator[tuple[int, str, np.ndarray, int]]:
     """One reader's slates: the time, the device, the articles in page order, and the place of the click."""
     appeal = (

@@ -64,7 +64,7 @@ class Dislikes(Source):
             return None
         size = events.catalogue_size
         against = np.bincount(signed.items[signed.disliked], minlength=size + 1)
-        usual = np.bincount(signed.items, minlength=size + 1) * signed.disliked.mean()
+        usual = np.bincount(signed.items, minlength=size + 1) * (against.sum() / max(len(signed.items), 1))
         lifts = np.log((against + _SMOOTHING) / (usual + _SMOOTHING), dtype=np.float32)
         near = partial(Neighbours.of, signed.items, signed.offsets, size=size, keep=KEPT_NEIGHBOURS)
         tables = (
