@@ -9,6 +9,7 @@ from functools import lru_cache
 from hashlib import blake2b
 
 MAX_ATTRIBUTES = 128  # distinct names in a catalogue
+HIDDEN_COLUMN = "hidden"  # the column of an item file that keeps items out of every ranking
 Scalar = str | float | bool
 Value = Scalar | list[Scalar]
 # An attribute, with a value's `tag_text` or the top of a range of numbers. Or WORD, with a word of a name.

@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from .events import MILLISECONDS_FROM
@@ -26,7 +26,8 @@ def unit_of(number: Any) -> float:
     return next((unit for unit in UNITS.values() if abs(number) < unit * MILLISECONDS_FROM), math.nan)
 
 
-def midnight(day: str, patterns: Sequence[str]) -> float:
+@lru_cache(1 << 14)
+def midnight(day: str, patterns: tuple[str, ...]) -> float:
     """Unix seconds, or NaN if no pattern fits."""
     words = " ".join(re.findall(r"[^\W_]+", _WEEKDAY.sub("", day)))
     for pattern in patterns:
@@ -45,11 +46,15 @@ def readings(text: str) -> set[float]:
     with suppress(ValueError):
         moment = datetime.fromisoformat(text)
         return {moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()}
-    if not (parts := re.match(DAY_AND_CLOCK, text)):
-        return set()
+    return set(filter(math.isfinite, (spelled_time(text, patterns) for patterns in (DAY_FIRST, MONTH_FIRST))))
+
+
+def spelled_time(text: str, patterns: tuple[str, ...]) -> float:
+    """Unix seconds of a day in one of the patterns, with any clock time. NaN if it is none."""
+    if len(text) > _LONGEST or not (parts := re.match(DAY_AND_CLOCK, text)):
+        return math.nan
     day, *clock = parts.groups("")
-    found = (midnight(day, patterns) + _since_midnight(*clock) for patterns in (DAY_FIRST, MONTH_FIRST))
-    return set(filter(math.isfinite, found))
+    return midnight(day, patterns) + _since_midnight(*clock)
 
 
 def _since_midnight(h: str, m: str, s: str, half: str, sign: str, zone_h: str, zone_m: str) -> float:

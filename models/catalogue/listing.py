@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..attributes import Value
+from ..attributes import HIDDEN_COLUMN, Value, key_and_number
 from ..requests.items import Record
 from ..strings import Strings
 from .columns import Column
@@ -47,7 +47,16 @@ def trained_records(names: Strings | None, attributes: Attributes | None, rows: 
     texts = texts_at(attributes.texts, rows) if attributes else nothing
     parsed = json.loads(f"[{','.join(text or '{}' for text in texts)}]")
     named = texts_at(names, rows) if names else nothing
-    return [{"name": name, "attributes": own} for name, own in zip(named, parsed, strict=True)]
+    return [record_of(name, own) for name, own in zip(named, parsed, strict=True)]
+
+
+def record_of(name: str, cells: Mapping[str, Value | None]) -> Record:
+    """A row of an item file."""
+    attributes = dict(cells)
+    if attributes.get(HIDDEN_COLUMN) is not True:
+        return {"name": name, "attributes": attributes}
+    del attributes[HIDDEN_COLUMN]
+    return {"name": name, "attributes": attributes, "hidden": True}
 
 
 @dataclass(frozen=True)
@@ -61,15 +70,19 @@ class Listing:
     names: Strings  # by record; or none at all
     columns: Mapping[str, Column]  # by record
     holders: Mapping[str, int]  # how many items have each attribute
-    # Both are [rows + 1], and the last entry stands for UNKNOWN. None while nothing has been stored.
+    # Both are [rows + 1], and the last entry stands for UNKNOWN. None while nothing is stored or hidden.
     records: np.ndarray | None = None
     states: np.ndarray | None = None
 
     @staticmethod
     def of(vocabulary: Vocabulary, names: Strings | None, attributes: Attributes | None) -> Listing:
-        columns = attributes.columns if attributes else {}
+        columns, states = dict(attributes.columns) if attributes else {}, None
+        if (marks := columns.get(HIDDEN_COLUMN)) and (hides := marks.keys == key_and_number(True)[0]).any():
+            states = np.full(len(vocabulary) + 1, SHOWN, np.uint8)
+            states[np.arange(len(vocabulary)).repeat(np.diff(marks.offsets))[hides]] = HIDDEN
+            del columns[HIDDEN_COLUMN]
         holders = {name: int(np.count_nonzero(np.diff(x.offsets))) for name, x in columns.items()}
-        return Listing(vocabulary, names or Strings.of([]), columns, holders)
+        return Listing(vocabulary, names or Strings.of([]), columns, holders, states=states)
 
     def __len__(self) -> int:
         return len(self.vocabulary)

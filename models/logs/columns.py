@@ -14,11 +14,13 @@ from .options import LogOptions, comma_list
 # From a role to its column. A flag that lists columns gives the roles label0, label1, and so on.
 Roles = dict[str, str | None]
 EXACT_COLUMN = "jagrank_exact"  # marks an export whose ids and times are to be taken as they are
+PLACE_COLUMN = "jagrank_place"  # of a row within the list that it was unpacked from, from 1
 
 
 class Columns(Protocol):
     columns: list[str]
     partitions: dict[str, str]
+    roles: dict[str, str]
 
     def sample(self, column: str) -> list[str]: ...
 
@@ -41,6 +43,8 @@ USUAL_NAMES = {
 }
 # These count only where there is no usual name, since beside one they are usually something else.
 LIST_NAMES = _lists("item", "movie", "product", "sku") | {"history", "sequence", "itemsequence"}
+_PAST_NAMES = frozenset(("history", "clickhistory", "userhistory"))
+SHOWN_NAMES = _lists("item", "movie", "product", "sku", "impression") | {"shown"}
 RARER_NAMES = {
     "user": frozenset(("userpseudoid", "anonymousid", "clientid", "fullvisitorid", "reviewerid", "uid")),
     "item": _with_id("video", "article") | {"parentasin", "aid"},
@@ -143,6 +147,7 @@ def choose_columns(file: Columns, options: LogOptions) -> Roles:
         "tie": options.order_col or tie,
     }
     given |= {"action": options.action_col} | _further_roles(options)
+    given |= {role: column for role, column in file.roles.items() if not given.get(role)}
     roles: Roles = dict.fromkeys(given)
     for role, name in given.items():
         if name and not (name.lower() == "none" and role in ("user", "time", "tie", "action")):
@@ -159,6 +164,11 @@ def choose_columns(file: Columns, options: LogOptions) -> Roles:
     if roles["time"] is None and not time:
         _refuse_unusual_time(file, roles, options)
         roles["tie"] = roles["tie"] if given["tie"] else _usual_column("tie", file, roles)
+    if options.shown_action or options.shown_col:
+        # Beside slates, a list may hold the items that a row shows, or what its user read before.
+        role, names = ("history", _PAST_NAMES) if options.shown_col else ("list", SHOWN_NAMES)
+        if found := [x for x in columns if plain(x) in names and x not in roles.values()]:
+            roles[role] = found[0]
     if options.impressions:
         for role in ["time"] * (not options.anonymous) + ["action"] * bool(options.shown_action):
             _require(role, roles, columns)

@@ -118,3 +118,8 @@ class ItemFile:
     warnings: dict[str, str] = field(default_factory=dict)  # by kind
     tag_names: Sequence[Tag] = ()
     attributes: Sequence[Mapping[str, Value]] = ()  # for each id
+    types: dict[str, str] = field(default_factory=dict)  # of each column, in words
+
+    def type_lines(self) -> list[str]:
+        width = max(map(len, self.types), default=0)
+        return [f"  {column:<{width}}  {kind}" for column, kind in self.types.items()]

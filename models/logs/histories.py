@@ -4,7 +4,9 @@ import re
 import shlex
 
 from ..errors import InputError
+from ..times import readings
 from .columns import LIST_NAMES, plain
+from .database import literal
 from .rows import Rows
 from .values.ids import present, words_for_no_id
 from .values.lists import are_bracketed, are_codes, bare_separator, is_broken, separators_in, split_at
@@ -29,6 +31,8 @@ def unpack_lists(rows: Rows) -> None:
         """A row's one time or action may hold a separator too, as in `Jan 31, 2026`."""
         if not (sample := rows.sample(role)) or are_bracketed(sample):
             return bool(sample)
+        if role == "time" and all(readings(one) and not one.replace(" ", "").isdecimal() for one in sample):
+            return False
         same = f"len({as_list(role, _HEAD)}) = len({as_list('item', _HEAD)})"
         return database.values(f"SELECT avg(({same})::INT) > 0.9 FROM {_HEAD}")[0]
 
@@ -69,17 +73,20 @@ def _holds_lists(rows: Rows) -> bool:
     column, given = rows.roles["item"], rows.options.list_sep
     if not column or given or rows.exact:
         return bool(column and given and given.lower() != "none")
-    sample = rows.sample("item")
+    sample, shown = rows.sample("item"), rows.options.shown_action
+    if shown:  # the other actions name one item each
+        of_shown = f"FROM events WHERE lower(action) = lower({literal(shown)}) LIMIT 100"
+        sample = rows.database.values(f"SELECT item {of_shown}") or sample
     if are_bracketed(sample):
         return True
     if not (separator := bare_separator(sample)):
         return False
-    if plain(column) in LIST_NAMES or column.endswith("_seq"):
+    if plain(column) in LIST_NAMES or column.endswith("_seq") or "list" in rows.roles:
         return True
     # Ids may hold separators too, but then a log with one row for each user has nothing to teach.
     (one_each,) = rows.database.values("SELECT count(DISTINCT user) = count(*) FROM events")
     codes, lengths = are_codes(sample, separator), {value.count(separator) for value in sample}
-    if one_each and codes and max(lengths) > 1:
+    if (one_each or shown) and codes and max(lengths) > 1:
         return True
     if one_each or (codes and len(lengths) > 1):
         example = next(value for value in sample if separator in value)

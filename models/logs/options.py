@@ -50,7 +50,7 @@ LOG_FLAGS = {
     "slate_col": "The column that tells which rows were shown together.",
     "context": "Columns, as a,b, that are known before the ranking, such as the device.",
     "position_col": "The column of places on the page.",
-    "shown_col": "A row is a slate, and this column lists the ids shown.",
+    "shown_col": "A row is a slate, and this column lists the ids shown, alone or marked as in a-0 b-1.",
     "clicked_col": "With --shown-col, the column that lists the ids clicked.",
     "shown_action": "In an event log, the action that means shown. The others, or --label, are labels.",
 }
@@ -65,7 +65,6 @@ _APART = (
     (["--value", "--features"], "--shown-col", "each needs a row for each item shown"),
 )
 _NEEDS = {
-    "--shown-col": ("--clicked-col",),
     "--clicked-col": ("--shown-col",),
     "--slate-col": _FORMS,
     "--features": _FORMS,
@@ -139,7 +138,7 @@ class LogOptions:
     @property
     def has_actions(self) -> bool:
         """Whether a column of actions is read. Beside a column of labels, it would only repeat them."""
-        return bool(self.shown_action) or not self.impressions
+        return bool(self.shown_action or self.shown_col) or not self.impressions
 
     def check(self) -> None:
         """Refuses flags that need one another, or that do not go together."""

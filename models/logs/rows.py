@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError
 from ..events import NO_ACTION, action_key, spell_action
 from ..feed import NO_USER
-from .columns import Roles, choose_columns, header_words, outcome_columns, quantity_column
+from .columns import PLACE_COLUMN, Roles, choose_columns, header_words, outcome_columns, quantity_column
 from .database import Database, literal
 from .dislikes import RETURN, asked_dislikes
 from .options import LogOptions, Source
@@ -36,10 +36,11 @@ class Rows:
         self._views: list[View] = []
         self._starts = [0]
         self._quantity: str | None = None  # the column that tells returns
-        for view in open_each(database, source, options.text, header_words(options), options.query):
+        for view in open_each(database, source, options.text, header_words(options), options):
             with blaming(view.source):
                 self._append(view)
         self.exact = any(view.exact for view in self._views)
+        self.european = self._views[0].european
         self.use("SELECT rowid AS row, rowid AS origin, * FROM rows WHERE NOT is_header")
 
     def use(self, rows: str) -> None:
@@ -62,6 +63,10 @@ class Rows:
         part = bisect_right(self._starts, row) - 1
         view = self._views[part]
         return view.place(row - self._starts[part]) + f" of {view.source}" * (len(self._views) > 1)
+
+    def list_numbers(self) -> np.ndarray:
+        """For each event, a number that it shares with the others of the list that it was unpacked from."""
+        return self.database.arrays("SELECT origin - place FROM events")[0]
 
     def file_numbers(self) -> np.ndarray:
         """For each event, which of the log's files it came from."""
@@ -146,6 +151,8 @@ class Rows:
         no_id, spares = words_for_no_id(self.options.ids), self.spares.items()
         cells = {role: view.cell(name, no_id if role in _IDS else MISSING) for role, name in roles.items()}
         cells |= {spare: view.cell(name if name in view.columns else None) for spare, name in spares}
+        if listed := cells.pop("list", None):
+            cells["item"] = f"coalesce({cells['item']}, {listed})"
         if self.options.anonymous or (view.exact and self.options.impressions):
             cells["user"] = f"coalesce({cells['user']}, {literal(NO_USER)})"
         if self._quantity in view.columns:
@@ -158,10 +165,11 @@ class Rows:
         # Only copies of a whole row are dropped unasked, and the price is that every column is read.
         unasked = not (self.options.duplicates or self.options.impressions)
         compared = "*COLUMNS(*)" if unasked and (roles["time"] or roles["tie"]) else "0"
+        place = f"{view.cell(PLACE_COLUMN)}::INT - 1" if PLACE_COLUMN in view.columns else "0"
         self.database.run(f"""
             {"INSERT INTO rows" if self._views else "CREATE TABLE rows AS"}
             SELECT *, {"false" if view.exact else header} AS is_header
-            FROM (SELECT {selection}, hash({compared}) AS fingerprint FROM source)
+            FROM (SELECT {selection}, hash({compared}) AS fingerprint, {place} AS place FROM source)
         """)
         view.check_rows()
         self._views.append(view)

@@ -12,13 +12,14 @@ from pathlib import Path
 import duckdb
 
 from ..errors import InputError
-from .columns import EXACT_COLUMN, ITEM_NAMES, plain
+from .columns import EXACT_COLUMN, plain
 from .database import Database, identifier, literal
 from .files.delimited import Delimited, find_header
+from .files.nested import flattened
 from .files.parts import Part, format_of, parts_of
 from .files.tables import scannable
 from .files.text import EmptyFile, check_json, filled_lines, is_json_lines, plain_copy
-from .options import Source, TextOptions
+from .options import LogOptions, Source, TextOptions
 from .values.ids import MISSING, present
 
 TOO_LARGE = (
@@ -44,14 +45,18 @@ def blaming(source: Source) -> Iterator[None]:
 
 
 def open_each(
-    database: Database, source: Source, options: TextOptions, header_words: Set[str], query: str | None = None
+    database: Database,
+    source: Source,
+    options: TextOptions,
+    header_words: Set[str],
+    log: LogOptions | None = None,
 ) -> Iterator["View"]:
     """Each part in turn as the view `source`. Empty files are passed over, unless there is no other."""
     opened = False
     for part in parts_of(source):
         with blaming(part.source):
             try:
-                view = View(database, part, options, header_words, query)
+                view = View(database, part, options, header_words, log)
             except EmptyFile:
                 continue
         opened = True
@@ -65,9 +70,16 @@ class View:
     """Makes the view `source`, with the columns c0, c1, ... It lasts until the next one is made."""
 
     def __init__(
-        self, database: Database, part: Part, options: TextOptions, header_words: Set[str], query: str | None
+        self,
+        database: Database,
+        part: Part,
+        options: TextOptions,
+        header_words: Set[str],
+        log: LogOptions | None,
     ) -> None:
-        self._database, self._options, self._query = database, options, query
+        self._database, self._options, self._query = database, options, log and log.query
+        self._log = log
+        self.roles: dict[str, str] = {}  # the columns that a known layout gives a role
         self.source, self.partitions = part
         self._format, self._delimited = None, None
         self.columns: list[str] = []
@@ -83,9 +95,13 @@ class View:
         elif self._format == "json":
             self._view_json(plain_copy(database, part.source, options))
         else:
-            self._view_delimited(
-                find_header(plain_copy(database, part.source, options), options, header_words)
-            )
+            file = find_header(plain_copy(database, part.source, options), options, header_words)
+            self._view_delimited(file.with_its_quoting(database))
+
+    @property
+    def european(self) -> bool:
+        """A spreadsheet puts semicolons between fields where the comma marks decimals."""
+        return bool(self._delimited and self._delimited.sep == ";")
 
     @property
     def exact(self) -> bool:
@@ -159,7 +175,9 @@ class View:
         folders = self._folders(self._database.values(f"DESCRIBE {rows}"))
         more = "".join(f", {value} AS {identifier(name)}" for name, value in folders.items())
         run(f"CREATE OR REPLACE VIEW log AS SELECT *{more} FROM ({rows})")
-        query = self._query or self._unnesting()
+        query = self._query
+        if self._log and not query:
+            query, self.roles = flattened(self._database, bool(self._log.shown_action))
         try:
             run(f"CREATE OR REPLACE VIEW typed AS {query or 'FROM log'}")
         except duckdb.Error as error:
@@ -175,23 +193,13 @@ class View:
         taken = set(map(plain, columns))
         return {name: literal(value) for name, value in self.partitions.items() if plain(name) not in taken}
 
-    def _unnesting(self) -> str | None:
-        """The query for a log that has no item column, but a list of events that have one."""
-        kinds = {name: kind for name, kind, *_ in self._database.run("DESCRIBE log").fetchall()}
-        nested = [name for name, kind in kinds.items() if re.fullmatch(r"STRUCT\(.*\)\[\]", kind)]
-        if not self._options.for_log or ITEM_NAMES & {plain(name) for name in kinds if name not in nested}:
-            return None
-        for name in map(identifier, nested):
-            fields = f"unnest({name}, max_depth := 2) FROM log"
-            if ITEM_NAMES & set(map(plain, self._database.values(f"DESCRIBE SELECT {fields}"))):
-                return f"SELECT * EXCLUDE ({name}), {fields}"
-        return None
-
 
 def _as_text(value: str, kind: str) -> str:
     """SQL that spells a typed value as a text file would."""
     if listed := _FLAT_LIST.fullmatch(kind):
         return f"to_json(list_transform({value}, lambda x: {_as_text('x', listed[1])}))::VARCHAR"
+    if kind.startswith(("STRUCT", "MAP")):
+        return f"to_json({value})::VARCHAR"
     if kind.startswith(_FLOATS):  # a gap in a column of whole ids turns them all into floats
         return rf"nullif(regexp_replace({value}::VARCHAR, '\.0+$', ''), 'nan')"
     if kind == "JSON":  # numbers and strings in one column

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..catalogue.listing import trained_records
+from ..attributes import HIDDEN_COLUMN
+from ..catalogue.listing import record_of, trained_records
 from ..errors import InputError
 from ..logs.checks.strays import without_strays
 from ..logs.event_log import EventLog, ItemFile
@@ -116,13 +117,16 @@ def latest_items(
     records = {id: x for id, x in zip(model.vocabulary.ids.tolist(), trained, strict=True) if any(x.values())}
     for at, id in enumerate(file.ids if file else ()):
         assert file
-        name = (file.names and file.names[at]) or records.get(id, {}).get("name", "")
-        records[id] = {"name": name, "attributes": dict(file.attributes[at])}
+        name = file.names[at] if file.names else records.get(id, {}).get("name", "")
+        records[id] = record_of(name, file.attributes[at])
+    # What only the store hides is shown again once the store forgets it.
+    hidden = {id: {HIDDEN_COLUMN: True} for id, record in records.items() if record.get("hidden")}
     for id in stored.keys() & {*records, *log_ids, *model.vocabulary.ids.tolist()}:
         if text := stored[id]:
             records[id] = merged(records.get(id, {}), json.loads(text))
     names = [record.get("name", "") for record in records.values()]
     attributes = [
-        {k: x for k, x in record["attributes"].items() if x is not None} for record in records.values()
+        {k: x for k, x in record["attributes"].items() if x is not None} | hidden.get(id, {})
+        for id, record in records.items()
     ]
     return item_file(list(records), names if any(names) else None, attributes) if records else None

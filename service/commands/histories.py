@@ -8,10 +8,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, echo
 
+from ...models.attributes import HIDDEN_COLUMN
+from ...models.catalogue.listing import record_of
 from ...models.disk import refuse_overwriting
 from ...models.errors import InputError, RequestError
 from ...models.feed import is_erased
-from ...models.logs.event_log import EventLog
+from ...models.logs.event_log import EventLog, ItemFile
 from ...models.logs.options import LogOptions, TextOptions
 from ...models.requests.items import ATTRIBUTES, ITEM, edited, edits_of, require_few_attributes
 from ...models.storage.versions import report_of, version_folders, versions_in
@@ -108,18 +110,18 @@ def _say_left_out(pushed_out: int, erased: int, unit: str) -> None:
 
 
 def _import_items(path: Path, flags: dict[str, Any], store: Store) -> int:
-    """The whole file is checked before any of it is stored. An empty cell changes nothing."""
+    """The whole file is checked before any of it is stored. An empty cell clears what was there."""
     from ...models.logs.items import read_items
 
     file = read_items(
         path, TextOptions.of(flags, "items_"), flags.get("item_col") or "", (), flags.get("ids")
     )
-    for warning in file.warnings.values():
-        echo(f"Warning: {warning}", err=True)
-    rows = zip(file.ids, file.names or [""] * len(file.ids), file.attributes, strict=True)
+    _describe(file)
+    blank, unsaid = dict.fromkeys(file.columns), {"hidden": False} if HIDDEN_COLUMN in file.types else {}
+    rows = zip(file.ids, file.names or [None] * len(file.ids), file.attributes, strict=True)
     try:
         changes = [
-            ITEM.check(repr(id), {"item": id, "name": name or None, "attributes": own})
+            ITEM.check(repr(id), {"item": id} | unsaid | record_of("", blank | dict(own)) | {"name": name})
             for id, name, own in rows
         ]
         require_few_attributes((), changes)
@@ -138,7 +140,8 @@ def _import_users(path: Path, flags: dict[str, Any], store: Store) -> int:
     file = read_users(
         path, TextOptions.of(flags, "users_"), flags.get("user_col") or "", (), flags.get("ids")
     )
-    erasures, blank = store.erasures(), dict.fromkeys(file.columns)
+    _describe(file)
+    erasures, blank = store.erasures(), dict.fromkeys(file.types)
     rows = zip(file.ids, file.attributes, strict=True)
     try:
         users = [
@@ -151,6 +154,11 @@ def _import_users(path: Path, flags: dict[str, Any], store: Store) -> int:
     for start in range(0, len(users), _ITEMS_PER_CALL):
         store.describe_users(users[start : start + _ITEMS_PER_CALL])
     return len(users)
+
+
+def _describe(file: ItemFile) -> None:
+    for line in *file.type_lines(), *(f"Warning: {text}" for text in file.warnings.values()):
+        echo(line, err=True)
 
 
 def export(

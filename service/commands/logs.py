@@ -55,11 +55,12 @@ def inspect(
     summary, warnings = inputs.log.summary(), [*inputs.doubts, *inputs.warnings.values()]
     if as_json:
         summary |= {f"{role}s_covered": found.covered for role, found in inputs.coverage.items()}
+        summary |= {f"{role}_columns": file.types for role, file in inputs.files.items()}
         echo(json.dumps(summary | {"warnings": warnings}, indent=2))
         return
     _describe(summary)
-    for found in inputs.coverage.values():
-        echo(f"\n{found.line}")
+    for role, found in inputs.coverage.items():
+        echo("\n".join(["", found.line, *(inputs.files[role].type_lines() if role in inputs.files else ())]))
     echo("\n- ".join(["\nWhat looks wrong", *warnings]) if warnings else "\nNothing looks wrong.")
 
 

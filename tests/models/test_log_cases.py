@@ -30,7 +30,7 @@ def items_by_user(log):
 
 def advised(message):
     """The flags that a message says to add, as keywords."""
-    words = shlex.split(re.search(r"(?:add|with) (--.*?)(, as|, or| or |$)", str(message))[1])
+    words = shlex.split(re.search(r"(?:add|with) (--.*?)(, as|, or| or |\. If|$)", str(message))[1])
     return {flag[2:].replace("-", "_"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
 
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from ...events import spell_action
 from ...signs import low_ratings, ratings_among, says_shown
-from ..columns import BINARY, LIKELY_NAMES, RARER_NAMES, names_an_outcome, plain
+from ..columns import BINARY, LIKELY_NAMES, RARER_NAMES, SHOWN_NAMES, names_an_outcome, plain
 from ..rows import Rows
+from ..values.lists import are_bracketed, bare_separator
 
 _MOST_GRADES = 21
 
@@ -23,6 +24,12 @@ def check_columns(rows: Rows, actions: Sequence[str] = (), tied: bool = False) -
         )
     if rows.options.impressions:
         return
+    for column, sample in rows.unused.items():
+        if plain(column) in SHOWN_NAMES and (are_bracketed(sample) or bare_separator(sample)):
+            warnings["slates"] = (
+                f"{column!r} holds lists but is not used. If they are what was shown, "
+                f"add --shown-col {shlex.quote(column)}"
+            )
     for spare, column in rows.spares.items():
         found = rows.database.values(f"SELECT DISTINCT {spare} FROM events WHERE {spare} NOTNULL LIMIT 100")
         _check_outcome(rows, column, {spell_action(value) for value in found})

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,19 @@ class Delimited(NamedTuple):
     columns: list[str]
     skipped_lines: int  # any title, and the header
     ragged: bool = False
+    bare_quotes: bool = False  # whether a quotation mark is only text, unless a pair encloses a whole field
+
+    def with_its_quoting(self, database: Database) -> "Delimited":
+        """Tab-separated text is seldom quoted. If each line is a whole row, no quote runs past its field."""
+        if self.sep != "\t" or self.ragged:
+            return self
+        with self.copy.open("rb") as file:
+            if not any(b'"' in block for block in iter(partial(file.read, 1 << 20), b"")):
+                return self
+        (whole,) = database.values(
+            f"SELECT bool_and(len(cells) = {len(self.columns)}) FROM ({self._split_lines()})"
+        )
+        return self._replace(bare_quotes=bool(whole))
 
     def rows(self) -> str:
         """SQL for the rows that are not blank, with the columns c0, c1, ..."""
@@ -37,9 +51,11 @@ class Delimited(NamedTuple):
             if self.ragged:
                 cells[-1] = f"to_json(cells[{len(names)}:])::VARCHAR AS {names[-1]}"
             return f"SELECT {', '.join(cells)} FROM ({self._split_lines()})"
-        types, quote = ", ".join(f"{name}: 'VARCHAR'" for name in names), literal('"' * (len(self.sep) == 1))
+        types = ", ".join(f"{name}: 'VARCHAR'" for name in names)
+        quote = literal('"' * (len(self.sep) == 1 and not self.bare_quotes))
+        cells = ", ".join(f"{_unquoted(name)} AS {name}" for name in names) if self.bare_quotes else "*"
         return (
-            f"FROM read_csv({literal(self.copy)}, auto_detect = false, header = false, "
+            f"SELECT {cells} FROM read_csv({literal(self.copy)}, auto_detect = false, header = false, "
             f"columns = {{{types}}}, skip = {self.skipped_lines}, sep = {literal(self.sep)}, "
             f"quote = {quote}, escape = {quote}, new_line = '\\n', store_rejects = true) "
             "WHERE trim(concat(*COLUMNS(*))) != ''"
@@ -69,7 +85,7 @@ class Delimited(NamedTuple):
 
     def first_lines(self) -> Iterator[int]:
         """The line on which each of the `rows` starts."""
-        if self.ragged or len(self.sep) != 1:
+        if self.ragged or self.bare_quotes or len(self.sep) != 1:
             lines = (one for one in filled_lines(self.copy) if not re.fullmatch(_BLANK, one[1]))
             yield from (number for number, _ in lines if number > self.skipped_lines)
             return
@@ -90,6 +106,10 @@ class Delimited(NamedTuple):
             SELECT number, line, list_transform({cells}, lambda cell: trim(cell, '"')) AS cells
             FROM (SELECT row_number() OVER () AS number, line FROM {lines_of(self.copy)})
             WHERE number > {self.skipped_lines} AND NOT regexp_full_match(line, '{_BLANK}')"""
+
+
+def _unquoted(cell: str) -> str:
+    return f"""if(regexp_full_match({cell}, '"([^"]|"")*"'), replace({cell}[2:-2], '""', '"'), {cell})"""
 
 
 def find_header(copy: Path, options: TextOptions, header_words: Set[str]) -> Delimited:

@@ -7,6 +7,9 @@ import shutil
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import pyzstd
 
 from ...errors import InputError
 from ..database import Database, literal
@@ -31,13 +34,7 @@ def plain_copy(database: Database, path: Path, options: TextOptions) -> Path:
     """In UTF-8, with one kind of line end. DuckDB has three encodings built in, and refuses mixed ends."""
     copy, encoding, flag = database.folder / "text", options.encoding or "utf-8", f"{options.prefix}encoding"
     known, packing = format_of(path, options), path.suffix.lower()
-    if packing == ".zst":
-        unpacked = database.folder / "unpacked"
-        database.run(
-            f"COPY (FROM {lines_of(path)}) TO {literal(unpacked)} (HEADER false, QUOTE '', ESCAPE '')"
-        )
-        path = unpacked
-    opener = gzip.open if packing == ".gz" else open
+    opener: Any = {".gz": gzip.open, ".zst": pyzstd.open}.get(packing, open)
     try:
         with opener(path, "rt", encoding=encoding) as source, copy.open("w", encoding="utf-8") as target:
             target.write(head := source.read(4096).removeprefix("\ufeff"))
@@ -49,8 +46,8 @@ def plain_copy(database: Database, path: Path, options: TextOptions) -> Path:
         raise (mistake if known else unknown_format(options)) from error
     except (LookupError, UnicodeError) as error:
         raise InputError(f"{flag} {encoding}: {error}") from error
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"it is cut off or not gzip ({error})") from error
+    except (EOFError, gzip.BadGzipFile, zlib.error, pyzstd.ZstdError) as error:
+        raise InputError(f"it is cut off, or is no {packing} file ({error})") from error
     if not head.strip() and not any(filled_lines(copy)):
         raise EmptyFile
     if "\0" in head.partition("\n")[0]:

@@ -5,10 +5,10 @@ import numpy as np
 from ...errors import InputError
 from ...events import MAX_AMOUNT, MAX_SEARCH_BYTES
 from ..event_log import Column
-from ..items import as_number
 from ..rows import Rows
 from ..values.context import as_context
 from ..values.features import is_label
+from ..values.numbers import numbers_in
 
 _NUMERIC_SHARE = 0.5  # of a feature's cells, from which the others are mistakes
 _NO_NUMBER = "'nan', 'none', 'null', 'n/a', '#n/a', '<na>'"
@@ -51,9 +51,11 @@ def searches_in(rows: Rows) -> Column:
 
 def _numbers(rows: Rows, role: str) -> tuple[np.ndarray, np.ndarray]:
     """NaN where there is none, and whether the cell holds something else."""
-    number = f"coalesce(try_cast({role} AS DOUBLE), {as_number(rows.database, role, 'events')})"
-    is_text = f"coalesce({number} ISNULL AND lower({role}) NOT IN ({_NO_NUMBER}), false)"
-    numbers, unread = rows.database.arrays(f"SELECT coalesce({number}, 'nan'), {is_text} FROM events")
+    cells = f"SELECT {role} AS cell FROM events"
+    found = numbers_in(rows.database, cells, rows.roles[role] or role, european=rows.european)
+    number = f"coalesce({found.sql}, if(cell ILIKE '%inf%', try_cast(cell AS DOUBLE), NULL))"
+    is_text = f"coalesce({number} ISNULL AND lower(cell) NOT IN ({_NO_NUMBER}), false)"
+    numbers, unread = rows.database.arrays(f"SELECT coalesce({number}, 'nan'), {is_text} FROM ({cells})")
     return numbers, unread
 
 

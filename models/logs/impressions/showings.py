@@ -1,4 +1,4 @@
-"""Which items were shown, and with what outcome: from label columns, from lists of ids, or from actions."""
+"""Which items were shown, and with what outcome: from label columns, or from actions."""
 
 from typing import NamedTuple
 
@@ -7,12 +7,22 @@ import numpy as np
 from ...errors import InputError
 from ...events import NO_ACTION, action_key, action_name
 from ..columns import listing, numbered
-from ..histories import require_lists
 from ..impression_log import MAX_LABELS
 from ..options import comma_list
 from ..rows import Rows
-from ..values.ids import present, words_for_no_id
-from ..values.lists import separators_in, split_at
+
+_LOST_SHARE = 0.2  # of the labels
+
+
+class Elsewhere(NamedTuple):
+    """What users did that is no outcome of a showing. It is their history."""
+
+    events: np.ndarray  # the event that tells of each
+    item_ids: list[str]
+    items: np.ndarray
+    action_names: list[str]
+    actions: np.ndarray  # indices into action_names
+    earlier: np.ndarray | float = 0  # seconds before that event
 
 
 class Showings(NamedTuple):
@@ -24,8 +34,8 @@ class Showings(NamedTuple):
     labels: tuple[str, ...]
     outcomes: np.ndarray  # [showings, labels]
     skipped_rows: int = 0
-    unmatched: np.ndarray = np.empty(0, np.int64)  # the events of other actions that follow no showing
-    unlabelled: np.ndarray = np.empty(0, np.int64)  # the events of actions that --label leaves out
+    unmatched: int = 0  # outcomes that follow no showing
+    elsewhere: Elsewhere | None = None
     targets: np.ndarray | None = None  # for each event, the event of the showing that it follows, or -1
 
     def without(self, dropped: np.ndarray) -> "Showings":
@@ -58,51 +68,6 @@ def from_labels(rows: Rows) -> Showings:
         outcomes[:, index] = found
     labels = tuple(map(action_name, columns.values()))
     return Showings(np.arange(rows.count), *rows.number("item"), labels, outcomes)
-
-
-def from_lists(rows: Rows) -> Showings:
-    database = rows.database
-    require_lists(rows, "shown")
-    require_lists(rows, "clicked")
-    _split_lists(rows)
-    stray = "list_filter(clicked, lambda id: NOT list_contains(shown, id))"
-    sizes, strays = database.arrays(f"SELECT len(shown), len({stray}) > 0 FROM lists")
-    if strays.any():
-        event = int(strays.argmax())
-        (item,) = database.values(f"SELECT {stray}[1] FROM lists LIMIT 1 OFFSET {event}")
-        raise InputError(
-            f"{rows.place(event)}: the clicked id {item[:60]!r} is not among those shown, "
-            f"as {rows.roles['shown']!r} is {rows.quote('shown', event)}"
-        )
-    if not sizes.any():
-        raise InputError(f"every list in the column {rows.roles['shown']!r} is empty")
-    (clicks,) = database.arrays(
-        "SELECT unnest(list_transform(shown, lambda id: list_contains(clicked, id))) FROM lists"
-    )
-    database.run("CREATE TABLE shown AS SELECT unnest(shown) AS item FROM lists")
-    items = rows.number("item", "(SELECT rowid AS row, item FROM shown)")
-    events = np.repeat(np.arange(rows.count), sizes)
-    return Showings(events, *items, ("click",), clicks[:, None], skipped_rows=int((sizes == 0).sum()))
-
-
-def _split_lists(rows: Rows) -> None:
-    """Makes the table `lists`, with the ids that each event has as `shown` and as `clicked`."""
-    database = rows.database
-    separators, an_id = (
-        separators_in(database, "shown", "events"),
-        present("id", words_for_no_id(rows.options.ids)),
-    )
-    database.run(f"""CREATE MACRO tidy(ids) AS
-        list_filter(list_transform(coalesce(ids, []), lambda id: {an_id}), lambda id: id NOTNULL)""")
-    # A lone clicked id may hold a separator, and a column of them with gaps is often saved as floats.
-    database.run(rf"""
-        CREATE TABLE lists AS SELECT ids AS shown, list_transform(
-            tidy(if(list_contains(ids, clicked), [clicked], {split_at("clicked", separators)})),
-            lambda id: CASE WHEN list_contains(ids, id) THEN id
-                WHEN list_contains(ids, id || '.0') THEN id || '.0'
-                ELSE regexp_replace(id, '\.0+$', '') END) AS clicked
-        FROM (SELECT tidy({split_at("shown", separators)}) AS ids, clicked FROM events)
-    """)
 
 
 def number_of_action(rows: Rows, names: list[str], flag: str, action: str) -> int:
@@ -144,6 +109,11 @@ def from_actions(rows: Rows, shown_action: str, timeline: Timeline) -> Showings:
     matched = labelled & (targets >= 0)
     outcomes = np.zeros((rows.count, len(labels)), bool)
     outcomes[targets[matched], columns[actions[matched]]] = True
+    unmatched, elsewhere = int((labelled & ~matched).sum()), None
+    others = np.flatnonzero(~shown & ~matched & (actions != NO_ACTION))
+    # A few actions that follow no showing have lost it. Many are what users did elsewhere.
+    if unmatched > _LOST_SHARE * outcomes.sum() or len(others) > unmatched:
+        elsewhere = Elsewhere(others, item_ids, items[others], names, actions[others] - 1)
     return Showings(
         np.flatnonzero(shown),
         item_ids,
@@ -151,8 +121,8 @@ def from_actions(rows: Rows, shown_action: str, timeline: Timeline) -> Showings:
         labels,
         outcomes[shown],
         skipped_rows=int((actions == NO_ACTION).sum()),
-        unmatched=np.flatnonzero(labelled & ~matched),
-        unlabelled=np.flatnonzero(~shown & ~labelled & (actions != NO_ACTION)),
+        unmatched=unmatched,
+        elsewhere=elsewhere,
         targets=np.where(shown, np.arange(rows.count), targets),
     )
 

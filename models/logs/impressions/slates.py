@@ -13,11 +13,10 @@ from ..event_log import Column, EventLog, only_used
 from ..impression_log import MAX_SLATE_ROWS, ImpressionLog
 from ..rows import Rows
 from ..values.context import as_context
+from .lists import from_lists
 from .measures import amounts_in, feature_in, searches_in
 from .reused_ids import split_reused
-from .showings import Showings, Timeline, from_actions, from_labels, from_lists
-
-_LOST_SHARE = 0.2  # of the labels
+from .showings import Elsewhere, Showings, Timeline, from_actions, from_labels
 
 
 def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
@@ -30,7 +29,7 @@ def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
     if options.shown_action:
         shown = from_actions(rows, options.shown_action, timeline)
     else:
-        shown = from_lists(rows) if options.shown_col else from_labels(rows)
+        shown = from_lists(rows, timeline) if options.shown_col else from_labels(rows)
     check_columns(rows)
     shown = _without_repeats(rows, shown, user_ids, timeline)
     events = shown.events
@@ -45,9 +44,8 @@ def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
         action_name(name): _amounts(rows, role, shown, groups)
         for role, name in numbered(rows.roles, "value").items()
     }
-    # A few actions that follow no showing have lost it. Many are what users did elsewhere.
-    is_history = len(shown.unmatched) > _LOST_SHARE * outcomes.sum() or len(shown.unlabelled) > 0
-    history = _as_event_log(rows, shown, user_ids, timeline) if is_history else None
+    history = shown.elsewhere and _as_event_log(rows, shown.elsewhere, user_ids, timeline)
+    _check_labels(rows, shown)
     user_ids, slate_users = only_used(user_ids, users[earliest])
     item_ids, items = only_used(shown.item_ids, shown.items[kept])
     several = {
@@ -77,7 +75,7 @@ def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
         outcomes=np.stack([by_name[label] for label in labels], 1) if labels else outcomes,
         columns={role: column for role, column in rows.roles.items() if role not in several},
         skipped_rows=rows.skipped + shown.skipped_rows,
-        unmatched_events=len(shown.unmatched),
+        unmatched_events=shown.unmatched,
         events=history,
         warnings=rows.warnings,
         amounts=amounts,
@@ -91,13 +89,23 @@ def group_into_slates(rows: Rows, moments: np.ndarray) -> ImpressionLog:
     )
 
 
-def _as_event_log(rows: Rows, shown: Showings, user_ids: list[str], timeline: Timeline) -> EventLog:
-    events = timeline.order[np.isin(timeline.order, np.append(shown.unmatched, shown.unlabelled))]
-    events = events[timeline.users[events].argsort(kind="stable")]
-    user_ids, users = only_used(user_ids, timeline.users[events])
-    item_ids, items = only_used(shown.item_ids, rows.number("item")[1][events])
-    names, actions = rows.actions()
-    names, actions = only_used(names, actions[events] - 1)
+def _check_labels(rows: Rows, shown: Showings) -> None:
+    matched = int(shown.outcomes.sum())
+    if shown.unmatched > matched:
+        rows.warnings["unmatched"] = (
+            f"{shown.unmatched:,} of {shown.unmatched + matched:,} outcomes follow no showing of their item. "
+            "If they should, check that both spell ids alike, and that their clocks agree"
+        )
+    elif not (matched or rows.options.value):
+        rows.warnings["labels"] = "No row that was shown has a label, so there is nothing to learn from"
+
+
+def _as_event_log(rows: Rows, found: Elsewhere, user_ids: list[str], timeline: Timeline) -> EventLog:
+    moments = timeline.moments[found.events] - found.earlier
+    order = np.lexsort([timeline.order.argsort()[found.events], moments, timeline.users[found.events]])
+    user_ids, users = only_used(user_ids, timeline.users[found.events[order]])
+    item_ids, items = only_used(found.item_ids, found.items[order])
+    names, actions = only_used(found.action_names, found.actions[order])
     offsets = np.append(0, np.bincount(users).cumsum())
     return EventLog(
         user_ids,
@@ -106,7 +114,7 @@ def _as_event_log(rows: Rows, shown: Showings, user_ids: list[str], timeline: Ti
         offsets,
         items,
         actions + 1,
-        timeline.moments[events],
+        moments[order],
         rows.roles,
         0,
         dislikes=dislikes_among(names, rows.options),
@@ -139,7 +147,7 @@ def _number_in_time_order(
     rows: Rows, events: np.ndarray, timeline: Timeline
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slate of each showing, and the earliest event of each slate."""
-    slates = timeline.slates[events] if rows.roles["slate"] else events
+    slates = timeline.slates[events] if rows.roles["slate"] else rows.list_numbers()[events]
     if slates[unnamed := slates.argmin()] < 0:
         raise InputError(f"{rows.place(events[unnamed])} has no slate: {rows.roles['slate']!r} is empty")
     sizes = np.bincount(slates)

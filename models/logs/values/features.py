@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ...attributes import Tag, Value, scalars, tag_text
+from ...attributes import HIDDEN_COLUMN, Tag, Value, scalars, tag_text
 from ..event_log import ItemFile
 
 RANGES = 16
@@ -14,7 +14,7 @@ RANGES = 16
 
 def is_label(column: str) -> bool:
     """Brand and category numbers are labels, however many there are."""
-    return bool(re.search(r"(id|code)[\W_]*$", column, re.IGNORECASE))
+    return bool(re.search(r"(ids?|code)[\W_]*$", column, re.IGNORECASE))
 
 
 def item_file(
@@ -24,7 +24,9 @@ def item_file(
     columns: Sequence[str] = (),
 ) -> ItemFile:
     """The columns are, by default, all that the attributes name."""
-    columns = tuple(columns or sorted({name for own in attributes for name in own}))
+    columns = tuple(
+        x for x in columns or sorted({name for own in attributes for name in own}) if x != HIDDEN_COLUMN
+    )
     tags: list[Tag] = []
     holders, tag_columns, numbers = [], [], {}
     for number, column in enumerate(columns):

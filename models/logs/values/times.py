@@ -1,12 +1,16 @@
 """A column of times, however it is spelled, as Unix seconds."""
 
-from collections.abc import Callable, Sequence
+import heapq
+import math
+import re
+import zlib
+from collections.abc import Callable, Sequence, Set
 
 import numpy as np
 
 from ...errors import InputError
 from ...events import MILLISECONDS_FROM
-from ...times import DAY_AND_CLOCK, DAY_FIRST, MONTH_FIRST, UNITS, midnight, unit_of
+from ...times import DAY_AND_CLOCK, DAY_FIRST, MONTH_FIRST, UNITS, midnight, readings, spelled_time, unit_of
 from ..columns import without_times
 from ..database import Database, literal
 from ..options import LogOptions
@@ -14,6 +18,9 @@ from ..options import LogOptions
 _DAY, _DECADES = 86_400, 20 * 365 * 86_400
 _SPREADSHEET_EPOCH = 25_569  # 1970 in days from 1900
 _PLAINLY_SECONDS = 1e8  # a smaller number may be a spreadsheet's day, or 20260131
+
+_COMPACT = (6, "%y%m%d"), (8, "%y%m%d%H"), (10, "%Y%m%d%H"), (12, "%y%m%d%H%M%S")  # if every row fits
+_DATE = re.compile(r"\d{4}.*[-/. ]|[-/. ]\d{4}|\d/\d\d?/\d|\d-[A-Za-z]{3}-\d")  # and not a version, as 1.2.10
 
 Blame = Callable[[int, str], InputError]  # from an event's number and what is wrong with its time
 
@@ -60,6 +67,34 @@ def need_no_flag(seconds: np.ndarray) -> bool:
     return bool(np.isnan(seconds).all() or (plain.all() and _stray(seconds) is None))
 
 
+def iso_dates(texts: Set[str], column: str) -> dict[str, str]:
+    """If most of the texts are dates: each of those, in the spelling that filters can order."""
+    some = [
+        text for text in heapq.nsmallest(30, texts, key=_scrambled) if _DATE.search(text) and readings(text)
+    ]
+    if 2 * len(some) <= min(30, len(texts)):
+        return {}
+    as_written = {text: text for text in texts if re.match(r"\d{4}-\d\d-\d\d($|T|\s[\d:.+-]+Z?$)", text)}
+    day_first, month_first = (
+        {text: at for text in texts - as_written.keys() if math.isfinite(at := spelled_time(text, patterns))}
+        for patterns in (DAY_FIRST, MONTH_FIRST)
+    )
+    if len(day_first) == len(month_first) and day_first != month_first:
+        text = min(text for text in day_first | month_first if day_first.get(text) != month_first.get(text))
+        raise InputError(
+            f"in the column {column!r}, {text!r} could have the day or the month first; "
+            "write its dates as 2026-01-31"
+        )
+    return as_written | {
+        text: f"{np.datetime64(int(seconds), 's')}Z".removesuffix("T00:00:00Z")
+        for text, seconds in max(day_first, month_first, key=len).items()
+    }
+
+
+def _scrambled(text: str) -> int:
+    return zlib.crc32(text.encode())
+
+
 def _floats(database: Database, expression: str) -> np.ndarray:
     return database.arrays(f"SELECT coalesce({expression}, 'nan')::DOUBLE FROM events")[0]
 
@@ -76,6 +111,14 @@ def _from_numbers(database: Database) -> np.ndarray | None:
             seconds = _floats(database, f"epoch(try_strptime(time, '{pattern}'))")
             if np.isnan(seconds).mean() < 0.1:
                 return seconds
+    for digits, pattern in _COMPACT:
+        fits = f"len(time) = {digits} AND try_strptime(time, '{pattern}') NOTNULL"
+        # Ten digits that start with 19 or 20 are no Unix time of the past.
+        if (
+            10 ** (digits - 1) * (1.97 if digits == 10 else 1) <= typical < 10**digits
+            and database.values(f"SELECT bool_and({fits}) FROM events WHERE time NOTNULL")[0]
+        ):
+            return _floats(database, f"epoch(try_strptime(time, '{pattern}'))")
     if _SPREADSHEET_EPOCH < np.nanmin(numbers) <= np.nanmax(numbers) < 2 * _SPREADSHEET_EPOCH:
         return ((numbers - _SPREADSHEET_EPOCH) * _DAY).round()
     return numbers / unit_of(typical)
@@ -111,7 +154,7 @@ def _from_text(database: Database, blame: Blame) -> np.ndarray:
     return (day_first if failures[0] <= failures[1] else month_first)[found["day"]] + found["clock"]
 
 
-def _midnights(days: Sequence[str], patterns: Sequence[str]) -> np.ndarray:
+def _midnights(days: Sequence[str], patterns: tuple[str, ...]) -> np.ndarray:
     # More days than this span centuries: the column holds something else.
     if len(days) >= 100_000:
         return np.full(len(days), np.nan)

@@ -1,32 +1,28 @@
-"""Reading a file of items or of users: ids, names, and any other columns as features."""
+"""Which column is the id, which the name, and which rows belong to one item."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from ..attributes import Scalar, Value
-from ..errors import InputError
-from .columns import RARER_NAMES, USUAL_NAMES, listing, plain, untyped
-from .database import Database, literal
-from .event_log import ItemFile
-from .options import Source, TextOptions
-from .source import View, blaming, open_each
-from .values.features import RANGES, is_label, item_file
-from .values.ids import tidy_ids, words_for_no_id
-from .values.lists import split_at
+from ...attributes import HIDDEN_COLUMN, Value
+from ...errors import InputError
+from ..columns import RARER_NAMES, USUAL_NAMES, listing, plain, untyped
+from ..database import Database
+from ..event_log import ItemFile
+from ..options import Source, TextOptions
+from ..source import View, blaming, open_each
+from ..values.features import item_file
+from ..values.ids import tidy_ids, words_for_no_id
+from .attributes import hidden_in, typed_column
+from .nesting import keep_item_events, spread
 
 _NAMES = ("name", "title", "itemname", "productname", "movietitle", "producttitle", "description")
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")  # with no leading zero, and exact as a float
-_TRUTHS = {"true": True, "false": False}
 _INDEX_NAME = re.compile(r"|unnamed\d+|index|level0|indexlevel0|column0")  # as pandas, R and Polars save one
 _TOTAL = r"(?i)((grand|sub) ?)?(totals?|sum):?"
-# Words in brackets, but not records, nor a vector of measures.
-_LIST = literal(r"""(?s)^(\[.*\]|[({]['"].*[)}]|\{[^:]*,[^:]*\})$""")
-_NO_LIST = literal(r"""^\[?\{\s*['"][^'"]*['"]\s*:|^\[\s*"?-?\d*\.\d""")
 
 
 def read_items(
@@ -44,6 +40,8 @@ def read_items(
         options, words = replace(options, prefix=f"--{role}s-"), frozenset(titles).union(*choices)
         view = _load(database, open_each(database, source, options, words))
         with blaming(source):
+            warnings: dict[str, str] = {}
+            keep_item_events(database, view)
             choices += RARER_NAMES[role], {"asin"}
             matches = ([c for c in view.columns if plain(c) in names] for names in choices)
             ids = next(filter(None, matches), [])
@@ -52,18 +50,25 @@ def read_items(
                     f"exactly one of the columns {listing(view.columns)} must be the {role}'s id; "
                     f"call it {log_column!r}, or name the columns with --{role}s-columns"
                 )
+            nested = spread(database, view, ids[0], warnings)
             name = next((column for name in titles for column in view.columns if plain(column) == name), None)
             _spell_ids(database, view, ids[0], name, set(log_ids), style)
-            warnings = _merge_rows(database, view.cell(name), role)
-            others = sorted((column for column in view.columns if column not in (ids[0], name)), key=plain)
-            features = [column for column in others if not _is_index(database, view, column)]
+            warnings |= _merge_rows(database, view.cell(name), role)
+            others = sorted(set(view.columns) - {ids[0], name, *nested}, key=lambda x: (plain(x), x))
             names = database.values("SELECT name FROM items") if name else None
-            found, keys = database.values("SELECT id FROM items"), list(map(untyped, features))
+            found = database.values("SELECT id FROM items")
             attributes: list[dict[str, Value]] = [{} for _ in found]
-            for column, key in zip(features, keys, strict=True):
-                for item, value in _values(database, view, column):
+            types = {}
+            for column in (column for column in others if not _is_index(database, view, column)):
+                hides = role == "item" and plain(column) == HIDDEN_COLUMN
+                key = HIDDEN_COLUMN if hides else untyped(column)
+                typed = (hidden_in if hides else typed_column)(database, view, column)
+                for item, value in typed.values:
                     attributes[item][key] = value
-            return replace(item_file(found, names, attributes, keys), warnings=warnings)
+                types[key] = typed.kind
+                warnings |= {f"{role} column {key}": typed.warning} if typed.warning else {}
+            file = item_file(found, names, attributes, list(types))
+            return replace(file, warnings=warnings, types=types)
 
 
 read_users = partial(read_items, role="user")  # with no names: every other column is a feature
@@ -104,7 +109,9 @@ def _merge_rows(database: Database, name: str, role: str) -> dict[str, str]:
     if not database.values("SELECT count(*) FROM rows")[0]:
         raise InputError(f"it lists no {role}s")
     database.run(f"""
-        CREATE TABLE items AS SELECT coalesce({name}, '') AS name, * FROM rows
+        CREATE TABLE items AS
+        SELECT coalesce(first({name} ORDER BY {name} ISNULL, rowid) OVER own, '') AS name, *
+        FROM rows WINDOW own AS (PARTITION BY id)
         QUALIFY row_number() OVER (PARTITION BY id ORDER BY rowid) = 1 ORDER BY id;
         CREATE TABLE facts AS SELECT item, rows.* FROM rows
         JOIN (SELECT rowid AS item, id, name FROM items) USING (id) WHERE coalesce({name}, name) = name
@@ -125,54 +132,3 @@ def _is_index(database: Database, view: View, column: str) -> bool:
     cell = view.cell(column)
     numbered = rf"count(DISTINCT {cell}) FILTER (regexp_full_match({cell}, '\d+')) = count(*)"
     return database.values(f"SELECT count({cell}) = 0 OR {numbered} FROM items")[0]
-
-
-def as_number(database: Database, cell: str, table: str) -> str:
-    """SQL that reads 1,234.5 or 1.234,5, with any currency sign or short unit."""
-    (decimal_comma,) = database.values(
-        rf"SELECT count(*) > 0 FROM {table} WHERE regexp_matches({cell}, ',\d\d?\D*$')"
-    )
-    digits = f"regexp_replace({cell}, '[^-0-9{',' if decimal_comma else '.'}]', '', 'g')"
-    looks_numeric = rf"regexp_full_match({cell}, '\p{{Sc}}?[-\d\pZ.,'']+\D{{0,4}}')"
-    return f"if({looks_numeric}, try_cast(replace({digits}, ',', '.') AS DOUBLE), NULL)"
-
-
-def _values(database: Database, view: View, column: str) -> Iterable[tuple[int, Value]]:
-    """For each item that has one. `a|b` is a list, and so are the cells of an item's several rows."""
-    number = as_number(database, cell := view.cell(column), "items")
-    measures = f"count({number}) >= 0.9 * count({cell}) AND count(DISTINCT {number}) > {RANGES}"
-    if not is_label(untyped(column)) and database.values(f"SELECT {measures} FROM items")[0]:
-        exact = f"coalesce({number}, try_cast({cell} AS DOUBLE))"  # the cast reads 1e-07
-        items, numbers = database.arrays(f"SELECT rowid, {exact} AS x FROM items WHERE isfinite(x)")
-        return zip(items.tolist(), map(_whole_if_so, numbers.tolist()), strict=True)
-
-    listed = f"regexp_matches(cell, {_LIST}) AND NOT regexp_matches(cell, {_NO_LIST})"
-    joined = f"if({listed}, array_to_string({split_at('cell', ',')}, '|'), cell)"
-    joined = "replace(cell, ' ', '|')" if column.endswith(":token_seq") else joined
-    items, cells = database.arrays(f"""
-        SELECT item, {joined} FROM (SELECT rowid AS place, item, {cell} AS cell FROM facts WHERE cell NOTNULL)
-        ORDER BY place""")
-    texts: dict[int, dict[str, None]] = {}
-    for item, text in zip(items.tolist(), cells, strict=True):
-        for part in filter(None, map(str.strip, (text or "").split("|"))):
-            texts.setdefault(item, {})[part] = None
-    typed, lists = (
-        _typed({text for own in texts.values() for text in own}),
-        any(len(x) > 1 for x in texts.values()),
-    )
-    return (
-        (item, [typed[x] for x in own] if lists else typed[next(iter(own))]) for item, own in texts.items()
-    )
-
-
-def _typed(texts: set[str]) -> Mapping[str, Scalar]:
-    """Numbers or booleans only if all of a column's values are."""
-    if all(map(_NUMBER.fullmatch, texts)):
-        return {text: _whole_if_so(float(text)) for text in texts}
-    if all(text.lower() in _TRUTHS for text in texts):
-        return {text: _TRUTHS[text.lower()] for text in texts}
-    return {text: text for text in texts}
-
-
-def _whole_if_so(number: float) -> float:
-    return int(number) if number.is_integer() and abs(number) < 2**53 else number
