@@ -1,17 +1,25 @@
 """Choosing where to compute."""
 
+import logging
 import os
+import re
+import subprocess
+import sys
 import tempfile
+from functools import cache
 
 import torch
 
 from .errors import InputError
 
+_TRIAL = "import torch; x = torch.ones(8, 8, device='cuda'); assert (x @ x).sum().item() == 512"
+_log = logging.getLogger(__name__)
+
 
 def choose_device(name: str | torch.device) -> torch.device:
-    """The name auto takes a GPU if there is one."""
+    """The name auto takes a GPU if there is one that works."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() and _gpu_works() else "cpu"
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -21,6 +29,16 @@ def choose_device(name: str | torch.device) -> torch.device:
     if device.type == "cuda" and not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111
         os.environ.setdefault("TRITON_CACHE_DIR", tempfile.mkdtemp(prefix="jagrank-triton-"))
     return device
+
+
+@cache
+def _gpu_works() -> bool:
+    """Tried in another process, since any use of CUDA would make this one unfit to fork."""
+    tried = subprocess.run([sys.executable, "-c", _TRIAL], capture_output=True, text=True, check=False)
+    if tried.returncode:
+        errors = re.findall(r"(?m)^[\w.]*Error: .*", tried.stderr) or [f"exit status {tried.returncode}"]
+        _log.warning("Using the CPU, since a kernel failed on the GPU: %s", errors[-1])
+    return not tried.returncode
 
 
 def describe_device(device: torch.device) -> str:

@@ -17,7 +17,7 @@ NEWS_FLAGS = {
 
 
 def built_once(tmp_path_factory, name, build):
-    """A folder that all workers share. `build(folder)` must end with version 2 of model/.
+    """A folder that all workers share. `build(folder)` fills it.
 
     Runs that name the same JAGRANK_FIXTURES share it too.
     """
@@ -25,10 +25,11 @@ def built_once(tmp_path_factory, name, build):
     base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     folder = Path(os.environ.get("JAGRANK_FIXTURES", base), name)
     with FileLock(f"{folder}.lock"):
-        if not (folder / "model" / "2").exists():
+        if not (built := Path(f"{folder}.built")).exists():
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             build(folder)
+            built.touch()
     return folder
 
 
@@ -67,6 +68,22 @@ def news(tmp_path_factory):
             train(log, folder / "model", articles, users=readers, seed=seed, progress=False, **NEWS_FLAGS)
 
     return built_once(tmp_path_factory, "news", build)
+
+
+@pytest.fixture(scope="session")
+def search(tmp_path_factory):
+    """A shop's searches.csv and products.csv, the part later.csv, and model/, which learned from the rest."""
+    from jagrank.models import train
+    from jagrank.service.commands.shop_search import COLUMNS, SearchShop, write_search_log
+
+    def build(folder):
+        log, products = write_search_log(folder, SearchShop(100), 100, 1_400)
+        header, *rows = log.read_text().splitlines(keepends=True)
+        for name, part in ("earlier", rows[: -120 * 16]), ("later", rows[-120 * 16 :]):
+            (folder / f"{name}.csv").write_text("".join([header, *part]))
+        train(folder / "earlier.csv", folder / "model", products, epochs=3, progress=False, **COLUMNS).close()
+
+    return built_once(tmp_path_factory, "search", build)
 
 
 @pytest.fixture

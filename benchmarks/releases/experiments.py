@@ -23,7 +23,7 @@ def simulated(
         version, visits = pin.version_for(user := f"{seed}-{number}"), 1 + int(random.lognormal(0.3, 0.9))
         clicks = random.random((visits, len(_PAGE))) < random.beta(1, 6) * (lift if version == 2 else 1)
         for visit, row in enumerate(clicks.tolist()):
-            labels: list[Label] = [(item, None) for item, click in zip(_PAGE, row, strict=True) if click]
+            labels = [Label(item, None) for item, click in zip(_PAGE, row, strict=True) if click]
             yield Impression(str(visit), user, _PAGE, {}, 0, version), labels
 
 

@@ -115,12 +115,16 @@ def _file_of(model: str, file: str) -> Path | None:
     except (hub.errors.RemoteEntryNotFoundError, hub.errors.RepositoryNotFoundError, ValueError):
         return None
     except OSError as error:
+        reply = getattr(error.__cause__, "response", None)
+        if reply is not None and reply.status_code == 404:
+            return None  # as a mirror says it
         raise InputError(f"--text-model {model}: it could not be downloaded: {error}") from error
 
 
 def _config_of(model: str, file: str) -> dict[str, Any]:
+    path = _file_of(model, file)
     try:
-        return dict(json.loads(path.read_bytes())) if (path := _file_of(model, file)) else {}
+        return dict(json.loads(path.read_bytes())) if path else {}
     except (ValueError, TypeError) as error:
         raise InputError(f"--text-model {model}: its {file} is not a JSON object") from error
 

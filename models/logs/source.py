@@ -96,7 +96,7 @@ class View:
             self._view_json(plain_copy(database, part.source, options))
         else:
             file = find_header(plain_copy(database, part.source, options), options, header_words)
-            self._view_delimited(file.with_its_quoting(database))
+            self._view_delimited(file.with_its_quoting())
 
     @property
     def european(self) -> bool:

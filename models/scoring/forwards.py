@@ -6,10 +6,12 @@ from typing import TypeGuard, get_args
 import torch
 
 from ...kernels.dispatch import backend_for
+from ..embeddings.table import Table
 from ..errors import InputError
 from ..networks.network import Network
 from ..networks.settings import Precision
 from ..networks.transformer import Transformer
+from .batch import NO_ROWS
 from .forward import Forward
 from .fused.forward import FusedForward, is_fusable
 from .fused.products import PRECISIONS
@@ -19,8 +21,9 @@ _log = logging.getLogger(__name__)
 
 
 def forward_for(
-    network: Network, device: torch.device, precision: Precision, history_bytes: int, with_term: bool
+    network: Network, table: Table, precision: Precision, history_bytes: int, with_term: bool
 ) -> Forward:
+    device = table.device
     if precision not in get_args(Precision):
         raise InputError(f"the precision must be one of {', '.join(get_args(Precision))}, not {precision!r}")
     if with_term:
@@ -34,7 +37,9 @@ def forward_for(
     if device.type == "cpu" and is_fusable(network):
         if precision not in PRECISIONS:
             raise InputError(f"--precision {precision}: this CPU has only {' and '.join(PRECISIONS)}")
-        return FusedForward(network, history_bytes, precision)
+        return FusedForward(
+            network, history_bytes, precision, table.vectors if table.in_place(NO_ROWS) else None
+        )
     if precision != "float32":
         raise InputError(f"--precision {precision} is not available for this model on {device}; use float32")
     return Forward(network)

@@ -18,6 +18,7 @@ from ..signals.counters.state import MAX_HISTORY
 from ..signals.counters.tally import EPOCH
 from ..strings import Strings
 from .actions import action_number
+from .batch import NO_ROWS
 
 subroutine(events_to_drop)
 
@@ -86,8 +87,10 @@ def events_of(history: Entries, known: np.ndarray | None, max_history: int) -> E
     return Events(items, actions, times)
 
 
-def apart_from_dislikes(events: Events, is_dislike: np.ndarray) -> tuple[Events, np.ndarray]:
-    """The other events, and a query's `dislikes`. is_dislike: by an action's number."""
+def apart_from_dislikes(events: Events, is_dislike: np.ndarray | None) -> tuple[Events, np.ndarray]:
+    """The other events, and a query's `dislikes`. is_dislike: by an action's number, if any action is."""
+    if is_dislike is None:
+        return events, NO_ROWS
     others, signed = _split_by_sign(*events, is_dislike)
     return (Events(others[0], others[1], others[2]), signed) if len(signed) else (events, signed)
 

@@ -75,7 +75,7 @@ class Resolver:
         self._catalogue, self._settings, self._actions = catalogue, settings, ActionNumbers(settings)
         self._predicted = stages.outputs.actions or settings.predicted
         self._counters = stages.counters and stages.counters.live
-        self._is_dislike = dislike_mask(settings)
+        self._is_dislike = dislike_mask(settings) if settings.dislikes else None
         self._features, self._reads_search = stages.features, "search" in stages.sources
         self._popularity = stages.retriever.popularity
         self._known = stages.known_to_network

@@ -63,7 +63,7 @@ class Scorer:
         self.prepares_ahead = table.device.type != "cpu" or not table.in_place(NO_ROWS)
         self.shortlister = Shortlister(in_bytes=precision == "int8")
         blend = stages.retriever.blend
-        self.forward = forward_for(network, table.device, precision, history_bytes, bool(blend.term))
+        self.forward = forward_for(network, table, precision, history_bytes, bool(blend.term))
         self._head_reads_network = "network" in stages.sources
 
     def tokens(self, query: Query) -> int:

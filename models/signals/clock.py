@@ -70,8 +70,8 @@ class TrafficClock(NamedTuple):
 @subroutine
 def traffic_time(clock: TrafficClock, moment: float) -> float:
     run = clock.runs[max(0, _run_before(clock, moment))]
-    pause = moment - run[_END]
-    return moment - run[_SKIPPED] - (_skipped(clock, pause) if clock.size[0] else 0.0)
+    is_silent = clock.size[0] and moment - run[_END] > clock.pace[LONGEST_PAUSE]
+    return (run[_END] + clock.pace[USUAL_PAUSE] if is_silent else moment) - run[_SKIPPED]
 
 
 @subroutine

@@ -186,6 +186,10 @@ def _check(model: Model) -> None:
     counters = model.stages.counters
     if model.stages.outputs.actions != (counters.layout.labels if counters else predicted):
         raise ValueError("its lists of actions are damaged")
+    if not all(
+        isinstance(flag, bool) for flag in (model.settings.exclude_seen, model.settings.has_user_file)
+    ):
+        raise ValueError("its settings are damaged")
     if not isinstance(model.report.get("trained_at", 0), int | float):
         raise ValueError("its report is damaged")
     describer = model.describer

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import torch
 
+from ..attributes import HIDDEN_COLUMN
 from ..disk import scratch_folder
 from ..embeddings.placement import serving_table
 from ..ranker import Ranker
@@ -80,7 +81,10 @@ def retrain(update: Update, live: Ranker, folder: Path, origin: Origin) -> Outco
 
 
 def ranker_of(model: Model, device: torch.device, options: TrainOptions) -> Ranker:
-    """For a model that is not a version yet."""
+    """For a model that is not a version yet. It is judged on a past in which nothing was hidden."""
+    if attributes := model.attributes:
+        columns = {name: column for name, column in attributes.columns.items() if name != HIDDEN_COLUMN}
+        model = replace(model, attributes=attributes._replace(columns=columns))
     popularity = model.popularity
     table = serving_table(model.vectors, popularity.order, popularity.counts, device, options.cache_rows)
     return Ranker(model, 0, table)

@@ -61,7 +61,7 @@ class ImpressionTable:
             named = [(item, action or first, value or 0) for item, action, value in its_labels]
             unnamed = unnamed or any(label.action is None for label in its_labels)
             with_amounts |= {
-                x.action: None for x in its_labels if x.value is not None and x.action not in labels
+                x.action or first: None for x in its_labels if x.value is not None and x.action not in labels
             }
             for name, cells in (impression.features or {}).items():
                 features[name] = None

@@ -1,7 +1,7 @@
 import json
 import re
 import subprocess
-from itertools import cycle
+from itertools import count, cycle
 
 import yaml
 
@@ -15,6 +15,7 @@ RULES = yaml.safe_load((DEPLOY / "prometheus" / "alerts.yml").read_text())["grou
 
 def test_every_panel_gets_data_from_a_loaded_server(cached_server, counting_server, shop, tmp_path):
     requests = cycle(rank_requests(shop / "events.csv", candidates=20))
+    numbers = count()
     empty = {target["expr"] for panel in PANELS for target in panel["targets"]}
 
     def load_and_look():
@@ -22,6 +23,9 @@ def test_every_panel_gets_data_from_a_loaded_server(cached_server, counting_serv
         assert cached_server.rank(user="new", candidates=["unknown"]).status_code == 200
         assert cached_server.rank(top_k=0).status_code == 422
         cached_server.post("/v1/events", json={"events": [{"user": "u", "item": "i"}]}).raise_for_status()
+        shown = {"id": next(numbers), "items": ["product-1"]}
+        counting_server.post("/v1/impressions", json={"impressions": [shown]}).raise_for_status()
+        counting_server.rank(candidates=["product-1"], features={"price": [9]}).raise_for_status()
         if query("sum(rate(jagrank_requests_total[1m])) > 0"):
             empty.difference_update([e for e in empty if query(e.replace("$__rate_interval", "1m"))])
         return not empty
@@ -33,6 +37,7 @@ def test_every_panel_gets_data_from_a_loaded_server(cached_server, counting_serv
             eventually(load_and_look, 60)
         finally:
             print("Queries with no data:", *empty, sep="\n")
+        eventually(lambda: query('ALERTS{alertname="JagrankCalibrationLost", alertstate="firing"}'), 60)
 
 
 def test_panels_use_the_provisioned_data_source():

@@ -16,7 +16,7 @@ from jagrank.models.feed import ANONYMOUS, Erased, Labelled, Shown, user_key
 from jagrank.models.stores import open_store
 from jagrank.models.stores.pins import Pins
 from jagrank.models.stores.sqlite import schema
-from jagrank.models.stores.store import FORMAT, Event, Impression
+from jagrank.models.stores.store import FORMAT, Event, Impression, Label
 from tests.formats.test_stored_data import EVENTS
 from tests.stores import contents
 
@@ -56,7 +56,7 @@ def test_a_store_of_format_2_opens_whole_and_takes_more(location):
             Event("007", None, T + 2, None, "s2"),
             Event("plain", "buy", T + 3),
         ]
-        assert list(store.impressions()) == [(first, [("é", "like")])]
+        assert list(store.impressions()) == [(first, [Label("é", "like")])]
         assert store.feed(0, 9).facts == [
             Shown(KEY, T, ["é", "007"], PHONE),
             Shown(ANONYMOUS, T, ["007"], {}),

@@ -8,7 +8,7 @@ from jagrank.models.feed import ANONYMOUS, Erased, Labelled, Shown, user_key
 from jagrank.models.stores import open_store
 from jagrank.models.stores.pins import Pins
 from jagrank.models.stores.retention import retention_of
-from jagrank.models.stores.store import Event, Impression
+from jagrank.models.stores.store import Event, Impression, Label
 from jagrank.service import backups
 from tests.formats.test_store_format_2 import HERE, KEY, PHONE, T, load
 
@@ -22,7 +22,7 @@ def test_it_opens_whole_and_takes_more(location, sample):
             backups.restore(HERE / "backup-2.jsonl.gz", store)
         shown = Impression("s1", "a/b", ["é", "007"], PHONE, T, 3)
         assert store.history("a/b") == [Event("é", "like", T + 1, "click-1", "s1")]
-        assert list(store.impressions()) == [(shown, [("é", "like")])]
+        assert list(store.impressions()) == [(shown, [Label("é", "like")])]
         assert store.feed(0, 9).facts == [
             Shown(KEY, T, ["é", "007"], PHONE),
             Shown(ANONYMOUS, T, ["007"], {}),

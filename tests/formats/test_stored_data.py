@@ -11,17 +11,28 @@ import redis
 from jagrank.models import Ranker
 from jagrank.models.stores import open_store
 from jagrank.models.stores.pins import Pins
+from jagrank.models.stores.store import Event
 
 HERE = Path(__file__).parent
 EVENTS = [
-    ("old", None, None, None, None),
-    ("é", "4.5", 1_700_000_000.5, "click-1", None),
-    ("007", None, 1_700_000_000.5, None, None),
+    Event("old", None, None),
+    Event("é", "4.5", 1_700_000_000.5, "click-1"),
+    Event("007", None, 1_700_000_000.5),
 ]
 
 
 @pytest.mark.parametrize(
-    "sample", ["model-1", "model-2", "model-2-impressions", "model-3", "model-4", "model-4-impressions"]
+    "sample",
+    [
+        "model-1",
+        "model-2",
+        "model-2-impressions",
+        "model-3",
+        "model-4",
+        "model-4-impressions",
+        "model-5",
+        "model-5-search",
+    ],
 )
 def test_a_model_ranks_as_it_did(sample):
     ranker = Ranker.load(HERE / sample)

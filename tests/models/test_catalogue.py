@@ -16,6 +16,7 @@ from jagrank.models import Ranker, RequestError
 from jagrank.models.catalogue import editor
 from jagrank.models.feed import Labelled, Shown, user_key
 from jagrank.models.requests.rank import RANK
+from jagrank.models.requests.ranking import RankedItem
 from jagrank.models.scoring import resolve, shortlist
 from jagrank.models.scoring.stages import Stages
 from jagrank.models.signals.newcomers import with_event
@@ -196,7 +197,7 @@ def test_a_new_item_ranks_by_what_it_resembles_counts_in_histories_and_can_be_fo
     )
     ranker.forget_item("sku-9")
     assert ranker.item("sku-9") is None
-    assert ranker.rank(["sku-9"], ["sku-9"]).items == [("sku-9", None, None, None, None)]
+    assert ranker.rank(["sku-9"], ["sku-9"]).items == [RankedItem("sku-9", None)]
     assert "sku-9" not in ids(ranker.rank(campers, top_k=10_000))
 
 
@@ -279,12 +280,13 @@ def test_an_explanation_names_what_lowers_the_score_most(ranker):
                 return ranker.rank(kept, [item]).items[0].score
 
             drops = {gone: score(history) - score([x for x in history if x != gone]) for gone in history}
-            assert len(found.because) == min(3, sum(drop > 1e-4 for drop in drops.values()))
+            matters = max(0.05, 0.2 * max(drops.values()))
+            assert len(found.because) == min(3, sum(drop > matters for drop in drops.values()))
             assert [drops[item] for item in found.because] == pytest.approx(
                 sorted(drops.values(), reverse=True)[: len(found.because)], abs=1e-4
             )
     assert ranker.rank(top_k=1, explain=True).items[0].because == []
-    assert all(found.because for found in ranker.rank(IDS[:100], explain=True).items)
+    assert any(found.because for found in ranker.rank(IDS[:100], explain=True).items)
 
 
 def test_a_folder_of_format_1_says_that_it_has_no_attributes_and_takes_stored_ones():

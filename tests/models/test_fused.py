@@ -59,6 +59,7 @@ def assert_agree(fused, plain, queries):
 @pytest.mark.parametrize(
     "shape",
     [
+        {"layers": 1, "width": 128},
         {},
         {"width": 256, "heads": 8, "layers": 3},
         {"heads": 1, "layers": 1},

@@ -1,6 +1,7 @@
 """What a batch costs a GPU in launches, copies and waits, counted on torch's device that holds no data."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -103,7 +104,13 @@ def test_a_gpu_runs_the_transformer_in_its_kernels(monkeypatch, shape, precision
     monkeypatch.setattr("jagrank.models.scoring.gpu.forward.GpuForward", lambda _, __, dtype, *___: dtype)
     monkeypatch.setattr(forwards, "Forward", lambda *_: "PyTorch")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
-    arguments = on_the_cpu(layers=1, **shape).network, torch.device("cuda"), precision, 0, False
+    arguments = (
+        on_the_cpu(layers=1, **shape).network,
+        SimpleNamespace(device=torch.device("cuda")),
+        precision,
+        0,
+        False,
+    )
     if chosen == "refused":
         with pytest.raises(InputError, match=f"--precision {precision}"):
             forwards.forward_for(*arguments)

@@ -11,6 +11,7 @@ pd = pytest.importorskip("pandas")
 pytest.importorskip("duckdb")
 
 FLAGS = {"label": "clicked,saved", "slate_col": "slate", "context": "device", "progress": False}
+FLAGS |= {"features": "hint", "search_col": "text", "value": "seconds"}
 FLAGS |= {"width": 16, "layers": 1}
 START = 1_735_689_600
 
@@ -28,7 +29,10 @@ def course():
             rows.append(
                 (slate, f"u{user}", f"i{item}", START + slate // 2 * 60, device, item == lesson, saved)
             )
-    return pd.DataFrame(rows, columns=["slate", "user", "item", "time", "device", "clicked", "saved"])
+    log = pd.DataFrame(rows, columns=["slate", "user", "item", "time", "device", "clicked", "saved"])
+    hints = (log.saved + random.normal(size=len(log))).round(2).where(random.random(len(log)) < 0.9)
+    seconds = log.clicked * random.integers(1, 99, len(log))
+    return log.assign(hint=hints, seconds=seconds, text="lesson " + (log.slate % 7).astype(str))
 
 
 def scored(log, folder, **flags):
@@ -79,6 +83,8 @@ def test_a_replay_over_http_gives_the_reports_own_scores(course, trained, tmp_pa
                     "user": rows.user.iloc[0],
                     "context": {"device": rows.device.iloc[0]},
                     "timestamp": moment,
+                    "search": rows.text.iloc[0],
+                    "features": {"hint": [None if np.isnan(x) else x for x in rows.hint]},
                 }
                 ranked = {x["item"]: x for x in server.rank(candidates=items, **asked).json()["items"]}
                 served += [(ranked[item]["score"], ranked[item]["actions"]["saved"]) for item in items]
@@ -87,6 +93,16 @@ def test_a_replay_over_http_gives_the_reports_own_scores(course, trained, tmp_pa
                     {"user": asked["user"], "item": item, "action": label, "impression": slate}
                     for label in ("clicked", "saved")
                     for item in rows["item"][rows[label]]
+                ]
+                labels += [
+                    {
+                        "user": row.user,
+                        "item": row.item,
+                        "action": "seconds",
+                        "value": row.seconds,
+                        "impression": slate,
+                    }
+                    for row in rows[rows.seconds > 0].itertuples()
                 ]
             server.post("/v1/events", json={"events": labels}).raise_for_status()
             server.post("/v1/impressions", json={"impressions": pages}).raise_for_status()

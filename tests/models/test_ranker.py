@@ -93,7 +93,7 @@ def test_times_order_the_history_however_they_are_spelled(ranker):
 def test_weights_add_the_log_of_the_expected_value(ranker):
     history = [{"item": A, "action": "cart"}]
     weighted = scores(ranker.rank(history, IDS[:20], weights={"purchase": 5, "cart": 1}))
-    for item, score, _, actions, _ in ranker.rank(history, IDS[:20]).items:
+    for item, score, _, actions, *_ in ranker.rank(history, IDS[:20]).items:
         assert sum(actions.values()) == pytest.approx(1, abs=1e-5)
         assert weighted[item] == pytest.approx(
             score + math.log(5 * actions["purchase"] + actions["cart"]), abs=1e-3
@@ -118,7 +118,7 @@ def test_weights_add_the_log_of_the_expected_value(ranker):
         ({"top_k": 0}, "top_k"),
         ({"exclude_seen": "yes"}, "exclude_seen"),
         ({"timestamp": "noon"}, "timestamp"),
-        ({"weights": {"cart": -1}}, "weights['cart']"),
+        ({"weights": {"cart": "much"}}, "weights['cart']"),
         ({"weights": {"cart": 0}}, "weights: at least one"),
         (
             {"weights": {"like": 1}},

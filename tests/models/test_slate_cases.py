@@ -100,12 +100,9 @@ def test_compact_hours_and_times_beside_lists():
 
 
 def test_what_could_be_misread_names_its_flag():
-    for name, flag in (
-        ("shown-as-action.csv", "--shown-action impression"),
-        ("label-forms.csv", "--value relevance"),
-    ):
-        with pytest.raises(InputError, match=flag):
-            read(name).require_one_reading()
+    assert "--shown-action impression" in read("shown-as-action.csv").warnings["shown"]
+    with pytest.raises(InputError, match="--value relevance"):
+        read("label-forms.csv").require_one_reading()
     with pytest.raises(InputError, match="--user-col none"):
         read("no-user.csv", label="click", position_col="position")
     assert counts(read("no-user.csv", label="click", user_col="none").log)[1] == 40

@@ -79,8 +79,8 @@ def test_a_route_refuses_what_it_would_not_read(model):
         routes = [(method, path) for path in paths for method in paths[path] if path.startswith("/v")]
         for method, path in routes:
             url = path.format(user="u", item="a", model="ranker", version=2)
-            reply = server.request(method, url, params={"id": "nope"})
-            assert reply.status_code == 422 and "query: unknown field 'id'" in reply.json()["error"], url
+            reply = server.request(method, url, params={"event": "nope"})
+            assert reply.status_code == 422 and "query: unknown field 'event'" in reply.json()["error"], url
         assert len(routes) > 15
         assert server.request("DELETE", "/v1/users/u/events", json={"id": "nope"}).status_code == 422
         assert len(server.get("/v1/users/u/events").json()["events"]) == 1

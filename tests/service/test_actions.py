@@ -29,7 +29,7 @@ def test_another_spelling_is_the_same_action_and_a_slip_is_counted_and_named_onc
         assert ranking("cart", weights={"Cart": 1}) == ranking("cart", weights={"cart": 1})
         assert stored("Cart") == stored("cart")
         assert (server.metric(UNKNOWN), named(caplog)) == (0, [])
-        assert ranking("crat") == ranking("crat") == ranking(None)
+        assert ranking("crat")["items"] == ranking("crat")["items"] == server.rank().json()["items"]
         server.post("/v1/events", json={"events": [{"user": "u", "item": "i", "action": "veiw\n2"}]})
         assert server.metric(UNKNOWN) == 3
     first, second = named(caplog)

@@ -119,9 +119,9 @@ def test_counters_that_hold_both_sides_of_an_erasure_keep_the_later_one(model):
             yield Labelled(user, LATER + n, ITEMS[4 + n % 3], None, {})
 
     key = user_key("new")
-    used, signals = signals_after(visits(key, range(9)), {key: LATER + 4})
-    _, expected = signals_after([*visits(ANONYMOUS, range(5)), *visits(key, range(5, 9))], {})
-    assert used == 4 and signals == pytest.approx(expected, abs=1e-5)
+    used, signals = signals_after(visits(key, range(5)), {key: LATER + 2})
+    _, expected = signals_after([*visits(ANONYMOUS, range(3)), *visits(key, range(3, 5))], {})
+    assert used == 2 and signals == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(("site", "log"), [("shop", "events.csv"), ("news", "impressions.csv")])

@@ -22,6 +22,7 @@ from jagrank.models.stores.store import (
     SPAN,
     Event,
     Impression,
+    Label,
 )
 from tests.stores import contents
 
@@ -97,7 +98,7 @@ def test_a_label_is_set_once_and_counts_if_its_item_was_shown(store, early):
     store.add_impressions([slate()])
     assert store.append(events) == 0
     assert store.history("u") == [event for _, event in events[:3]]
-    assert list(store.impressions()) == [(slate(), [("a", "click"), ("a", None)])]
+    assert list(store.impressions()) == [(slate(), [Label("a", "click"), Label("a", None)])]
     expected = [Labelled(U, T, "a", action, PHONE) for action in ("click", None)]
     assert sorted(facts(store)[1:], key=repr) == expected
 
@@ -113,7 +114,7 @@ def test_a_label_outlives_its_event(store):
     store.add_impressions([slate()])
     assert store.append([label()]) == 0
     assert [event.item for event in store.history("u")] == ["x"] * MAX_EVENTS
-    assert (list(store.impressions()), len(facts(store))) == ([(slate(), [("a", "click")])], 2)
+    assert (list(store.impressions()), len(facts(store))) == ([(slate(), [Label("a", "click")])], 2)
 
 
 def test_a_plain_event_is_fed_only_if_counted_and_never_from_the_future(store, clock):
@@ -138,7 +139,7 @@ def test_odd_text_is_kept_as_it_is(store):
     labels = [label(one.id, one.user, one.id, one.user) for one in slates]
     assert (store.append(labels[::2]), store.add_impressions(slates)) == (61, 121)
     assert store.append(labels) == 60
-    assert list(store.impressions()) == [(one, [(one.id, one.user)]) for one in slates]
+    assert list(store.impressions()) == [(one, [Label(one.id, one.user)]) for one in slates]
     assert sorted(fact for fact in facts(store) if isinstance(fact, Labelled)) == sorted(
         Labelled(user_key(one.user), T, one.id, one.user, one.context) for one in slates
     )
@@ -172,7 +173,7 @@ def test_any_order_of_calls_with_any_retries_gives_the_same_facts(store):
         with ThreadPoolExecutor(1 + seed % 3) as pool:
             assert sum(pool.map(send, calls)) == len(slates) + len(set(labels)) + len(plain)
         expected = [Labelled(user_key(user), event.timestamp, "p", None, None) for user, event in plain]
-        for id, user, items, context, moment, _ in slates:
+        for id, user, items, context, moment, *_ in slates:
             expected.append(Shown(user_key(user), moment, items, context))
             for labeller, event in set(labels):
                 if (labeller, event.impression) == (user, id) and event.item in items:
@@ -221,7 +222,7 @@ def test_what_may_have_expired_before_is_stored_again_but_not_counted_again(stor
     store.expire(clock.now + 1)
     assert store.add_impressions([slate(), newer := slate("newer", timestamp=T + 1)]) == 2
     store.append([label()])
-    assert list(store.impressions()) == [(slate(), [("a", "click")]), (newer, [])]
+    assert list(store.impressions()) == [(slate(), [Label("a", "click")]), (newer, [])]
     assert facts(store) == [Shown(U, T + 1, ["a", "b"], PHONE)]
 
 
@@ -231,7 +232,7 @@ def test_a_label_whose_impression_never_comes_expires_too(store, clock):
     store.append([label()])
     store.expire(clock.now)
     store.add_impressions([slate(), slate("too late")])
-    assert [labels for _, labels in store.impressions()] == [[("a", "click")], []]
+    assert [labels for _, labels in store.impressions()] == [[Label("a", "click")], []]
     store.expire(clock.now + 1)
     assert store.feed(0, 9) == ([], 0, 3)
     store.erase("u")

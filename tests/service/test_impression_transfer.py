@@ -49,7 +49,7 @@ def test_a_log_becomes_impressions_and_events_once(store, tmp_path):
         "s2,v,a,1700000500.5,1,,,,0,0,1",
         "s3,v,a,1700000500.5,1,,,,0,0,1",
     ]
-    assert exported == (3, 4, ["like", "click"], ["tab", "device"], ["buy"], [])
+    assert exported == (3, 4, ["like", "click"], ["tab", "device"], ["buy"], [], {})
 
 
 def test_with_no_slate_ids_identical_rows_are_kept_apart_and_known_again(store, tmp_path):
@@ -78,7 +78,7 @@ def day(number, clicked, items="ab"):
 
 
 def labelled_slates(store):
-    return [(one.items, [item for item, _ in labels]) for one, labels in store.impressions()]
+    return [(one.items, [label.item for label in labels]) for one, labels in store.impressions()]
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0)])
@@ -172,7 +172,7 @@ def test_an_unnamed_label_is_the_first_given_and_parquet_has_types(store, tmp_pa
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
 def test_a_store_with_no_impressions_exports_no_rows(store, tmp_path, name):
     store.change_settings({"pin": "x"})
-    assert export_impressions(store, tmp_path / name) == (0, 0, [], [], ["click"], [])
+    assert export_impressions(store, tmp_path / name) == (0, 0, [], [], ["click"], [], {})
 
 
 def test_a_failed_export_leaves_the_last_one(tmp_path):

@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 
 from jagrank.models.stores import open_store
+from jagrank.models.stores.store import Impression, Label
 from jagrank.service import Client
 from jagrank.service.commands.histories import export
 from jagrank.service.metrics import advice
@@ -47,8 +48,11 @@ def test_an_impression_and_its_label_are_stored_once_with_their_defaults(model):
         client.rank(candidates=["a", "article-1", "never-seen", "unwanted"], exclude=["unwanted"])
         assert [server.metric(f"jagrank_{x}candidates_total") for x in ("", "unknown_")] == [3, 1]
     (first, labels), (second, _) = stored(model)
-    assert (first._replace(timestamp=0), labels) == (("s1", "ada", ["a", "b"], {}, 0, 2), [("b", "clicked")])
-    assert second._replace(timestamp=0) == ("2", "ada", ["7", "b"], {"device": "true"}, 0, 1)
+    assert (first._replace(timestamp=0), labels) == (
+        Impression("s1", "ada", ["a", "b"], {}, 0, 2),
+        [Label("b", "clicked")],
+    )
+    assert second._replace(timestamp=0) == Impression("2", "ada", ["7", "b"], {"device": "true"}, 0, 1)
     assert before < first.timestamp == second.timestamp < time.time()
 
 
@@ -83,7 +87,7 @@ def test_a_next_item_version_collects_impressions_and_counts_nothing(shop, tmp_p
             )
         assert "impression_age" not in server.get("/metrics").text
     ((impression, labels),) = stored(tmp_path)
-    assert (impression.context, labels) == ({"tab": "5"}, [("a", None)])
+    assert (impression.context, labels) == ({"tab": "5"}, [Label("a", None)])
     with closing(open_store(None, tmp_path)) as store:
         assert store.feed(0, 9).newest == 2
 

@@ -105,7 +105,7 @@ def test_waiting_connections_are_accepted_together():
             for _ in range(100):
                 stack.enter_context(socket.create_connection(listener.getsockname()))
             accepting = asyncio.create_task(
-                accept_forever(listener, lambda: opened.append(1) or Closing(), 50)
+                accept_forever(listener, lambda: opened.append(1) or Closing(), 50, None)
             )
             while len(opened) < 100:
                 turns += 1

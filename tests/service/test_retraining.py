@@ -188,7 +188,10 @@ def test_retraining_forgets_an_erased_user_and_counts_what_they_do_next(jagrank,
         for user in gone, back:
             store.erase(user)
     click = rows.iloc[[-1]].assign(impression_id="back", user_id=back, clicked=1, timestamp=time.time() + 1)
-    pd.concat([rows, click]).to_csv(log := tmp_path / "log.csv", index=False)
+    others = [
+        click.assign(impression_id=f"other-{n}", user_id=f"other-{n}") for n in range(20)
+    ]  # so it is no stray
+    pd.concat([rows, click, *others]).to_csv(log := tmp_path / "log.csv", index=False)
     eventually(lambda: time.time() > click.timestamp.item())
     jagrank("import", log, site.model, *site.flags)
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from jagrank.models import Ranker, train
-from jagrank.models.feed import Labelled
+from jagrank.models.feed import ANONYMOUS, Labelled
 from tests.servers import serving
 from tests.service.test_cli import jagrank  # noqa: F401
 
@@ -72,7 +72,9 @@ def test_what_sells_now_rises_once_and_stays_so_after_a_restart(folder, log, loc
 
 
 def test_the_order_of_arrival_does_not_matter(folder, log):
-    facts = [Labelled(1, x["timestamp"], x["item"], None, {}) for x in fads(log[-1]["timestamp"] + 1, 6, 1)]
+    facts = [
+        Labelled(ANONYMOUS, x["timestamp"], x["item"], None, {}) for x in fads(log[-1]["timestamp"] + 1, 6, 1)
+    ]
     lifts = []
     for order in facts, random.Random(0).sample(facts, len(facts)):
         (trends := Ranker.load(folder).following.counts).follow(order)

@@ -19,7 +19,9 @@ def copies(rows: Rows, order: np.ndarray, users: np.ndarray, moments: np.ndarray
     suspects = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
     instants = np.append(0, (~tied).cumsum())[suspects].astype(np.uint64)
     used = ", ".join(
-        f'"{role}"' for role, column in rows.roles.items() if (column or role == "action") and role not in ("time", "list")
+        f'"{role}"'
+        for role, column in rows.roles.items()
+        if (column or role == "action") and role not in ("time", "list")
     )
     alike, identical = (
         suspects[_seen_before(hashes[order[suspects]] + instants)]

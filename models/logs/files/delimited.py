@@ -31,17 +31,15 @@ class Delimited(NamedTuple):
     ragged: bool = False
     bare_quotes: bool = False  # whether a quotation mark is only text, unless a pair encloses a whole field
 
-    def with_its_quoting(self, database: Database) -> "Delimited":
+    def with_its_quoting(self) -> "Delimited":
         """Tab-separated text is seldom quoted. If each line is a whole row, no quote runs past its field."""
         if self.sep != "\t" or self.ragged:
             return self
         with self.copy.open("rb") as file:
             if not any(b'"' in block for block in iter(partial(file.read, 1 << 20), b"")):
                 return self
-        (whole,) = database.values(
-            f"SELECT bool_and(len(cells) = {len(self.columns)}) FROM ({self._split_lines()})"
-        )
-        return self._replace(bare_quotes=bool(whole))
+        rows = (line for number, line in filled_lines(self.copy) if number > self.skipped_lines)
+        return self._replace(bare_quotes=all(row.count("\t") == len(self.columns) - 1 for row in rows))
 
     def rows(self) -> str:
         """SQL for the rows that are not blank, with the columns c0, c1, ..."""

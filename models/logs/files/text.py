@@ -26,7 +26,8 @@ def lines_of(path: Path) -> str:
     """SQL for a table with the one column `line`."""
     return (
         f"read_csv({literal(glob.escape(str(path)))}, auto_detect = false, header = false, "
-        "columns = {line: 'VARCHAR'}, sep = '', quote = '', strict_mode = false, hive_partitioning = false)"
+        "columns = {line: 'VARCHAR'}, sep = '', quote = '', escape = '', "
+        "strict_mode = false, hive_partitioning = false)"
     )
 
 

@@ -22,6 +22,7 @@ from . import kernels
 from .history_cache import PAGE, HistoryCache, Pages
 from .kernels import Candidates, Histories, Memory, Tasks
 from .products import PRECISIONS
+from .shallow import as_shallow, can_be_shallow
 from .steps import MAX_WIDTH
 from .weights import HstuEncoder, arrange
 
@@ -44,13 +45,18 @@ class FusedForward(Forward):
         network: Transformer | Hstu,
         cache_bytes: int,
         precision: Precision = "float32",
+        table: Tensor | None = None,
     ) -> None:
+        """`table` is the item table, if batches index it in place. It must not change."""
         super().__init__(network)
         self._precision, pack = PRECISIONS[precision]
         self._encoder, self._head = arrange(network, pack)
         heads, width = network.attend.heads, self._encoder.gaps.shape[1]
         self._planes, self._size = (len(self._encoder.key_value), 2 * heads), whole_vectors(width // heads)
         self._cache = HistoryCache(cache_bytes, (*self._planes, PAGE, self._size))
+        self._table, self._shallow = table, None
+        if table is not None and precision == "float32" and can_be_shallow(self._encoder, table.numpy()):
+            self._shallow = as_shallow(self._encoder, table.numpy())
 
     def rank(self, rows: Tensor, batch: JaggedBatch, offsets: np.ndarray) -> np.ndarray:
         """One launch, in which the worker that encodes a history also scores its candidates."""
@@ -84,6 +90,11 @@ class FusedForward(Forward):
     ) -> Histories:
         users, lengths = np.empty((len(batch.queries), rows.shape[1]), np.float32), batch.lengths
         histories = Histories(batch.columns, batch.offsets, users)
+        if self._shallow and rows is self._table:  # quicker than even a hit in the history cache
+            order = (-lengths).argsort()
+            tasks = Tasks(np.zeros(1, np.int64), order, offsets[order], offsets[order + 1], encoding=True)
+            self._launch(tasks, rows, histories, candidates, self._cache.no_pages, room=0)
+            return histories
         with self._cache.pages_for(batch.identities, self._features(batch), batch.offsets) as pages:
             order = (PAGE * pages.found - lengths).argsort()  # the longest first
             tasks = Tasks(np.zeros(1, np.int64), order, offsets[order], offsets[order + 1], encoding=True)
@@ -108,6 +119,7 @@ class FusedForward(Forward):
         """`room` is how many events' keys and values a worker may need."""
         workers = workers_for(len(tasks.histories))
         memory = Memory(np.empty((*self._planes, workers * room, self._size), np.float32), room)
-        kernel = _KERNELS[type(self._encoder), type(self._precision)]
-        weights = self._encoder, self._head, rows.numpy()
+        encoder = self._shallow if self._shallow and rows is self._table else self._encoder
+        kernel = _KERNELS[type(encoder), type(self._precision)]
+        weights = encoder, self._head, rows.numpy()
         kernel(workers, tasks, *weights, histories, candidates, memory, pages, self._precision)

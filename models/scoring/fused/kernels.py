@@ -8,9 +8,10 @@ from ....kernels.jit import by_type, subroutine, take_ticket
 from ....kernels.jit.simd import LANES, LINE, Array, load, load_some, maximum, prefetch, scratch, splat, store
 from ....kernels.jit.tiles import LOG2_E, PANEL, affine, dot, exp2, transpose, whole_vectors
 from ...events import MAX_ACTIONS
-from . import hstu, single, transformer
+from . import hstu, shallow, single, transformer
 from .history_cache import PAGE, Pages
 from .products import Arithmetic
+from .shallow import ShallowEncoder
 from .steps import MAX_WIDTH, copy
 from .weights import ActionHead, Encoder, HstuEncoder
 
@@ -53,7 +54,7 @@ class Memory(NamedTuple):
 def work(
     worker: int,
     tasks: Tasks,
-    encoder: Encoder | HstuEncoder,
+    encoder: Encoder | HstuEncoder | ShallowEncoder,
     head: ActionHead,
     rows: Array,
     histories: Histories,
@@ -67,7 +68,11 @@ def work(
         history, begin, end = tasks.histories[task], tasks.begins[task], tasks.ends[task]
         if tasks.encoding:
             planes = memory.planes[:, :, worker * memory.room :]
-            _encode(planes, encoder, rows, histories, history, pages, precision)
+            _encode(encoder, planes, rows, histories, history, pages, precision)
+            user = histories.users[history]
+            single.normalise(user, user)
+            for at in range(len(user)):
+                user[at] = user[at] * encoder.user[0, at] + encoder.user[1, at]
         if begin < end:
             _score(
                 candidates.out[begin:end], head, rows, candidates.listed[begin:end], histories.users[history]
@@ -89,9 +94,23 @@ def _prefetch_rows(rows: Array, wanted: Array) -> None:
 
 
 @subroutine
-def _encode(
+def _encode_shallow(
+    weights: ShallowEncoder,
     memory: Array,
+    rows: Array,
+    histories: Histories,
+    history: int,
+    pages: Pages,
+    precision: Arithmetic,
+) -> None:
+    events = histories.columns[:, histories.offsets[history] : histories.offsets[history + 1]]
+    shallow.encode(weights, histories.users[history], rows, events)
+
+
+@subroutine
+def _encode_in_tiles(
     weights: Encoder | HstuEncoder,
+    memory: Array,
     rows: Array,
     histories: Histories,
     history: int,
@@ -128,13 +147,13 @@ def _encode(
         if start + count == length:
             user = histories.users[history]
             _conclude(weights, user, tile, count - 1, memory[final, :, :length], events[4], precision)
-            single.normalise(user, user)
-            for at in range(width):
-                user[at] = user[at] * weights.user[0, at] + weights.user[1, at]
         start += count
     for page in range(found, len(slots)):
         if slots[page] >= 0:
             _copy_page(pages.store[slots[page]], memory[:, :, page * PAGE :])
+
+
+_encode = by_type({Encoder: _encode_in_tiles, HstuEncoder: _encode_in_tiles, ShallowEncoder: _encode_shallow})
 
 
 @subroutine

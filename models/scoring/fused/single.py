@@ -5,14 +5,37 @@ import math
 import numpy as np
 
 from ....kernels.jit import subroutine
-from ....kernels.jit.simd import LANES, Array, fma, load, load_some, scratch, splat, store, store_some
+from ....kernels.jit.simd import (
+    LANES,
+    Array,
+    fma,
+    lane_sum,
+    load,
+    load_some,
+    scratch,
+    splat,
+    store,
+    store_some,
+)
 from ....kernels.jit.tiles import HIDDEN, TILE_KEYS, dot, exp2
 from .steps import EPSILON
 
 
 @subroutine
 def linear(out: Array, matrix: Array, x: Array, accumulate: bool) -> None:
-    for row in range(len(matrix)):
+    whole = len(matrix) & -4 if len(x) % LANES == 0 else 0
+    for row in range(0, whole, 4):  # four sums side by side keep the multipliers busy
+        a = b = c = d = splat(0)
+        for at in range(0, len(x), LANES):
+            given = load(x, (at,))
+            a, b = fma(load(matrix, (row, at)), given, a), fma(load(matrix, (row + 1, at)), given, b)
+            c, d = fma(load(matrix, (row + 2, at)), given, c), fma(load(matrix, (row + 3, at)), given, d)
+        sums = lane_sum(a), lane_sum(b), lane_sum(c), lane_sum(d)
+        for at in range(4):
+            out[row + at] = (
+                sums[at] + matrix[row + at, len(x)] + (out[row + at] if accumulate else np.float32(0))
+            )
+    for row in range(whole, len(matrix)):
         out[row] = dot(x, matrix[row]) + matrix[row, len(x)] + (out[row] if accumulate else np.float32(0))
 
 

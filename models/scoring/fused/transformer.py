@@ -1,5 +1,7 @@
 """A transformer's layer, on a tile [4, features, lanes] whose first part is the layer's input."""
 
+from typing import Any
+
 import numpy as np
 
 from ....kernels.jit import subroutine
@@ -56,8 +58,8 @@ def conclude(
     weights: Encoder, out: Array, tile: Array, lane: int, memory: Array, times: Array, precision: Arithmetic
 ) -> None:
     """`advance` for the last layer, whose output is read for the last event alone. That is in `lane`."""
-    room, width, size = scratch((3, _WIDEST), np.float32), len(out), len(weights.turns)
-    normed, q, attended, inner = room[0, :width], room[1, :width], room[2, :width], room[1, : 2 * width]
+    room, width, size = scratch((3, MAX_WIDTH), np.float32), len(out), len(weights.turns)
+    normed, q, attended = room[0, :width], room[1, :width], room[2, :width]
     for at in range(width):
         out[at], normed[at] = tile[0, at, lane], tile[1, at, lane]
     single.linear(q, weights.last[:width], normed, False)
@@ -65,6 +67,14 @@ def conclude(
     for head in range(width // size):
         at, keys, values = head * size, memory[head], memory[len(memory) // 2 + head]
         single.attend(attended[at : at + size], q[at : at + size], keys, values)
+    finish(weights, out, attended)
+
+
+@subroutine
+def finish(weights: Any, out: Array, attended: Array) -> None:
+    """The last layer after its attention, for one event. `out` holds the layer's input."""
+    room, width = scratch((2, _WIDEST), np.float32), len(out)
+    normed, inner = room[0, :width], room[1, : 2 * width]
     single.linear(out, weights.last[width : 2 * width], attended, True)
     single.normalise(normed, out)
     single.linear(inner, weights.last[2 * width :], normed, False)

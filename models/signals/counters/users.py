@@ -34,7 +34,8 @@ def move_user(state: State, fixed: Fixed, source: int, target: int) -> None:
 @cached_jit
 def retract_label(state: State, fixed: Fixed, user: int, key: int, clock: float, bit: int) -> None:
     """From the user's history. Their tally stays as it is."""
-    if (slot := find(state.users, user)) == ABSENT:
+    slot = find(state.users, user)
+    if slot == ABSENT:
         return
     before = state.users.rows[slot].copy()
     shows, history = _take_out(state, fixed, user)

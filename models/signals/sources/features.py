@@ -182,7 +182,7 @@ def _note(arrivals: np.ndarray, given: np.ndarray, points: np.ndarray, layout: n
         least, most = points[feature, 0, 0], points[feature, 0, -1]
         least, most = least - _MARGIN * (most - least), most + _MARGIN * (most - least)
         if layout[feature, 1] >= 0:
-            least, most = 0.0, layout[feature, 1] - float(layout[feature, 1] < _MOST_CATEGORIES)
+            least, most = 0.0, layout[feature, 1] - (1.0 if layout[feature, 1] < _MOST_CATEGORIES else 0.0)
         for value in given[feature]:
             arrivals[feature, SENT] += 1
             arrivals[feature, MISSING] += np.isnan(value)

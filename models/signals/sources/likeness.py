@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ....kernels.jit import cached_jit, inlined
+from ....kernels.jit import cached_jit, inlined, subroutine
 from ....kernels.jit.simd import LANES, LINE, Array, fma, lane_sum, load, prefetch, splat, store
 from ...arrays import require_kinds
 from ...catalogue.describer import Descriptions
@@ -15,6 +15,9 @@ from ..events import LaterEvents, PastEvents
 from ..factors import company
 from ..neighbours import SPAN_WEIGHTS, SPANS
 from ..source import Candidates, Saved, Source
+
+_LAST, _NEAR, _FAR = range(len(SPANS))
+_AHEAD = 6  # candidates, whose vectors are fetched early
 
 
 @dataclass(frozen=True)
@@ -101,26 +104,50 @@ def _read(
     bounds: Array,
 ) -> None:
     width = trained.shape[1]
-    means = np.empty((len(SPANS), width), np.float32)
+    means, room = np.empty((len(SPANS), width), np.float32), np.zeros((len(SPAN_WEIGHTS), width), np.float32)
     for query in range(len(bounds) - 1):
-        if ends[query] == ends[query + 1]:
+        recent = histories[max(ends[query], ends[query + 1] - len(SPAN_WEIGHTS)) : ends[query + 1]]
+        listed = rows[bounds[query] : bounds[query + 1]]
+        if not len(recent):
             continue
-        for index in range(bounds[query], bounds[query + 1]):
-            for at in range(0, width, LINE):
-                prefetch(trained, (min(rows[index], len(trained) - 1), at))
-        ages = min(ends[query + 1] - ends[query], len(SPAN_WEIGHTS))
-        for span in range(len(SPANS)):
+        for age in range(len(recent)):
             for at in range(0, width, LANES):
-                mean, total = splat(0), np.float32(0)
-                for age in range(ages):
-                    weight, item = SPAN_WEIGHTS[age, span], histories[ends[query + 1] - 1 - age]
-                    if not weight:
-                        break
-                    mean, total = fma(part_of_row(trained, new, item, at), weight, mean), total + weight
-                store(means, (span, at), mean / total)
-        for index in range(bounds[query], bounds[query + 1]):
-            for span in range(len(SPANS)):
-                cosine = splat(0)
-                for at in range(0, width, LANES):
-                    cosine = fma(part_of_row(trained, new, rows[index], at), load(means, (span, at)), cosine)
-                out[index, column + span] = lane_sum(cosine)
+                store(room, (age, at), part_of_row(trained, new, recent[len(recent) - 1 - age], at))
+        _mean_of_each_span(means, room[: len(recent)])
+        for index in range(len(listed)):
+            for at in range(0, width, LINE):
+                prefetch(trained, (listed[min(index + _AHEAD, len(listed) - 1)], at))
+            row, place = listed[index], bounds[query] + index
+            if row < len(trained):
+                _cosines(out, place, column, means, trained, row)
+            elif row < len(trained) + len(new):
+                _cosines(out, place, column, means, new, row - len(trained))
+
+
+@subroutine
+def _mean_of_each_span(means: Array, vectors: Array) -> None:
+    """vectors: the history's, newest first."""
+    near_total = far_total = np.float32(0)
+    for age in range(len(vectors)):
+        near_total, far_total = near_total + SPAN_WEIGHTS[age, _NEAR], far_total + SPAN_WEIGHTS[age, _FAR]
+    for at in range(0, means.shape[1], LANES):
+        near = far = splat(0)
+        for age in range(len(vectors)):
+            part = load(vectors, (age, at))
+            near, far = fma(part, SPAN_WEIGHTS[age, _NEAR], near), fma(part, SPAN_WEIGHTS[age, _FAR], far)
+        store(means, (_LAST, at), load(vectors, (0, at)))
+        store(means, (_NEAR, at), near / near_total)
+        store(means, (_FAR, at), far / far_total)
+
+
+@subroutine
+def _cosines(out: Array, place: int, column: int, means: Array, table: Array, row: int) -> None:
+    last = near = far = splat(0)
+    for at in range(0, means.shape[1], LANES):
+        part = load(table, (row, at))
+        last = fma(part, load(means, (_LAST, at)), last)
+        near = fma(part, load(means, (_NEAR, at)), near)
+        far = fma(part, load(means, (_FAR, at)), far)
+    out[place, column + _LAST] = lane_sum(last)
+    out[place, column + _NEAR] = lane_sum(near)
+    out[place, column + _FAR] = lane_sum(far)

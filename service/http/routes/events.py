@@ -83,7 +83,10 @@ def router(service: Service) -> APIRouter:
         user: User,
         request: Request,
         id: Annotated[
-            str | None, Query(description="Only the event with this id.", examples=["click-1"])
+            str | None,
+            Query(
+                description="Only the event with this id.", openapi_examples={"an id": {"value": "click-1"}}
+            ),
         ] = None,
     ) -> dict[str, int]:
         """Erase a user's events, impressions, attributes and own counts. The reply counts the events."""

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from ....models.events import MAX_ID_BYTES
 from ....models.requests.items import CHANGE_ITEMS, edits_of, forgotten, require_few_attributes
 from ....models.requests.rules import parse_id
 from ....models.stores.store import Store
@@ -32,10 +31,13 @@ def router(service: Service) -> APIRouter:
     @routes.get("/v1/items", response_model=replies.FoundItems, response_model_exclude_none=True)
     async def search_items(
         request: Request,
-        q: Annotated[str, Query(max_length=MAX_ID_BYTES, examples=["tent"])] = "",
-        limit: Annotated[int, Query(ge=1, le=MAX_FOUND)] = DEFAULT_FOUND,
+        q: Annotated[str, Query(openapi_examples={"a word": {"value": "tent"}})] = "",
+        limit: Annotated[
+            int, Query(ge=1, le=MAX_FOUND, openapi_examples={"a few": {"value": 5}})
+        ] = DEFAULT_FOUND,
     ) -> dict[str, Any]:
         """Items whose name or id holds every word of `q`, in any case or accents, the most popular first."""
+        q = q and parse_id("q", q)
         if places.locked():
             raise Overloaded("too many searches are waiting")
         async with places, turn:
