@@ -79,7 +79,9 @@ def train(
     for warning in inputs.warnings.values():
         print(f"Warning: {warning}", file=sys.stderr)
     paths = {"items": path_of(items), "users": path_of(users), "events": path_of(events)}
-    origin = Origin.of(data.log, {name: str(x) for name, x in reading.items()}, **paths)
+    origin = Origin.of(
+        data.log, {name: str(x) for name, x in reading.items()}, warnings=[*inputs.warnings.values()], **paths
+    )
     _warn_of_drops(Path(out), origin, options)
     with progress_display(progress) as show:
         version, _ = choosing.train(data, Path(out), options, origin=origin, resume=resume, progress=show)

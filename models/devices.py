@@ -12,14 +12,19 @@ import torch
 
 from .errors import InputError
 
-_TRIAL = "import torch; x = torch.ones(8, 8, device='cuda'); assert (x @ x).sum().item() == 512"
+_TRIAL = """
+import torch
+x = torch.ones(8, 8, device="cuda")
+assert (x @ x).sum().item() == 512
+print(torch.cuda.mem_get_info()[0])
+"""
 _log = logging.getLogger(__name__)
 
 
 def choose_device(name: str | torch.device) -> torch.device:
     """The name auto takes a GPU if there is one that works."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() and _gpu_works() else "cpu"
+        name = "cuda" if torch.cuda.is_available() and free_gpu_bytes() else "cpu"
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -32,13 +37,13 @@ def choose_device(name: str | torch.device) -> torch.device:
 
 
 @cache
-def _gpu_works() -> bool:
-    """Tried in another process, since any use of CUDA would make this one unfit to fork."""
+def free_gpu_bytes() -> int:
+    """0 if a kernel fails. Another process tries, since any use of CUDA would make this one unfit to fork."""
     tried = subprocess.run([sys.executable, "-c", _TRIAL], capture_output=True, text=True, check=False)
     if tried.returncode:
         errors = re.findall(r"(?m)^[\w.]*Error: .*", tried.stderr) or [f"exit status {tried.returncode}"]
         _log.warning("Using the CPU, since a kernel failed on the GPU: %s", errors[-1])
-    return not tried.returncode
+    return 0 if tried.returncode else int(tried.stdout.split()[-1])
 
 
 def describe_device(device: torch.device) -> str:

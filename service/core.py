@@ -20,6 +20,7 @@ from ..models.selfcheck import check_scores
 from ..models.stores.store import Store
 from .engine.admission import Admission
 from .engine.lanes import Lanes
+from .engine.lineup import Lineup
 from .engine.scheduler import Entry
 from .engine.served import Served
 from .engine.stored_users import StoredUser
@@ -112,14 +113,18 @@ class Service:
         return self.metrics.registry
 
     async def rank(
-        self, request: Request, exchange: Exchange, render: Callable[[Ranker, Job, Scores], Reply]
+        self,
+        request: Request,
+        exchange: Exchange,
+        render: Callable[[Ranker, Job, Scores], Reply],
+        preview: Lineup | None = None,
     ) -> Reply:
         timeout_ms = request.timeout_ms or DEFAULT_TIMEOUT_MS
         while True:
             self.require_ready()
-            served, routed = (lineup := self.versions.lineup).route(request)
+            served, routed = (lineup := preview or self.versions.lineup).route(request)
             routed, (history, attributes) = await self._stored_for(served, routed, exchange, timeout_ms)
-            if lineup is self.versions.lineup:  # or a swap came while the store was read
+            if preview or lineup is self.versions.lineup:  # or a swap came while the store was read
                 break
         if request.user is not None and served.may_hold_erased_users:
             raise Unavailable("user: the store has not answered since the start, so its erasures are unknown")

@@ -18,8 +18,9 @@ _PACKAGES = {"http": ["litserve"], "workers": ["psutil"], "replicas": ["psutil",
 
 def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[Row]:
     everywhere, on_cpu = ["movielens", "beauty", "movielens-1000"], device.type == "cpu"
+    headline = ["movielens-default"] * (not quick) + everywhere
     kinds = {
-        "in-process": (in_process.throughput, everywhere if on_cpu else ["movielens"]),
+        "in-process": (in_process.throughput, headline if on_cpu else ["movielens"]),
         "memory": (in_process.memory, ["movielens"]),
         "lone": (in_process.lone, everywhere if on_cpu else ["movielens"]),
         "scaling": (in_process.scaling, ["movielens-1000"] * on_cpu),
@@ -27,7 +28,7 @@ def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[R
         "precision": (variants.precisions, ["movielens", "movielens-default"] * on_cpu),
         "model": (variants.models, ["movielens-hstu", "movielens-default"] * on_cpu),
         "codecs": (_codecs, everywhere * on_cpu),
-        "http": (lambda case, work, _, quick: servers.race(case, work, quick), everywhere * on_cpu),
+        "http": (lambda case, work, _, quick: servers.race(case, work, quick), headline * on_cpu),
         "workers": (_cores, ["movielens"] * on_cpu),
         "replicas": (_cores, ["movielens"] * on_cpu),
     }

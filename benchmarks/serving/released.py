@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import Row
+from .. import Row, datasets
 from ..datasets import Event
 from . import over_http, workloads
 from .peers import require_same_replies
@@ -35,15 +35,23 @@ Turn = Callable[[], float]  # gives requests a second
 
 def run(quick: bool, only: str) -> Iterator[Row]:
     kinds = {"released-in-process": race_in_process, "released-http": _over_http}
-    for name, kind in product(("movielens",) if quick else ("movielens", "beauty"), kinds):
+    for name, kind in product(
+        ("movielens",) if quick else ("movielens-default", "movielens", "beauty"), kinds
+    ):
         if not re.search(only, case := f"{kind}/{name}"):
             continue
         if kinds[kind] is _over_http and not shutil.which("wrk"):
             print(f"Skipping {case}: it needs the program wrk.", file=sys.stderr)
         elif (users := workloads.users_of(name, quick)) and (tree := unpacked()):
             folder = tree / "trained" / f"{name}{'-quick' * quick}"
-            if not (folder / "1").exists():
-                train_released(tree, users, folder)
+            if name == "movielens-default" and not (folder / "1").exists():
+                log, items = datasets.find(workloads.RATINGS), datasets.find(workloads.MOVIES)
+                command = [sys.executable, "-m", "jagrank.service", "train", log, "--items", items]
+                subprocess.run([*command, "--out", folder], cwd=tree, stdout=subprocess.DEVNULL, check=True)
+            elif not (folder / "1").exists():
+                train_released(
+                    tree, users, folder, *(["--width", "64", "--layers", "2"] * (name == "movielens"))
+                )
             work = workloads.draw(name, users, folder)
             with tempfile.TemporaryDirectory() as scratch:
                 (file := Path(scratch, "bodies")).write_bytes(b"\n".join(work.bodies()))
@@ -72,7 +80,7 @@ def unpacked(commit: str = RELEASED) -> Path | None:
     return draft.rename(tree)
 
 
-def train_released(tree: Path, users: list[list[Event]], folder: Path, epochs: int = 1) -> None:
+def train_released(tree: Path, users: list[list[Event]], folder: Path, *size: str, epochs: int = 1) -> None:
     """With the released code, which cannot open a newer format."""
     columns = ("user", "item", "action", "timestamp")[: 4 if users[0][0][2] else 2]
     events = [(user, *event)[: len(columns)] for user, own in enumerate(users) for event in own]
@@ -83,7 +91,7 @@ def train_released(tree: Path, users: list[list[Event]], folder: Path, epochs: i
             with path.open("w", newline="", encoding="utf-8") as file:
                 csv.writer(file).writerows(rows)
         command = [sys.executable, "-m", "jagrank.service", "train", log, "--items", items, "--out", folder]
-        flags = ["--epochs", str(epochs), "--split", "none", "--device", "cpu"]
+        flags = ["--epochs", str(epochs), "--split", "none", "--device", "cpu", *size]
         subprocess.run([*command, *flags], cwd=tree, stdout=subprocess.DEVNULL, check=True)
 
 

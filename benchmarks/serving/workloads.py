@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from jagrank import models
 from jagrank.models.logs.event_log import ItemFile
 from jagrank.models.tasks.choosing import train
 from jagrank.models.tasks.data import Data
@@ -36,6 +37,7 @@ WORKLOADS = {
     "movielens-hstu": ("movielens-small", "hstu", 100),
 }
 MAX_HISTORY = 512
+RATINGS, MOVIES = "movielens-small/ratings.csv", "movielens-small/movies.csv"
 _REQUESTS = 512
 _MODELS = Path(__file__).parents[2] / "build" / "benchmark-models"
 
@@ -65,7 +67,16 @@ def load(name: str, device: torch.device, quick: bool) -> Workload | None:
         return None
     (source, model, _), log = WORKLOADS[name], datasets.log_of([own[:-1] for own in users])
     folder = Path(tempfile.mkdtemp()) if quick else _MODELS / f"{source}-{model}"
-    if not (folder / "1").exists():
+    if model == "default" and not (folder / "1").exists():
+        import pandas as pd  # which a bare GPU host lacks
+
+        rows = [(user, *event) for user, own in enumerate(users) for event in own[:-1]]
+        table = pd.DataFrame(rows, columns=["user", "item", "rating", "timestamp"])
+        flags = {"epochs": 1} if quick else {}
+        models.train(
+            table, folder, datasets.find(MOVIES), progress=False, device=str(device), **flags
+        ).close()
+    elif not (folder / "1").exists():
         names = ItemFile(
             log.item_ids, [f"The item numbered {item}" for item in log.item_ids], np.empty((0, 2), int)
         )

@@ -1,8 +1,9 @@
-"""Finding items by name or id, whatever their case and accents."""
+"""Finding items by name or id, whatever their case, accents and punctuation."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -16,7 +17,22 @@ from .listing import GONE, Listing
 from .vocabulary import UNKNOWN, texts_at
 
 MAX_SEARCHED = 1_000_000
+_BEST_FIRST = 1 << 17  # the most popular items, among which whole words are sought first
+_MOST_WHOLE = 2_000  # matches of whole words, among which an exact title is sought
 _CHUNK, _BLOCK = 8_192, 256
+_MARKS = re.compile(r"[^\w\s]|_")
+_YEAR, _ARTICLE = re.compile(r"\s*\(.*\)\s*$"), re.compile(r"^(the|an?) |, (the|an?)$")
+
+
+def _title(name: str) -> str:
+    """What two spellings of a title share. `name` is folded."""
+    return "".join(_MARKS.sub("", _ARTICLE.sub("", _YEAR.sub("", name.strip()))).split())
+
+
+def _searched(id: str, name: str) -> str:
+    """A word is there both split at its punctuation and without it, as `spider man` and `spiderman`."""
+    parts, whole = _MARKS.sub(" ", name), _MARKS.sub("", name)
+    return f"{_MARKS.sub('', id)}\n {parts} {whole * (whole != parts)} "
 
 
 class Found(NamedTuple):
@@ -30,21 +46,24 @@ class _Pages:
     def __init__(self, listing: Listing, rows: np.ndarray) -> None:
         self._listing, self._rows, self._pages = listing, rows, list[Strings]()
 
-    def matches(self, words: list[bytes]) -> Iterator[int]:
-        """The rows that hold every word. The first word should be the rarest."""
-        sought = np.frombuffer(words[0] if words else b" ", np.uint8)
-        for number, start in enumerate(range(0, len(self._rows), _CHUNK)):
+    def matches(self, words: Iterable[str], among: int = MAX_SEARCHED) -> Iterator[int]:
+        """Those of the first so many rows that hold every word."""
+        parts = sorted({word.encode() for word in words}, key=len, reverse=True)  # the longest is the rarest
+        sought = np.frombuffer(parts[0] if parts else b" ", np.uint8)
+        for number, start in enumerate(range(0, min(among, len(self._rows)), _CHUNK)):
             if number == len(self._pages):
                 self._pages.append(self._fold(self._rows[start : start + _CHUNK].astype(np.int64)))
             page = self._pages[number]
             for place in _holding(page.data, page.starts, sought).tolist():
                 text = page.data[page.starts[place] : page.starts[place + 1]].tobytes()
-                if all(word in text for word in words):
+                if all(word in text for word in parts):
                     yield int(self._rows[start + place])
 
     def _fold(self, rows: np.ndarray) -> Strings:
         ids, names = texts_at(self._listing.vocabulary.ids, rows), self._listing.names_of(rows)
-        return Strings.of(folded(f"{id} {name or ''}") for id, name in zip(ids, names, strict=True))
+        return Strings.of(
+            _searched(folded(id), folded(name or "")) for id, name in zip(ids, names, strict=True)
+        )
 
 
 class Search:
@@ -56,20 +75,31 @@ class Search:
         self._edited, self._edited_rows = _Pages(trained, order[:0]), order[:0]
 
     def __call__(self, text: str, limit: int, listing: Listing, renamed: np.ndarray) -> Found:
-        """The item whose id is `text`, and then those whose id or name holds each of its words.
+        """First the item whose title or id is `text`, then names with its words, and then parts of words.
 
-        `renamed` are the rows that are new, or whose name is not the version's. They come last.
+        `renamed` are the rows that are new, or whose name is not the version's. They come last among equals.
         """
         if renamed is not self._edited_rows:
             self._edited, self._edited_rows = _Pages(listing, renamed), renamed
-        words = sorted({word.encode() for word in folded(text).split()}, key=len, reverse=True)
+        words = [_MARKS.sub("", word) or word for word in folded(text).split()]
         stale, states = set(renamed.tolist()), listing.states
+
+        def holding(parts: Iterable[str], among: int) -> Iterator[int]:
+            yield from (row for row in self._trained.matches(parts, among) if row not in stale)
+            yield from (row for row in self._edited.matches(parts) if states is None or states[row] != GONE)
+
+        whole = list(islice(holding([f" {word} " for word in words], _BEST_FIRST), _MOST_WHOLE * bool(words)))
+        names, title = listing.names_of(np.array(whole, np.int64)), _title(folded(text))
         rows = chain(
+            (row for row, name in zip(whole, names, strict=True) if _title(folded(name or "")) == title),
             (row for row in listing.find(Strings.of([text])).tolist() if row != UNKNOWN),
-            (row for row in self._trained.matches(words) if row not in stale),
-            (row for row in self._edited.matches(words) if states is None or states[row] != GONE),
+            whole,
+            holding(words, MAX_SEARCHED),
         )
-        found = np.array(list(dict.fromkeys(islice(rows, limit + 1)))[:limit], np.int64)
+        distinct: dict[int, None] = {}
+        while len(distinct) < limit and (row := next(rows, None)) is not None:
+            distinct[row] = None
+        found = np.array(list(distinct), np.int64)
         items = zip(texts_at(listing.vocabulary.ids, found), listing.names_of(found), strict=True)
         return Found([(id, name or "") for id, name in items], self._partial and len(found) < limit)
 

@@ -13,7 +13,7 @@ from .items import ANY, SCALAR, parse_name, parse_scalar
 from .rules import MAX_LIST, array_of, parse_list, whole_number
 
 MAX_CONDITIONS, MAX_DEPTH, MAX_BOOSTS, MAX_CAPS, MAX_BOOST = 64, 4, 16, 4, 1e6
-_LISTED, _ORDERED = ("in", "not_in"), ("lt", "lte", "gt", "gte")
+_LISTED, _ORDERED = ("in", "not_in", "all"), ("lt", "lte", "gt", "gte")
 
 
 class Condition(NamedTuple):
@@ -77,7 +77,11 @@ class _Reader:
             if operator in _LISTED:
                 values = self._list(own := f"{place}.{operator}", operand)
                 keys = {key_and_number(parse_scalar(own, value))[0] for value in values}
-                yield Condition(name, tuple(sorted(keys)), negated=operator == "not_in")
+                if operator == "all":
+                    self._count(own, parts=len(keys))
+                    yield from (Condition(name, (key,)) for key in sorted(keys))
+                else:
+                    yield Condition(name, tuple(sorted(keys)), negated=operator == "not_in")
                 continue
             if math.isnan(bound := key_and_number(parse_scalar(f"{place}.{operator}", operand))[1]):
                 raise mistake(f"{place}.{operator}", "must be a number or an ISO 8601 date", operand)

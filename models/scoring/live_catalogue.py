@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..attributes import key_and_number, scalars, spelling
 from ..catalogue.describer import Describer, Descriptions, Tags
 from ..catalogue.editor import Edit, Editor
 from ..catalogue.listing import Listing
 from ..catalogue.search import Found, Search
 from ..catalogue.text import text_of
-from ..catalogue.vocabulary import UNKNOWN
+from ..catalogue.vocabulary import UNKNOWN, texts_at
 from ..requests.items import Edits, Record, StoredItem, edited
 from ..signals.counters.live import LiveCounters
 from ..signals.newcomers import Learned, Newcomers
@@ -20,6 +21,7 @@ from ..signals.retriever import Blend
 from ..strings import Strings
 from .scorer import Scorer
 
+_MOST_VALUES = 200
 _EVENTS_TO_HALVE = 10  # after so many, a new item's vector is half what its description gives
 # A learned head shares a pair's weight among several sources. Of a new item's pairs only one source knows.
 _NEIGHBOURS_ALONE = Blend(weights=(1.0, 0.5, 0.0, 0.0))
@@ -94,6 +96,26 @@ class LiveCatalogue:
     def search(self, text: str, limit: int) -> Found:
         """One thread at a time may call it."""
         return self._search(text, limit, *self._searched)
+
+    def values_of(self, attribute: str) -> tuple[list[str], bool]:
+        """The commonest, as filters spell them; and whether most are numbers or dates."""
+        listing = self.listing
+        if attribute not in listing.columns:
+            return [], False
+        column = listing.columns[attribute].take(listing.records_of(np.arange(len(listing))))
+        keys, firsts, counts = np.unique(column.keys, return_index=True, return_counts=True)
+        commonest = np.argsort(-counts, kind="stable")[:_MOST_VALUES]
+        holders = texts_at(
+            listing.vocabulary.ids, column.offsets.searchsorted(firsts[commonest], "right") - 1
+        )
+        records = filter(None, map(self.record, set(holders)))
+        spellings = {
+            key_and_number(x)[0]: spelling(x)
+            for one in records
+            for x in scalars(one["attributes"].get(attribute))
+        }
+        values = [spellings[key] for key in keys[commonest].tolist() if key in spellings]
+        return values, bool(2 * np.isfinite(column.numbers).sum() > len(column.numbers))
 
     def _describe(self, edit: Edit) -> dict[int, list[int]]:
         """Returns the tags of the new rows whose description has changed."""

@@ -237,7 +237,7 @@ class Resolver:
     ) -> tuple[Visitor, Sequence[str]]:
         """With the unknown actions of the request's own events."""
         layout, context = counters.layout, request.context or {}
-        moment = counters.newest if request.timestamp is None else request.timestamp
+        moment = counters.next_moment if request.timestamp is None else request.timestamp
 
         def entries(history: History, undated: float) -> tuple[Entries, Sequence[str]]:
             if not len(history.items):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -35,10 +35,11 @@ class Origin:
     events: str | None = None
     end: float | None = None  # the time of its last event
     rows: tuple[int, int | None] | None = None  # for a log with no times: how many it had, and their digest
+    warnings: Sequence[str] = ()  # of what looked wrong in its files
 
     @staticmethod
     def of(log: EventLog | ImpressionLog, flags: dict[str, str], **files: Any) -> Origin:
-        """`files` are the paths `items`, `users` and `events`."""
+        """`files` are the paths `items`, `users` and `events`, and any `warnings`."""
         if not log.timed:
             return Origin(flags, **files, rows=(len(log.items), digest_of(log, len(log.items))))
         return Origin(flags, **files, end=float(log.moments.max()))

@@ -44,13 +44,14 @@ def demo(
     from ...models.devices import choose_device
     from ...models.threads import respect_cpu_limit
     from ..http.accepting import listen
-    from ..workers import launch
+    from ..workers import launch, sizing
 
     def invite(url: str) -> None:
         echo(f"\nThe site is simulated, and so are its quality figures. Open {url} or try:\n")
         echo(f"  curl {url}/v1/rank -d '{json.dumps(_EXAMPLES[site])}'\n\nCtrl-C stops the server.")
 
-    count = launch.count_workers(parse_workers(workers), device)
+    device = "cpu" if device == "auto" else device  # its models are too small to gain from a GPU
+    count = sizing.count_workers(parse_workers(workers), device, Path())
     choose_device(device)  # these two fail now, and not after training
     listen(host, port).close()
     with scratch_folder() as scratch:

@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -127,9 +128,10 @@ def serve(
 
         serve_replicas(options, replicas, metrics_port, sys.platform == "linux" if direct is None else direct)
     else:
-        from ..workers import launch
+        from ..workers import launch, sizing
 
-        launch.serve(options, launch.count_workers(asked, device))
+        options = replace(options, device=sizing.serving_device(device, options.folder, options.version))
+        launch.serve(options, sizing.count_workers(asked, options.device, options.folder, options.version))
 
 
 def _prepare_store(options: ServeOptions, keep_impressions: str | None) -> None:

@@ -26,6 +26,7 @@ from ..engine.threaded_store import ThreadedStore
 from ..errors import Conflict, NotFound
 from ..options import ServeOptions
 from .lineup import Lineup
+from .preview import Preview
 from .served import Served
 
 Result = TypeVar("Result")
@@ -60,7 +61,7 @@ class Versions:
         gc.collect()  # a server then freezes the heap, and garbage from loading would hold them for good
         self._incoming: Collection[Served] = ()  # those that are about to go live
         self._failed, self._pause, self._retry_at = UNPINNED, _POLL_SECONDS, 0.0
-        self._newest_pinned = 0
+        self._newest_pinned, self.preview = 0, Preview(self._load_for_preview)
         if self.lineup.passed_over:
             self._failed, self._pin = self._pin, UNPINNED
         with suppress(StoreError):
@@ -114,6 +115,7 @@ class Versions:
             served.catch_up(items)
 
     def close(self) -> None:
+        self.preview.close()
         for served in *self._incoming, *self.lineup.members.values():
             served.close()
 
@@ -210,6 +212,17 @@ class Versions:
     def _load(self, version: int) -> Served:
         gc.collect()  # frees any version that has retired, so that it does not lie beside this one
         check_scores((served := Served(self._options, version, self._store.store)).ranker)
+        return served
+
+    async def _load_for_preview(self, version: int) -> Served:
+        self._wanted(Pin(version))  # which refuses one that the folder lacks
+        served = await _off_loop(lambda: self._load(version))
+        try:
+            await _off_loop(served.warm_up)
+        except BaseException:
+            served.close()
+            raise
+        served.keep_up(saves=False)
         return served
 
     def _switch(self, lineup: Lineup, pin: Pin) -> None:

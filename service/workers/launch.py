@@ -11,37 +11,19 @@ from functools import partial
 import torch
 
 from ...models.devices import choose_device
-from ...models.errors import InputError
 from ...models.memory import release_freed_memory
 from ...models.selfcheck import check_kernels, check_scores
-from ...models.threads import respect_cpu_limit
 from ..core import compile_readers
 from ..engine.threaded_store import ThreadedStore
 from ..engine.versions import Standing, Versions
 from ..http import server
 from ..http.accepting import listen, url_of
-from ..options import ServeOptions, Workers
+from ..options import ServeOptions
 from .commons import Commons
 from .supervisor import Supervisor
 from .worker import work
 
 _log = logging.getLogger(__name__)
-
-
-def count_workers(asked: Workers, device: str) -> int:
-    """With auto, one for each core, unless a GPU does the work: each would bring its own CUDA context."""
-    respect_cpu_limit()
-    if asked == 1:
-        return 1
-    if sys.platform != "linux":
-        if asked != "auto":
-            raise InputError("--workers above 1 needs Linux")
-        return 1
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual look for a GPU leaves CUDA unfit to fork
-    on_gpu = choose_device(device).type == "cuda"
-    if asked != "auto":
-        return asked
-    return 1 if on_gpu else min(torch.get_num_threads(), len(os.sched_getaffinity(0)))
 
 
 def serve(options: ServeOptions, count: int, when_ready: Callable[[str], None] = lambda _: None) -> None:

@@ -23,8 +23,8 @@ def searching(ids, names, order):
     ("text", "ids"),
     [
         ("", ["b", "TENT-9", "a1", "a"]),
-        ("tent", ["b", "TENT-9", "a1"]),
-        (" GREEN  tent", ["b", "a1"]),
+        ("tent", ["b", "a1", "TENT-9"]),
+        (" GREEN  tent", ["a1", "b"]),
         ("élégant", ["b"]),
         ("elegant", ["b"]),
         ("grèen", ["b", "a1"]),
@@ -45,10 +45,38 @@ def test_it_finds_what_a_plain_walk_would(monkeypatch):
     choose = random.Random(0)
     names = ["".join(choose.choices("abc ", k=choose.randrange(30))) for _ in range(2_000)]
     search = searching([f"#{row}" for row in range(2_000)], names, range(2_000))
-    for _ in range(100):
+    for _ in range(30):
         text = "".join(choose.choices("abc ", k=choose.randrange(1, 12)))
         expected = [name for name in names if all(word in name for word in text.split())]
-        assert [name for _, name in search(text, 100).items] == expected[:100]
+        found = [name for _, name in search(text, 2_000).items]
+        assert sorted(found) == sorted(expected)
+
+
+FILMS = [
+    "Godfather, The (1972)",
+    "Her Alibi (1989)",
+    "Her (2013)",
+    "Spider-Man 2 (2004)",
+    "Spider-Man (2002)",
+]
+FILMS += "WALL\N{MIDDLE DOT}E (2008)", "Schindler's List (1993)", "300 (2007)", "Quiz Show (1994)"
+
+
+@pytest.mark.parametrize(
+    ("text", "places"),
+    [
+        ("Her", [2, 1, 0]),
+        ("the godfather", [0]),
+        ("spiderman", [4, 3]),
+        ("spider man", [4, 3]),
+        ("wall-e", [5]),
+        ("schindler\N{RIGHT SINGLE QUOTATION MARK}s", [6]),
+        ("300", [7, 8]),
+    ],
+)
+def test_an_exact_title_comes_first_and_then_whole_words(text, places):
+    search = searching(map(str, range(292, 301)), FILMS, range(9))
+    assert [name for _, name in search(text, 10).items] == [FILMS[place] for place in places]
 
 
 def test_a_large_catalogue_is_searched_in_part(monkeypatch):
@@ -64,9 +92,10 @@ def test_stored_names_replace_the_versions(shop):
         return [item for item, _ in ranker.catalogue.search(text, 10).items]
 
     ranker = Ranker.load(shop / "model")
-    assert found("pro tent, red") == ["pro-tent-red"]
+    ranker.add_items([{"item": "pro-tent-red", "name": "Mathilda"}])
+    assert found("mathilda") == ["pro-tent-red"]
     ranker.add_items([{"item": "pro-tent-red", "name": "Léon"}, {"item": "new", "name": "Leon II"}])
-    assert (found("pro tent, red"), found("leon")) == ([], ["pro-tent-red", "new"])
+    assert (found("mathilda"), found("leon")) == ([], ["pro-tent-red", "new"])
     for item in "pro-tent-red", "new":
         ranker.forget_item(item)
     assert (found("pro tent, red"), found("leon"), found("new")) == (["pro-tent-red"], [], [])

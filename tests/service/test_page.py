@@ -74,7 +74,7 @@ class Page:
         self.browser, self.run = browser, browser.execute_script
 
     def open(self, server, *link):
-        self.browser.get(f"{server.url}/#{urlencode([*link, ('user', '')])}")  # never bare, so never restored
+        self.browser.get(f"{server.url}/#{urlencode([('user', ''), *link])}")  # never bare, so never restored
         self.wait(lambda: self.texts("#ranking li") and self.texts("#found li"))
 
     def wait(self, condition):
@@ -158,7 +158,7 @@ def test_a_history_built_by_keyboard_gets_the_models_ranking(page, server):
     best = page.ranks_as(server, history=[event := {"item": TENT, "action": "10"}])[0]["item"]
     assert page.focus_is("#history select") and "action=10" in page.browser.current_url
 
-    page.press(Keys.TAB * 8, Keys.ENTER)
+    page.press(Keys.TAB * 9, Keys.ENTER)
     page.ranks_as(server, history=[event, best])
     assert page.focus_is("#ranking button")
     page.click("#history .remove")
@@ -184,7 +184,7 @@ def test_a_search_says_that_there_is_more(page, server):
     page.says("#found-note", "More items match")
     page.click("#more")
     page.wait(lambda: len(page.texts("#found li")) == len(server.get("/v1/items?q=tent").json()["items"]))
-    assert page.texts("#found-note, #more") == [] and page.focus_is("#found li:nth-child(10) button")
+    assert page.texts("#more") == [] and page.focus_is("#found li:nth-child(10) button")
 
 
 def test_a_double_click_acts_once(page, server):
@@ -232,8 +232,19 @@ def test_rules_reasons_and_similar_items(page, server):
 
     page.open(server, ("item", TENT))
     page.click("#ruling summary")
-    add_rule(on="department", value="coffee")
-    add_rule(value="music")
+    page.wait(
+        lambda: page.run(
+            "return [...document.querySelectorAll('#values option')].some(o => o.value == 'music')"
+        )
+    )
+    assert page.run("return document.querySelector('[value=lte]').disabled")
+    add_rule(on="department", value="Coffee ")
+    add_rule(value="nothing")
+    page.shows("#rules .alarm", ["", "No item has this value"])
+    page.says("#ranking-note", "No item qualifies")
+    page.click("#rules li:last-child .remove")
+    add_rule(rule="or", value="music")
+    page.shows("#rules .label", ["Only where department is coffee", "Or where department is music"])
     add_rule(rule="boost", on="style", value="Deluxe", by=Keys.END + "0")
     rules = {
         "filter": {"department": {"in": ["coffee", "music"]}},
@@ -241,7 +252,8 @@ def test_rules_reasons_and_similar_items(page, server):
     }
     page.ranks_as(server, history=[TENT], **rules)
     page.find("[name=rule]").send_keys(Keys.END)
-    add_rule()
+    add_rule(most=Keys.END + "0")
+    add_rule(most=Keys.END + Keys.BACKSPACE)
     page.ranks_as(server, history=[TENT], max_per={"style": 2}, **rules)
     for _ in range(3):
         page.click("#rules .remove")
@@ -252,24 +264,34 @@ def test_rules_reasons_and_similar_items(page, server):
     page.click("#ranking .like")
     page.ranks_as(server, similar_to=best["item"], max_per={"style": 2})
     assert page.texts("#ranking-title") == [f"Like {best['name']}"]
-    page.click("#back")
+    page.browser.back()
     page.ranks_as(server, history=[TENT], max_per={"style": 2})
+    page.click("#clear")
+    page.shows("#history .id", [])
+    page.browser.back()
+    page.shows("#history .id", [TENT])
 
 
-def test_a_stored_user_on_two_versions(page, server):
+def test_a_stored_user_on_two_versions(page, server, folder):
     server.post("/v1/events", json={"events": [{"user": "a/b", "item": TENT}]})
     page.open(server)
     page.click("#who summary")
     page.find("#user").send_keys("a/b", Keys.ENTER)
     page.shows("#stored .name", ["Pro tent, green"])
     page.click("#comparison summary")
-    page.run_command("#split")
+    page.find("#versus").send_keys(Keys.END)
+    ours = page.ranks_as(server, user="a/b")
+    with serving(folder, version=1) as first:
+        assert page.ranks_as(first, "#rival", user="a/b") != ours
+    assert page.texts("h3") == ["Version 2", "Version 1"]
+    assert server.get("/v1/models").json() == {"versions": [1, 2], "model_version": 2, "pinned": None}
+
+    server.post("/v1/models/split", json={"shares": {"1": 0.5, "2": 0.5}}).raise_for_status()
     try:
-        page.says("#versus", "version 1")
-        page.find("#versus").send_keys(Keys.END)
-        ours = page.ranks_as(server, user="a/b", model_version=2)
-        assert page.ranks_as(server, "#rival", user="a/b", model_version=1) != ours
-        assert page.texts("h3") == ["Version 2", "Version 1"]
+        users = {server.rank(user=f"u{n}").json()["model_version"]: f"u{n}" for n in range(20)}
+        for version, user in users.items():
+            page.open(server, ("user", user))
+            page.shows("#version", [f"model version {version}"])
     finally:
         server.post("/v1/models/load", json={"version": "latest"})
 
@@ -291,12 +313,57 @@ def test_stored_clicks_move_an_impression_versions_ranking(page, news, tmp_path)
         assert [x["item"] for x in after] != [x["item"] for x in before]
         assert page.texts("#stored .badge") == ["clicked"]
         assert server.metric("jagrank_shown_items_total") == 10
-        assert server.get("/v1/models/live").json()["timestamp"] == pytest.approx(
-            live["timestamp"] + 1, abs=0.1
-        )
+        page.says("#rate", "10.0% of 10 shown")
 
         server.post("/v1/events", json={"events": [{"user": asked["user"], "item": after[0]["item"]}]})
         page.says("#history-note", "used 2 of 2")
+
+        page.browser.refresh()
+        page.says("#recording", f"are stored as {asked['user']}'s")
+        page.says("#stored-note", "2 stored events")
+        page.click("#stored .remove")
+        page.says("#history-note", "used 1 of 1")
+        page.find("#user").send_keys("x", Keys.ENTER)
+        page.says("#recording", "are not stored")
+
+        shutil.copytree(tmp_path / "model" / "1", tmp_path / "model" / "3")
+        page.click("#comparison summary")
+        page.says("#versus", "version 3")
+
+
+def test_what_waits_for_the_server_is_shown_keeps_its_order_and_can_be_cleared(page, server):
+    def block(*urls):
+        page.browser.execute_cdp_cmd("Network.enable", {})
+        page.browser.execute_cdp_cmd("Network.setBlockedURLs", {"urls": urls})
+
+    page.open(server)
+    try:
+        block("*limit=1")
+        page.press(Keys.ENTER, "red pro mug", Keys.ENTER)
+        page.shows("#waiting li", ["Waiting: red pro mug"])
+        page.click("#clear")
+        page.find("#search").send_keys(Keys.CONTROL + "a" + Keys.NULL, "green pro tent", Keys.ENTER)
+        last = page.texts("#ranking .id")[0]
+        page.click("#ranking button")
+        assert len(page.texts("#waiting li")) == 2
+    finally:
+        block()
+    page.shows("#history .id", [TENT, last])
+
+
+def test_a_search_is_reranked_with_its_signals_and_explored_items(page, search, tmp_path):
+    with serving(search / "model", store=str(tmp_path / "store.db")) as server, page.on_a_phone():
+        page.open(server)
+        assert page.run("return document.querySelector('#ranking li').getBoundingClientRect().bottom") < 640
+        page.press("tent")
+        page.wait(lambda: page.texts("#rerank"))
+        page.click("#rerank")
+        found = [one["item"] for one in server.get("/v1/items?q=tent&limit=50").json()["items"]]
+        page.ranks_as(server, candidates=found, search="tent", top_k=10)
+        page.click("#why")
+        page.says("#ranking .reason", "counters ")
+        page.click("#explore")
+        page.says("#ranking .reason", "Explored")
 
 
 def test_traffic_draws_every_chart(page, server):

@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+from jagrank.models.storage.folder import load_version
 from jagrank.models.tasks.outcomes import evaluation
 from jagrank.service.commands.reports import impressions, next_item, retrained
+from jagrank.service.commands.reports.page import report_as_page
+from jagrank.service.commands.reports.text import report_as_text
 
 
 @pytest.mark.parametrize(
@@ -66,3 +69,18 @@ def test_a_retrained_version_is_held_against_its_parent(interval, outcome):
     run = {"parent": 2, "parent_model": {"auc": 0.7}, "differences": {"auc": {"interval": interval}}}
     said = retrained.verdict({"model": {"auc": 0.6}, "retrained": run | {"refusal": "it is worse"}})
     assert said.startswith(f"The model {outcome} version 2") and "refused: its AUC is 0.600" in said
+
+
+@pytest.mark.parametrize("site", ["shop", "news"])
+@pytest.mark.parametrize("render", [report_as_text, report_as_page])
+def test_a_weak_model_gets_advice_and_its_warnings_under_the_verdict(request, site, render):
+    report = load_version(request.getfixturevalue(site) / "model")[1].report
+    report["origin"]["warnings"] = ["40 rows were skipped"]
+    if site == "shop":
+        report["chance"] = 1
+    else:
+        for own in report["verdict"]["methods"].values():
+            own["interval"] = [0.4, 0.6]
+    text = render(2, report)
+    parts = "told apart from chance", "What to do next", "jagrank inspect", "40 rows were skipped", "rests on"
+    assert (places := list(map(text.index, parts))) == sorted(places)

@@ -15,7 +15,7 @@ import pytest
 
 from jagrank.models import InputError
 from jagrank.models.storage.files import SharedCopies
-from jagrank.service.workers import launch, supervisor
+from jagrank.service.workers import launch, sizing, supervisor
 from jagrank.service.workers.line import new_line
 from jagrank.service.workers.totals import Totals, counts_in
 from tests.servers import Client, eventually, has_ended, server_process
@@ -218,18 +218,35 @@ def test_one_fault_shows_and_only_counts_outlive_a_worker():
     assert [family.samples[0].value for family in totals.collect()] == [1, 22, 333]
 
 
-def test_auto_is_one_worker_for_each_core_but_one_for_a_gpu(monkeypatch):
+def test_auto_is_a_worker_for_each_core_as_far_as_a_gpu_has_room(monkeypatch, shop):
+    def count(asked, device):
+        return sizing.count_workers(asked, device, shop / "model")
+
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    monkeypatch.setattr(launch, "respect_cpu_limit", lambda: None)
-    monkeypatch.setattr(launch.torch, "get_num_threads", lambda: 8)
+    monkeypatch.setattr(sizing, "respect_cpu_limit", lambda: None)
+    monkeypatch.setattr(sizing.torch, "get_num_threads", lambda: 8)
+    monkeypatch.setattr(sizing.torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(6))
-    monkeypatch.setattr(launch, "choose_device", launch.torch.device)
-    assert [launch.count_workers("auto", device) for device in ("cpu", "cuda")] == [6, 1]
-    assert launch.count_workers(3, "cuda") == 3
+    monkeypatch.setattr(sizing, "choose_device", sizing.torch.device)
+    monkeypatch.setattr(sizing, "free_gpu_bytes", lambda: 9 << 30)
+    assert [count("auto", "cpu"), count("auto", "cuda"), count(5, "cuda")] == [6, 4, 5]
+    assert [sizing.serving_device(asked, shop / "model", None) for asked in ("auto", "cuda")] == [
+        "cpu",
+        "cuda",
+    ]
+    monkeypatch.setattr(sizing, "LARGE_CATALOGUE", 10)
+    assert sizing.serving_device("auto", shop / "model", None) == "auto"
     monkeypatch.setattr(sys, "platform", "darwin")
-    assert launch.count_workers("auto", "cpu") == 1
+    assert count("auto", "cpu") == 1
     with pytest.raises(InputError, match="needs Linux"):
-        launch.count_workers(2, "cpu")
+        count(2, "cpu")
+
+
+@pytest.mark.skipif(sizing.torch.cuda.is_available(), reason="this machine's GPU may work")
+def test_auto_falls_back_from_a_gpu_that_cannot_run_a_kernel(monkeypatch, caplog):
+    monkeypatch.setattr(sizing.torch.cuda, "is_available", lambda: True)
+    assert sizing.choose_device("auto").type == "cpu"
+    assert "Using the CPU, since a kernel failed on the GPU" in caplog.text
 
 
 @pytest.mark.parametrize("flags", [("0",), ("many",), ("-1",), ("2", "--replicas", "2")])

@@ -17,6 +17,7 @@ from ...events import known_action
 from ...feed import ANONYMOUS, Erased, Erasures, Fact, Labelled, Merged, Retracted, Shown
 from ...strings import Strings
 from ..boundary import NO_LOG, Boundary
+from ..clock import USUAL_PAUSE
 from ..decay import UPDATED
 from ..following import LiveCounts
 from . import tally
@@ -71,6 +72,11 @@ class LiveCounters(LiveCounts):
     def newest(self) -> float:
         """The moment of the newest traffic that has been counted."""
         return self.state.clock.newest - tally.EPOCH
+
+    @property
+    def next_moment(self) -> float:
+        """For a request with no time. No training row was at the very moment of what had been counted."""
+        return self.newest + float(self.state.clock.pace[USUAL_PAUSE])
 
     def read(
         self, visitor: Visitor, keys: np.ndarray, rows: np.ndarray, with_surprises: bool = False

@@ -1,6 +1,7 @@
 """The parts of a report.
 
-Each kind of version has a module with `verdict`, `heading`, `tables`, `notes`, `charts` and `meanings`.
+Each kind of version has a module with these functions:
+`verdict`, `advice`, `heading`, `tables`, `notes`, `charts` and `meanings`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -32,6 +33,10 @@ _PARTS = {
     "dislikes": "dislikes",
     "meaning": "the query's meaning",
     "trend": "live counts",
+    "counters": "live counts",
+    "prior": "the item's own appeal",
+    "features": "request features",
+    "search": "words shared with the query",
     "trees": "boosted trees",
 }
 
@@ -51,6 +56,37 @@ class Chart(NamedTuple):
 class Baseline(NamedTuple):
     lead: Sequence[float]  # the least and the most by which the model is ahead of it
     beats_chance: bool
+
+
+def warnings_of(report: Report) -> list[str]:
+    """What reading the files and training warned of."""
+    found = *report.get("origin", {}).get("warnings", ()), *report.get("warnings", ())
+    return [f"Warning: {text}" for text in found]
+
+
+def next_steps(report: Report, verdict: str, more_data: str) -> list[str]:
+    """For a version that does not surely beat its baselines."""
+    if report["model"] is None or "beats both baselines" in verdict:
+        return []
+    steps = ["Mend what the warnings name."] * bool(warnings_of(report))
+    if "from chance" in verdict:
+        steps.append(
+            "Check with `jagrank inspect` that the user, the item and the time are the columns you mean."
+        )
+    if "loses to" not in verdict:
+        steps.append(more_data)
+    if not report.get("origin", {}).get("items"):
+        steps.append("Add an item file with --items, so that rare items learn from those that they resemble.")
+    if len(report["curve"]) > 1 and report["best_epoch"] == len(report["curve"]):
+        steps.append("The last epoch was the best, so train for more --epochs.")
+    if report["options"].get("effort") != "best":
+        steps.append("Try --effort best, which compares more networks and heads on validation data.")
+    return steps
+
+
+def lead_note(metric: str, leads: Mapping[str, Sequence[float]]) -> str:
+    parts = " and ".join(f"{least:+.4f} to {most:+.4f} over {name}" for name, (least, most) in leads.items())
+    return f"The verdict rests on the model's lead in {metric}, with 95% confidence: {parts}."
 
 
 def against_baselines(beats_chance: bool, baselines: Mapping[str, Baseline]) -> str:

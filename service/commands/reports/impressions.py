@@ -2,7 +2,18 @@
 
 from collections.abc import Mapping
 
-from .contents import UNTESTED, Baseline, Chart, Meanings, Report, Table, against_baselines, part_name
+from .contents import (
+    UNTESTED,
+    Baseline,
+    Chart,
+    Meanings,
+    Report,
+    Table,
+    against_baselines,
+    lead_note,
+    next_steps,
+    part_name,
+)
 
 _METHODS = {"model": "model", "item_rate": "the item's rate", "recent_clicks": "its recent labels"}
 _METRICS = {
@@ -61,6 +72,13 @@ def verdict(report: Report) -> str:
     return f"{outcome}: its {metric} is {figure}, against {theirs}."
 
 
+def advice(report: Report) -> list[str]:
+    more = (
+        "Log more impressions, and name the slates with --slate-col and what the caller knows with --context."
+    )
+    return next_steps(report, verdict(report), more) if "verdict" in report else []
+
+
 def meanings(_: Report) -> Meanings:
     return _MEANINGS
 
@@ -93,12 +111,14 @@ def notes(report: Report) -> list[str]:
     used = [name for part, name in _PARTS.items() if report["parts"][part]]
     sources = {part_name(name): one["kept"] for name, one in report.get("sources", {}).items()}
     left_out = [name for name, kept in sources.items() if not kept]
+    methods = (report.get("verdict") or {}).get("methods") or {}
+    leads = {_METHODS[key]: own["model_lead"] for key, own in methods.items() if own.get("model_lead")}
     return [
+        *([lead_note(_METRICS[report["verdict"]["metric"]], leads)] if leads else ()),
         f"The parts that gained on validation: {', '.join(used) or 'none'}.",
         *[f"Left out, as they gained nothing: {', '.join(left_out)}."] * bool(left_out),
         *shortlist_note(report),
         f"The live counters take at most {report['counters_most_bytes'] / 2**20:,.0f} MiB.",
-        *(f"Warning: {warning}" for warning in report["warnings"]),
     ]
 
 

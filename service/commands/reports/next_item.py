@@ -1,10 +1,21 @@
 """What the report of a next-item version says."""
 
-from .contents import UNTESTED, Baseline, Chart, Meanings, Report, Table, against_baselines, part_name
+from .contents import (
+    UNTESTED,
+    Baseline,
+    Chart,
+    Meanings,
+    Report,
+    Table,
+    against_baselines,
+    lead_note,
+    next_steps,
+    part_name,
+)
 
 _METHODS = {"model": "model", "cooccurrence": "co-occurrence", "popularity": "popularity"}
 _METRICS = {"hr@10": "HR@10", "ndcg@10": "NDCG@10", "mrr": "MRR"}
-_HEADS = {"blend": "the plain blend", "linear": "linear", "layers": "a small network"}
+_HEADS = {"blend": "a fixed blend", "linear": "a weighted sum", "layers": "a small network"}
 _SPLITS = {"last": "each user's last event", "time": "each user's first event after 90% of all events"}
 _MEANINGS = {
     "targets": "The events that were hidden from training, and that each method had to predict.",
@@ -47,6 +58,10 @@ def verdict(report: Report) -> str:
     return f"{outcome}: its NDCG@10 is {figure}, against {theirs}.{ties}"
 
 
+def advice(report: Report) -> list[str]:
+    return next_steps(report, verdict(report), "Train on a longer log: more users give narrower intervals.")
+
+
 def meanings(_: Report) -> Meanings:
     return _MEANINGS
 
@@ -73,7 +88,10 @@ def tables(report: Report) -> dict[str, Table]:
 def notes(report: Report) -> list[str]:
     if report["model"] is None:
         return _parts(report)
+    part = report["untied"] if report.get("headline") == "untied" else report
+    leads = {label: part[key]["model_lead"]["ndcg@10"] for key, label in _METHODS.items() if key != "model"}
     found = [
+        lead_note("NDCG@10", leads),
         *_parts(report),
         f"Of the targets, {report['unknown_share']:.1%} are unknown items, which every method misses, "
         f"and {report['tied_share']:.1%} tie in time with the event before.",
@@ -114,9 +132,9 @@ def _parts(report: Report) -> list[str]:
         said[part["kept"]].append(part_name(name) + worth)
     size = "width {width}, {layers} layer(s) and {heads} heads".format(**report["size"])
     return [
-        f"The network has {size}, and the head is {_HEADS[report['head']]}.",
+        f"The network has {size}, and signals are combined by {_HEADS[report['head']]}.",
         *(
-            f"{title}, with the gain on a validation shortlist in nats: {', '.join(said[kept])}."
+            f"{title}, with what each adds on validation data, in nats: {', '.join(said[kept])}."
             for kept, title in ((True, "Parts in use"), (False, "Left out"))
             if said[kept]
         ),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from html import escape
 from itertools import chain, pairwise
 
-from .contents import Chart, Report, Table
+from .contents import Chart, Report, Table, warnings_of
 from .text import kind_of
 
 _COLOURS = ("#2563eb", "#b45309", "#6b7280")
@@ -30,7 +30,10 @@ svg { width: calc(100% - 64px); height: 200px; margin: 8px 20px 56px 44px; overf
 def report_as_page(version: int, report: Report) -> str:
     kind = kind_of(report)
     unexplained = dict(kind.meanings(report))
-    parts = [f"<h1>{escape(kind.verdict(report))}</h1><p>{escape(kind.heading(version, report))}</p>"]
+    parts = [f"<h1>{escape(kind.verdict(report))}</h1>"]
+    if steps := "".join(f"<li>{escape(step)}</li>" for step in kind.advice(report)):
+        parts.append(f"<h2>What to do next</h2><ul>{steps}</ul>")
+    parts += (f"<p>{escape(text)}</p>" for text in (*warnings_of(report), kind.heading(version, report)))
     for title, table in kind.tables(report).items():
         parts += f"<h2>{escape(title)}</h2>", _table(table), _explain([title, *chain(*table)], unexplained)
     if notes := kind.notes(report):

@@ -33,6 +33,13 @@ def verdict(report: Report) -> str:
     return f"{outcome}{', and it was refused' if run['refusal'] else ''}: {figures}."
 
 
+def advice(report: Report) -> list[str]:
+    step = (
+        "The version before still serves. Look at the new data with `jagrank inspect`, and mend what changed."
+    )
+    return [step] * bool(report["retrained"]["refusal"])
+
+
 def meanings(report: Report) -> Meanings:
     return {**(impressions if "rows" in report else next_item).meanings(report), **_MEANINGS}
 

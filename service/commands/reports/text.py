@@ -3,7 +3,7 @@
 from types import ModuleType
 
 from . import impressions, next_item, retrained
-from .contents import Report, Table
+from .contents import Report, Table, warnings_of
 
 
 def kind_of(report: Report) -> ModuleType:
@@ -13,6 +13,9 @@ def kind_of(report: Report) -> ModuleType:
 def report_as_text(version: int, report: Report) -> str:
     kind = kind_of(report)
     blocks = [
+        kind.verdict(report),
+        "\n- ".join(["What to do next", *steps]) if (steps := kind.advice(report)) else "",
+        "\n".join(warnings_of(report)),
         kind.heading(version, report),
         *(table_as_text(*table) for table in kind.tables(report).items()),
     ]

@@ -36,7 +36,7 @@ def router(service: Service) -> APIRouter:
             int, Query(ge=1, le=MAX_FOUND, openapi_examples={"a few": {"value": 5}})
         ] = DEFAULT_FOUND,
     ) -> dict[str, Any]:
-        """Items whose name or id holds every word of `q`, in any case or accents, the most popular first."""
+        """Items whose name or id holds every word of `q`: an exact title, whole words, and then the rest."""
         q = q and parse_id("q", q)
         if places.locked():
             raise Overloaded("too many searches are waiting")
@@ -46,6 +46,17 @@ def router(service: Service) -> APIRouter:
             found = await asyncio.to_thread(service.versions.live.catalogue.search, q, limit)
         items = [{"item": item, "name": name} if name else {"item": item} for item, name in found.items]
         return {"items": items, "partial": found.partial}
+
+    @routes.get("/v1/attributes")
+    async def attribute(
+        name: Annotated[str, Query(openapi_examples={"an attribute": {"value": "brand"}})],
+    ) -> replies.Attribute:
+        """An attribute's commonest values in the whole catalogue, and whether they can be ordered."""
+        if places.locked():
+            raise Overloaded("too many searches are waiting")
+        async with places, turn:
+            values, ordered = await asyncio.to_thread(service.versions.live.catalogue.values_of, name)
+        return replies.Attribute(values=values, ordered=ordered)
 
     @routes.post("/v1/items", openapi_extra=own_reader(CHANGE_ITEMS.schema, _EXAMPLE))
     async def change_items(request: Request) -> dict[str, int]:

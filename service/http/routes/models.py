@@ -1,13 +1,18 @@
 """Model versions."""
 
+import time
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 
+from ....models.errors import RequestError
+from ....models.ranker import Ranker
+from ....models.requests.rank import RANK
 from ...core import Service
+from ...wire.bodies import read_request
 from ..gate import exchange_of
 from . import bodies, replies
-from .routing import new_router, with_example
+from .routing import new_router, own_reader, with_example
 
 _VERSIONS: dict[str, Any] = {"response_model": replies.Versions, "response_model_exclude_unset": True}
 _CONTEXT_VALUES = 100
@@ -43,7 +48,23 @@ def router(service: Service) -> APIRouter:
             "search": live.reads_search,
             "context": {key: values.get(key, ()) for key in live.settings.context},
             "attributes": sorted(name for name, items in live.catalogue.listing.holders.items() if items),
-        } | ({"timestamp": counters.newest} if counters else {})
+        } | ({"timestamp": counters.next_moment} if counters else {})
+
+    @routes.post(
+        "/v1/models/preview",
+        response_model=replies.Ranking,
+        openapi_extra=own_reader(RANK.schema, {"model_version": versions.live.version, "top_k": 5}),
+    )
+    async def preview(request: Request) -> Response:
+        """As `/v1/rank`, by any `model_version` in the folder. Nothing changes for other callers."""
+        service.store_for(exchange := exchange_of(request))
+        service.require_ready()
+        if (version := (asked := read_request(exchange.body)).model_version) is None:
+            raise RequestError("model_version: is required")
+        lineup = None if version in versions.lineup.members else await versions.preview.lineup_of(version)
+        exchange.arrived = time.perf_counter()  # loading is no part of `timeout_ms`
+        reply = await service.rank(asked, exchange, Ranker.answer_as_json, lineup)
+        return Response(reply, media_type="application/json")
 
     @routes.post("/v1/models/load", **_VERSIONS)
     async def load(

@@ -77,6 +77,11 @@ class Versions(Reply):
     memory_bytes: dict[int, int] | None = None
 
 
+class Attribute(Reply):
+    values: list[str]
+    ordered: bool
+
+
 class LiveVersion(Reply):
     model_version: int
     actions: list[str]

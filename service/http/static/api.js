@@ -14,11 +14,11 @@ export class Failure extends Error {
   }
 }
 
-export async function fetchText(path, { body, signal, timeoutMs = TIMEOUT_MS } = {}) {
+export async function fetchText(path, { body, method = body ? "POST" : "GET", signal, timeoutMs = TIMEOUT_MS } = {}) {
   let reply, text;
   try {
     reply = await fetch(path, {
-      method: body ? "POST" : "GET",
+      method,
       body: JSON.stringify(body),
       headers: access.key ? { Authorization: `Bearer ${access.key}` } : {},
       signal: AbortSignal.any([AbortSignal.timeout(timeoutMs), ...(signal ? [signal] : [])]),

@@ -3,7 +3,7 @@
 import { call } from "./api.js";
 
 // The replies of /v1/models and /v1/models/live in one. It has no `model_version` until they come.
-export const model = { versions: [], shares: {}, actions: [], labels: [], context: {}, attributes: [] };
+export const model = { versions: [], shares: {}, actions: [], dislikes: [], labels: [], values: [], context: {}, attributes: [] };
 const names = new Map();
 
 export async function describeModel(signal) {
@@ -11,7 +11,6 @@ export async function describeModel(signal) {
   return Object.assign({ shares: {} }, ...replies);
 }
 
-export const otherLiveVersions = () => Object.keys(model.shares).filter((version) => Number(version) !== model.model_version);
 export const nameOf = (item) => names.get(item);
 
 export function noteNames(items) {

@@ -1,8 +1,7 @@
 // The folded panels for who asks, and for which versions answer.
 
-import { $, clone, fill, option, say } from "./dom.js";
-import { model, otherLiveVersions } from "./model.js";
-import { curl } from "./request.js";
+import { $, clone, fill, option } from "./dom.js";
+import { model } from "./model.js";
 import { state, update } from "./state.js";
 
 export function showOptions() {
@@ -28,16 +27,12 @@ function contextField([name, values]) {
   return label;
 }
 
-// A split changes what a server does for everyone, so the page gives the command and does not send it.
 function showVersions() {
-  const [live, others] = [model.model_version, otherLiveVersions()];
-  const spare = others.length ? undefined : model.versions.findLast((version) => version !== live);
+  const others = model.versions.filter((version) => version !== model.model_version).map(String);
   fill($("versus"), [["", "none"], ...others.map((version) => [version, `version ${version}`])], option);
   $("versus").value = others.includes(state.versus) ? state.versus : "";
   $("versus").parentElement.hidden = !others.length;
-  $("lone").hidden = model.versions.length > 1;
-  $("unsplit").hidden = !spare;
-  say($("split"), spare ? curl("v1/models/split", { shares: { [live]: 1, [spare]: 0 } }) : "");
+  $("lone").hidden = others.length > 0;
 }
 
 $("user").onchange = () => update({ user: $("user").value });

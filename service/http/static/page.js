@@ -1,6 +1,6 @@
 // Starts the page, and says when its parts are drawn again.
 
-import { access } from "./api.js";
+import { access, call } from "./api.js";
 import { watchMetrics } from "./charts.js";
 import { $, ignoreRepeats, say } from "./dom.js";
 import { showHistory } from "./history.js";
@@ -39,10 +39,25 @@ function follow(samples, failure) {
   const splits = Object.keys(samples).filter((name) => name.startsWith("jagrank_version_share"));
   const now = { versions: [samples.jagrank_model_version, ...splits].join(), events: samples.jagrank_stored_events_total };
   report(document.body, failure);
-  say($("version"), failure ? "offline" : `model version ${samples.jagrank_model_version}`);
+  if (failure) say($("version"), "offline");
+  else if (!model.model_version) say($("version"), `model version ${samples.jagrank_model_version}`);
+  else followFolder();
+  say($("rate"), clickRate(samples));
   if (last && !failure && now.versions !== last.versions) refresh();
   else if (last && !failure && now.events !== last.events && state.user && !$("results").ariaBusy) show();
   last = now;
+}
+
+async function followFolder() {
+  const { versions } = await call("v1/models").catch(() => model);
+  if (versions.join() !== model.versions.join()) refresh();
+}
+
+function clickRate(samples) {
+  const total = (start) => Object.entries(samples).reduce((sum, [name, count]) => sum + count * name.startsWith(start), 0);
+  const shown = total("jagrank_version_shown_total");
+  const clicks = total(`jagrank_version_labels_total{label=${JSON.stringify(model.labels[0] ?? "other")}`);
+  return shown ? `Click rate since the start: ${((100 * clicks) / shown).toFixed(1)}% of ${shown.toLocaleString("en")} shown` : "";
 }
 
 $("unlock").onsubmit = (event) => {

@@ -1,18 +1,20 @@
 // What a click on an item does: it joins the history, or is stored as the user's event.
 
 import { call } from "./api.js";
-import { $, labelled } from "./dom.js";
+import { $, labelled, say } from "./dom.js";
 import { model } from "./model.js";
-import { persist, report } from "./problems.js";
-import { state, update } from "./state.js";
+import { remember, state, update } from "./state.js";
+import { enqueue, isWaiting } from "./waiting.js";
 
 const randomId = () => Math.random().toString(36).slice(2, 10);
+// Whose clicks are stored. It is not part of the address, so that no link can make a visitor write to the store.
+let recorded = remember("recorded");
 
 // `shown()` gives the impression that the row is part of, if any.
 export function itemRow(entry, shown = () => undefined) {
   const row = labelled("item-row", entry);
   const [add, like] = row.querySelectorAll("button");
-  add.onclick = () => pick(entry.item, shown());
+  add.onclick = () => pick(entry.name ?? entry.item, entry.item, shown());
   like.ariaLabel = `Items like ${entry.name ?? entry.item}`;
   like.onclick = () => {
     update({ like: entry.item });
@@ -21,43 +23,41 @@ export function itemRow(entry, shown = () => undefined) {
   return row;
 }
 
-export async function pick(item, shown) {
-  if ($("record").checked && state.user) {
-    const click = { user: state.user, id: `page-${randomId()}` }; // the id makes a retry safe
-    await persist($("record"), () => store(item, shown, click));
-    update({ like: "" });
-  } else {
-    update({ like: "", history: [...state.history, { item }] });
-    $("history").scrollTop = $("history").scrollHeight;
-  }
+// `item` is an id, or a function that asks the server for one.
+export function pick(label, item, shown) {
+  const find = typeof item === "function" ? item : async () => item;
+  const click = { user: recorded, id: `page-${randomId()}` }; // the id makes a retry safe
+  const storing = async (signal) => store(await find(signal), shown, click, signal);
+  if (recorded) enqueue(`${label}, for ${recorded}`, storing, () => update({ like: "" }));
+  else if (find === item || isWaiting()) enqueue(label, find, add);
+  else add(item);
 }
 
-async function store(item, shown, click) {
-  // By the counters' own clock: a click dated years after the log would fade every count at once.
-  const { timestamp } = await call("v1/models/live");
-  const stored = await storeAt(timestamp && timestamp + 1, item, shown, click);
-  // Nothing that is dated before a user's erasure is stored, so their click takes the real time.
-  if (!stored && timestamp) await storeAt(undefined, item, shown, click);
+function add(item) {
+  update({ like: "", history: [...state.history, { item }] });
+  $("history").scrollTop = $("history").scrollHeight;
 }
 
-async function storeAt(timestamp, item, shown, click) {
-  const dated = { ...click, timestamp };
-  if (shown) await call("v1/impressions", { body: { impressions: [{ ...dated, ...shown }] } });
-  const events = [{ ...dated, item, impression: shown && click.id }];
-  return (await call("v1/events", { body: { events } })).stored;
+async function store(item, shown, click, signal) {
+  if (!item) return;
+  if (shown) await call("v1/impressions", { body: { impressions: [{ ...click, ...shown }] }, signal });
+  return call("v1/events", { body: { events: [{ ...click, item, impression: shown && click.id }] }, signal });
 }
 
-// It is not part of the address, so that no link can make a visitor write to the store.
 export function showRecording() {
-  if (!state.user) $("record").checked = false;
-  $("record-hint").hidden = !model.labels.length || $("record").checked;
-  $("recording").hidden = !model.labels.length || !$("record").checked;
+  if (recorded !== state.user) remember("recorded", (recorded = ""));
+  $("record").checked = Boolean(recorded);
+  $("record-hint").hidden = !model.labels.length || Boolean(recorded);
+  const others = model.labels.length ? " The ranking's other items count as shown and passed over." : "";
+  const off = state.user ? `Your clicks are not stored as ${state.user}'s.` : "";
+  say($("recording"), recorded ? `Your clicks are stored as ${recorded}'s.${others}` : off);
 }
 
 function record(on) {
-  $("record").checked = on;
-  report($("record"));
-  update({ user: state.user || (on ? `guest-${randomId()}` : "") });
+  const user = state.user || (on ? `guest-${randomId()}` : "");
+  recorded = on ? user : "";
+  remember("recorded", recorded);
+  update({ user });
 }
 
 $("record").onchange = () => record($("record").checked);

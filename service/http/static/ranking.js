@@ -5,33 +5,40 @@ import { $, fill, say } from "./dom.js";
 import { learnNames, model, nameOf, noteNames } from "./model.js";
 import { itemRow } from "./picking.js";
 import { view } from "./problems.js";
-import { curl, rankBodies } from "./request.js";
+import { curl, rankCalls } from "./request.js";
+import { find } from "./search.js";
 import { state, update } from "./state.js";
 
 const impressions = new Map(); // by list, what it shows
 let [order, before] = [[], []]; // the first list's ids now, and before they last changed
 
-export const rankedIds = () => order;
+const FOUND = 50; // how many of a query's matches are reranked
+const LOADING_MS = 120_000; // a version that is not live must first be loaded
 
 export function rank() {
-  const bodies = rankBodies();
-  say($("request"), bodies.map((body) => curl("v1/rank", body)).join("\n"));
-  [$("unseen").checked, $("why").checked] = [!state.seen, Boolean(state.why)];
-  [$("switches").hidden, $("back").hidden] = [Boolean(state.like), !state.like];
-  view($("results"), (signal) => load(bodies, signal), (replies) => show(bodies[0], replies));
+  const aside = Boolean(state.like || state.query);
+  [$("unseen").checked, $("why").checked, $("explore").checked] = [!state.seen, state.why, state.explore].map(Boolean);
+  [$("switches").hidden, $("back").hidden] = [Boolean(state.like), !aside];
+  view($("results"), load, ([body, replies]) => show(body, replies));
 }
 
-async function load(bodies, signal) {
-  const replies = await Promise.all(bodies.map((body) => call("v1/rank", { body, signal })));
+async function load(signal) {
+  const found = model.search && state.query && !state.like ? await find(state.query, FOUND, signal) : undefined;
+  const calls = rankCalls(found?.items.map(({ item }) => item));
+  say($("request"), calls.map(([path, body]) => curl(path, body)).join("\n"));
+  const timeoutMs = calls.length > 1 ? LOADING_MS : undefined;
+  const replies = await Promise.all(calls.map(([path, body]) => call(path, { body, signal, timeoutMs })));
   const items = replies.flatMap((reply) => reply.items);
   noteNames(items);
-  await learnNames([bodies[0].similar_to, ...items.flatMap(({ because }) => because ?? [])], signal);
-  return replies;
+  await learnNames([state.like, ...items.flatMap(({ because }) => because ?? [])], signal);
+  return [calls[0][1], replies];
 }
 
 function show(body, [first, second]) {
+  say($("version"), `model version ${first.model_version}`);
   const [like, ids] = [body.similar_to, first.items.map(({ item }) => item)];
   if (like) before = order = ids;
+  else if (body.search) [order, before] = [ids, body.candidates];
   else if (JSON.stringify(ids) !== JSON.stringify(order)) [order, before] = [ids, order];
   // Marks help only where some of the list stayed.
   draw($("ranking"), body, first, second || !ids.some((item) => before.includes(item)) ? ids : before);
@@ -39,13 +46,15 @@ function show(body, [first, second]) {
   $("columns").classList.toggle("comparing", Boolean(second));
   say($("ranking-version"), second ? `Version ${first.model_version}` : "");
   say($("rival-version"), second ? `Version ${second.model_version}` : "");
-  say($("ranking-title"), like ? `Like ${nameOf(like) ?? like}` : "What comes next");
+  say($("ranking-title"), like ? `Like ${nameOf(like) ?? like}` : body.search ? `Reranked: ${body.search}` : "What comes next");
   say($("ranking-note"), ids.length ? meaning(like, second) : "No item qualifies.");
   if (!like) say($("history-note"), usage(first.history));
 }
 
 function meaning(like, compared) {
-  const score = like ? "the cosine of the two items' vectors" : `the logit of ${model.labels[0] ?? "being next"}`;
+  const amount = !model.labels.length && model.values[0];
+  const predicted = amount ? `the log of the expected ${amount}` : `the logit of ${model.labels[0] ?? "being next"}`;
+  const score = like ? "the cosine of the two items' vectors" : predicted;
   const marks = $("results").querySelector(".move:not(:empty)") && (compared ? "how the versions differ" : "what moved");
   return `A score is ${score}, plus any boost.${marks ? ` Marks show ${marks}.` : ""}`;
 }
@@ -59,15 +68,15 @@ function usage({ used, unknown, truncated }) {
 
 function draw(list, body, { items, model_version }, earlier) {
   const ids = items.map(({ item }) => item);
-  impressions.set(list, body.similar_to ? undefined : { items: ids, context: body.context, model_version });
-  const entries = items.map(({ item, name, score, actions, because }, place) => ({
+  impressions.set(list, body.similar_to ? undefined : { items: ids, context: body.context, search: body.search, model_version });
+  const entries = items.map(({ item, name, score, actions, because, signals, explored }, place) => ({
     item,
     name,
     score: score.toFixed(2),
     // Of logits, this is the item's odds beside those of the best.
     share: body.similar_to ? Math.max(0, score) : Math.exp(score - items[0].score),
     rise: earlier.includes(item) ? earlier.indexOf(item) - place : null,
-    reason: [chance(actions), reason(because)].filter(Boolean).join(" · "),
+    reason: [explored && "Explored", chance(actions), reason(because), largest(signals)].filter(Boolean).join(" · "),
   }));
   fill(list, entries, (entry) => rankedRow(entry, () => impressions.get(list)), $("ranking-title"));
 }
@@ -83,6 +92,13 @@ function reason(because) {
   return names ? `Because of ${names}` : "No one item of the history lifts it";
 }
 
+// What the sources that matter most add to the score.
+function largest(signals = {}) {
+  const parts = Object.entries(signals).filter(([, added]) => Math.abs(added) >= 0.005);
+  parts.sort(([, a], [, b]) => Math.abs(b) - Math.abs(a));
+  return parts.slice(0, 3).map(([source, added]) => `${source} ${added > 0 ? "+" : ""}${added.toFixed(2)}`).join(", ");
+}
+
 function rankedRow({ score, share, rise, reason, ...entry }, shown) {
   const row = itemRow(entry, shown);
   const move = row.querySelector(".move");
@@ -96,8 +112,9 @@ function rankedRow({ score, share, rise, reason, ...entry }, shown) {
 
 $("unseen").onchange = () => update({ seen: $("unseen").checked ? "" : "1" });
 $("why").onchange = () => update({ why: $("why").checked ? "1" : "" });
+$("explore").onchange = () => update({ explore: $("explore").checked ? "1" : "" });
 $("back").onclick = () => {
-  update({ like: "" });
+  update(state.like ? { like: "" } : { query: "" });
   $("ranking-title").focus();
 };
 // Only a secure page has the clipboard's own interface, and a server on a LAN is none.

@@ -1,14 +1,16 @@
 // From the user's choices to the bodies of rank requests, and from those to commands.
 
 import { access } from "./api.js";
-import { model, otherLiveVersions } from "./model.js";
+import { model } from "./model.js";
 import { state } from "./state.js";
 
-// One, or two that differ only in their version.
-export function rankBodies() {
-  const body = { ...(state.like ? { similar_to: state.like } : forHistory()), top_k: 10, ...rules() };
-  if (!otherLiveVersions().includes(state.versus)) return [body];
-  return [model.model_version, Number(state.versus)].map((model_version) => ({ ...body, model_version }));
+// A path and a body; or two whose bodies differ only in their version. `found` are the ids that a query finds.
+export function rankCalls(found) {
+  const searched = found && { search: state.query, candidates: found };
+  const body = { ...(state.like ? { similar_to: state.like } : forHistory()), ...searched, top_k: 10, ...rules() };
+  const versions = [model.model_version, Number(state.versus)];
+  if (versions[0] === versions[1] || !model.versions.includes(versions[1])) return [["v1/rank", body]];
+  return ["v1/rank", "v1/models/preview"].map((path, at) => [path, { ...body, model_version: versions[at] }]);
 }
 
 function forHistory() {
@@ -18,25 +20,36 @@ function forHistory() {
     history: state.history.map(({ item, action }) => (action ? { item, action } : item)),
     context: context.length ? Object.fromEntries(context.map((entry) => [entry.context, entry.is])) : undefined,
     exclude_seen: !state.seen,
+    explore: state.explore ? 0.2 : undefined,
     explain: state.why ? true : undefined,
   };
 }
 
 function rules() {
-  const [only, boosts, caps] = ["only", "boost", "cap"].map((kind) => state.rules.filter(({ rule }) => rule === kind));
+  const ofKind = (...kinds) => state.rules.filter(({ rule }) => kinds.includes(rule));
+  const [boosts, caps, groups] = [ofKind("boost"), ofKind("cap"), []];
+  for (const rule of ofKind("only", "or")) {
+    if (rule.rule === "or" || !groups.length) groups.push([]);
+    groups.at(-1).push(rule);
+  }
+  const tightestLast = caps.toSorted((a, b) => b.most - a.most);
   return {
-    ...(only.length && { filter: filterOf(only) }),
+    ...(groups.length && { filter: groups.length > 1 ? { any: groups.map(filterOf) } : filterOf(groups[0]) }),
     ...(boosts.length && { boosts: boosts.map((rule) => ({ filter: filterOf([rule]), by: Number(rule.by) })) }),
-    ...(caps.length && { max_per: Object.fromEntries(caps.map(({ on, most }) => [on, Number(most)])) }),
+    ...(caps.length && { max_per: Object.fromEntries(tightestLast.map(({ on, most }) => [on, Number(most)])) }),
   };
 }
 
-// Several values for one attribute are alternatives, and of several bounds the last holds.
+const place = (value) => (isNaN(value) ? Date.parse(value) : Number(value));
+
+// All the rules must hold.
 function filterOf(rules) {
   const filter = Object.create(null);
   for (const { on, test, value } of rules) {
     const tests = (filter[on] ??= Object.create(null));
-    tests[test] = ["in", "not_in"].includes(test) ? [...(tests[test] ?? []), value] : value;
+    const list = { in: "all", not_in: "not_in" }[test];
+    if (list) tests[list] = [...(tests[list] ?? []), value];
+    else if (!(test in tests) || place(value) < place(tests[test]) === (test === "lte")) tests[test] = value;
   }
   return filter;
 }

@@ -2,15 +2,15 @@
 
 import { call } from "./api.js";
 import { $, fill, say } from "./dom.js";
-import { noteNames } from "./model.js";
+import { model, noteNames } from "./model.js";
 import { itemRow, pick } from "./picking.js";
-import { persist, view } from "./problems.js";
+import { view } from "./problems.js";
+import { update } from "./state.js";
 
 const FEW = 9;
 const MANY = 99; // the server gives 100, and the last only tells that there are more
-let entered = Promise.resolve();
 
-async function find(q, limit, signal) {
+export async function find(q, limit, signal) {
   const found = await call(`v1/items?${new URLSearchParams({ q, limit })}`, { signal });
   noteNames(found.items);
   return found;
@@ -23,6 +23,7 @@ export function search(limit = FEW) {
     fill($("found"), items.slice(0, limit), (entry) => itemRow(entry));
     say($("found-note"), note(text, items.length, more, partial));
     if (document.activeElement === $("more")) $("found").children[FEW]?.firstElementChild.focus();
+    $("rerank").hidden = !(model.search && text.trim() && items.length);
     $("more").hidden = !more || limit === MANY;
   });
 }
@@ -30,7 +31,7 @@ export function search(limit = FEW) {
 function note(text, count, more, partial) {
   if (more) return text.trim() ? "More items match; add a word to narrow them." : "These are the most popular.";
   if (partial) return "Rare items were not searched; a whole id finds any item.";
-  return count ? "" : "No item matches.";
+  return count > 2 ? `${count} items match.` : count ? "" : "No item matches.";
 }
 
 $("search").oninput = () => search();
@@ -40,8 +41,6 @@ $("finder").onsubmit = (event) => {
   event.preventDefault();
   const text = $("search").value;
   $("search").select();
-  entered = entered.then(async () => {
-    const found = await persist($("find"), () => find(text, 1));
-    if (found?.items.length) await pick(found.items[0].item);
-  });
+  if (text.trim()) pick(text, async (signal) => (await find(text, 1, signal)).items[0]?.item);
 };
+$("rerank").onclick = () => update({ like: "", query: $("search").value });

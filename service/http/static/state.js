@@ -1,21 +1,22 @@
 // What the user has chosen. It lives in the address, as in `#item=tent&action=cart&item=mug&user=ada`.
 
-const SINGLES = { user: "", like: "", versus: "", why: "", seen: "" };
+const SINGLES = { user: "", like: "", versus: "", why: "", seen: "", explore: "", query: "" };
 // Each of these keys starts an entry of its list, and the keys that follow are that entry's fields.
 const LISTS = new Map([["item", "history"], ["context", "context"], ["rule", "rules"]]);
 const changes = new EventTarget();
 
-export const state = parse(location.hash || remember());
+export const state = parse(location.hash || remember("address"));
 export const onChange = (listener) => changes.addEventListener("change", listener);
 
-export function update(fields) {
+// Each choice is a step that the browser's Back takes back.
+export function update(fields, isChoice = Object.keys(fields).length > 0) {
   Object.assign(state, fields);
   changes.dispatchEvent(new Event("change"));
   const listed = [...LISTS.values()].flatMap((list) => state[list].flatMap(Object.entries));
   const single = Object.keys(SINGLES).map((key) => [key, state[key]]);
   const hash = `#${new URLSearchParams([...listed, ...single].filter(([, value]) => value))}`;
-  history.replaceState(null, "", hash);
-  remember(hash);
+  history[isChoice && hash !== (location.hash || "#") ? "pushState" : "replaceState"](null, "", hash);
+  remember("address", hash);
 }
 
 function parse(hash) {
@@ -28,14 +29,14 @@ function parse(hash) {
   return found;
 }
 
-// For coming back to the bare address in the same tab. A browser may refuse storage.
-function remember(hash) {
+// For as long as the tab lasts. A browser may refuse storage.
+export function remember(key, text) {
   try {
-    if (hash) sessionStorage.setItem("jagrank", hash);
-    return sessionStorage.getItem("jagrank") ?? "";
+    if (text !== undefined) sessionStorage.setItem(`jagrank-${key}`, text);
+    return sessionStorage.getItem(`jagrank-${key}`) ?? "";
   } catch {
     return "";
   }
 }
 
-addEventListener("hashchange", () => update(parse(location.hash)));
+addEventListener("hashchange", () => update(parse(location.hash), false));
