@@ -1,5 +1,5 @@
 # `docker compose up` serves the demo. deploy/compose.model.yml serves your own model instead, and
-# deploy/compose.gpu.yml adds a GPU: see docs/operations.md.
+# deploy/compose.gpu.yml adds a GPU: see docs/deployment.md.
 name: jagrank
 
 services:

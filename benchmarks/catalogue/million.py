@@ -43,7 +43,7 @@ def folder(quick: bool) -> Path:
         return large
     if not (trained / "1").exists():
         released.train_released(
-            tree, datasets.events("beauty")[: 200 if quick else None], trained, 1 if quick else 8
+            tree, datasets.events("beauty")[: 200 if quick else None], trained, epochs=1 if quick else 8
         )
     path = shutil.copytree(trained, Path(tempfile.mkdtemp(dir=tree), "model")) / "1"
     words, tallies = (load_file(path / f"{name}.safetensors") for name in ("vocabulary", "counts"))

@@ -1,4 +1,4 @@
-# `kubectl apply -k deploy/kubernetes`. docs/operations.md says what the cluster must have first.
+# `kubectl apply -k deploy/kubernetes`. docs/deployment.md says what the cluster must have first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [deployment.yaml, service.yaml, disruption-budget.yaml, autoscaler.yaml]

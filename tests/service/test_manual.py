@@ -1,6 +1,5 @@
 """The manual's commands, run as they are written."""
 
-import json
 import re
 import shlex
 import shutil
@@ -69,28 +68,65 @@ def test_every_link_leads_somewhere():
         titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
         return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
-    for page in *ROOT.glob("*.md"), *DOCS.glob("*.md"):
+    for page in *ROOT.glob("*.md"), *DOCS.rglob("*.md"):
         for link in re.findall(r"\]\((?!http)([^)\s]+)\)", page.read_text()):
             path, _, anchor = link.partition("#")
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, link)
 
 
-def test_the_loop_of_impressions(jagrank, news, tmp_path, monkeypatch):  # noqa: F811
-    loop = (DOCS / "impressions.md").read_text().split("\n## ")[1]
-    variable, *lines = "".join(re.findall(r"```sh\n(.*?)```", loop, re.DOTALL)).splitlines()
-    monkeypatch.chdir(shutil.copytree(news, tmp_path / "site", ignore=shutil.ignore_patterns("model")))
+def follow(guide, jagrank, stack):  # noqa: F811
+    """Runs a guide's commands in the working folder. Returns its server, and the replies."""
+    variable, replies = "", []
+    for line in "".join(blocks(f"docs/guides/{guide}.md", "sh")).splitlines():
+        program, *words = shlex.split(line.replace("$COLUMNS", variable))
+        if program.startswith("COLUMNS="):
+            variable = program.partition("=")[2]
+        elif words[0] == "serve":
+            server = stack.enter_context(serving(Path(words[1])))
+        elif program == "curl":
+            method, address, body = (*words[1:3], None) if words[0] == "-X" else ("POST", words[0], words[2])
+            replies.append(
+                server.request(method, address.partition("/")[2], content=body).raise_for_status().json()
+            )
+        else:
+            assert not jagrank(*words)[0]
+    return server, replies
+
+
+@pytest.fixture
+def start_of(tmp_path, monkeypatch):
+    """Copies a site's files to a new working folder, with only so many rows of its log."""
+
+    def copy(site, log, rows):
+        monkeypatch.chdir(shutil.copytree(site, tmp_path / "site", ignore=shutil.ignore_patterns("model")))
+        Path(log).write_text("".join((site / log).read_text().splitlines(True)[: 1 + rows]))
+
+    return copy
+
+
+def test_the_guide_to_orders(jagrank, shop, start_of):  # noqa: F811
+    start_of(shop, "events.csv", 200)
     with ExitStack() as stack:
-        for line in lines:
-            program, *words = shlex.split(line.replace("$COLUMNS", variable.split('"')[1]))
-            if words[0] == "serve":
-                server = stack.enter_context(serving(Path(words[1])))
-            elif program == "curl":
-                reply = server.post(words[0].partition("/")[2], json=json.loads(words[2])).raise_for_status()
-            else:
-                assert not jagrank(*words)[0]
-        assert reply.json()["model_version"] == 2
-        assert server.rank(user="ada").json()["history"]["used"] == 1
+        _, (_, own, basket, erased, _) = follow("orders", jagrank, stack)
+    assert (own["history"]["used"], erased) == (1, {"erased": 1})
+    assert {"pro-tent-green", "pro-mug-red"}.isdisjoint(one["item"] for one in basket["items"])
+
+
+def test_the_guide_to_feeds(jagrank, news, start_of):  # noqa: F811
+    start_of(news, "impressions.csv", 1_200)
+    with ExitStack() as stack:
+        server, (*_, page, loaded) = follow("feed", jagrank, stack)
+        assert (loaded["model_version"], server.rank(user="ada").json()["history"]["used"]) == (2, 1)
+    assert {"just-out", "article-98"}.isdisjoint(one["item"] for one in page["items"])
+
+
+def test_the_guide_to_search(jagrank, search, start_of):  # noqa: F811
+    start_of(search, "searches.csv", 16 * 150)
+    with ExitStack() as stack:
+        _, (_, by_revenue, _, stored) = follow("search", jagrank, stack)
+    revenues = [one["values"]["revenue"] for one in by_revenue["items"]]
+    assert revenues == sorted(revenues, reverse=True) and stored["stored"] == 2
 
 
 def test_the_calls_of_the_catalogue(model):
