@@ -183,6 +183,10 @@ class Service:
                     found = await store.call(lambda _: served.stored_for(request))
             except TimeoutError:
                 raise TimedOut("timeout_ms: the store did not answer in time") from None
+            except StoreError:
+                if not served.ranker.counters or request.exclude_shown is not None:
+                    raise
+                found = request, served.users.last_known(request.user)  # the counters hold their labels
         exchange.finished("store")
         return found
 

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,14 @@ import torch
 if not torch.cuda.is_available():
     # Triton reads this when it is first imported.
     os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def small_heap():
+    """A server collects garbage at each start and swap, which is slow over all that tests have imported."""
+    yield
+    gc.collect(1)
+    gc.freeze()
 
 
 def pytest_addoption(parser):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..attributes import HIDDEN_COLUMN, Value, key_and_number
-from ..requests.items import Record
+from ..requests.items import Record, record_of
 from ..strings import Strings
 from .columns import Column
 from .vocabulary import UNKNOWN, Vocabulary, texts_at
@@ -48,15 +48,6 @@ def trained_records(names: Strings | None, attributes: Attributes | None, rows: 
     parsed = json.loads(f"[{','.join(text or '{}' for text in texts)}]")
     named = texts_at(names, rows) if names else nothing
     return [record_of(name, own) for name, own in zip(named, parsed, strict=True)]
-
-
-def record_of(name: str, cells: Mapping[str, Value | None]) -> Record:
-    """A row of an item file."""
-    attributes = dict(cells)
-    if attributes.get(HIDDEN_COLUMN) is not True:
-        return {"name": name, "attributes": attributes}
-    del attributes[HIDDEN_COLUMN]
-    return {"name": name, "attributes": attributes, "hidden": True}
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from ..attributes import MAX_ATTRIBUTES, Scalar, Value
+from ..attributes import HIDDEN_COLUMN, MAX_ATTRIBUTES, Scalar, Value
 from ..errors import RequestError
 from .forms import Form, Rule, mistake
 from .rules import BOOLEAN, ID, list_of, parse_id
@@ -118,6 +118,15 @@ def edited(stored: Mapping[str, StoredItem], edits: Edits) -> dict[str, StoredIt
 
 def forgotten(_: StoredItem) -> StoredItem:
     return StoredItem()
+
+
+def record_of(name: str, cells: Mapping[str, Value | None]) -> Record:
+    """A row of an item file."""
+    attributes = dict(cells)
+    if attributes.get(HIDDEN_COLUMN) is not True:
+        return {"name": name, "attributes": attributes}
+    del attributes[HIDDEN_COLUMN]
+    return {"name": name, "attributes": attributes, "hidden": True}
 
 
 def merged(older: Record, newer: Record) -> Record:

@@ -11,7 +11,7 @@ from ..signs import ratings_among, says_dislike
 def action_number(settings: Settings, spelling: str | None) -> int:
     """From 1; NO_ACTION for a plain event; or UNKNOWN for one that the version must ignore."""
     actions = settings.actions
-    if not spelling:
+    if not spelling or spelling.isspace():
         return NO_ACTION
     if name := known_action(spelling, actions):
         return 1 + actions.index(name)

@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from ..attributes import HIDDEN_COLUMN
-from ..catalogue.listing import record_of, trained_records
+from ..catalogue.listing import trained_records
 from ..errors import InputError
 from ..logs.checks.strays import without_strays
 from ..logs.event_log import EventLog, ItemFile
 from ..logs.options import LogOptions, Source, TextOptions
 from ..logs.values.features import item_file
 from ..ranker import Ranker
-from ..requests.items import merged
+from ..requests.items import merged, record_of
 from ..storage.model import Model
 from ..training.origin import TABLE, Origin, digest_of
 from .data import Log

@@ -9,13 +9,12 @@ from typing import Annotated, Any
 from typer import Argument, Option, echo
 
 from ...models.attributes import HIDDEN_COLUMN
-from ...models.catalogue.listing import record_of
 from ...models.disk import refuse_overwriting
 from ...models.errors import InputError, RequestError
 from ...models.feed import is_erased
 from ...models.logs.event_log import EventLog, ItemFile
 from ...models.logs.options import LogOptions, TextOptions
-from ...models.requests.items import ATTRIBUTES, ITEM, edited, edits_of, require_few_attributes
+from ...models.requests.items import ATTRIBUTES, ITEM, edited, edits_of, record_of, require_few_attributes
 from ...models.storage.versions import report_of, version_folders, versions_in
 from ...models.stores import own_files
 from ...models.stores.pins import Pins

@@ -27,7 +27,7 @@ NOBODY = StoredUser()
 
 
 class StoredUsers:
-    """Every use first asks the store for the user's revision, so nothing stale or erased is ever used.
+    """While the store answers, every use first asks it for the user's revision, so nothing stale is used.
 
     Entries go by the user's key, and live for two generations unless they are used. Any thread may call it.
     """
@@ -54,6 +54,11 @@ class StoredUsers:
         if revision:
             self._keep(key, revision, found)
         return found
+
+    def last_known(self, user: str) -> StoredUser:
+        """For while the store is down."""
+        key = user_key(user)
+        return (self._newer.get(key) or self._older.get(key) or (0, NOBODY))[1]
 
     def age(self) -> None:
         """Call it often, so that an erased user's events leave memory within a minute."""

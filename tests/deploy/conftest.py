@@ -25,5 +25,5 @@ def counting_server(search, tmp_path_factory):
     with serving(search / "model", store=str(tmp_path_factory.mktemp("counted") / "store.db")) as client:
         client.post("/v1/impressions", json={"impressions": shown}).raise_for_status()
         client.post("/v1/events", json={"events": clicks}).raise_for_status()
-        client.rank(candidates=items[:2], features={"price": [1, None]}).raise_for_status()
+        client.rank(candidates=items, features={"price": [20] * len(items)}).raise_for_status()
         yield client

@@ -25,7 +25,7 @@ def test_every_panel_gets_data_from_a_loaded_server(cached_server, counting_serv
         cached_server.post("/v1/events", json={"events": [{"user": "u", "item": "i"}]}).raise_for_status()
         shown = {"id": next(numbers), "items": ["product-1"]}
         counting_server.post("/v1/impressions", json={"impressions": [shown]}).raise_for_status()
-        counting_server.rank(candidates=["product-1"], features={"price": [9]}).raise_for_status()
+        counting_server.rank(candidates=[f"product-{n}" for n in range(500)]).raise_for_status()
         if query("sum(rate(jagrank_requests_total[1m])) > 0"):
             empty.difference_update([e for e in empty if query(e.replace("$__rate_interval", "1m"))])
         return not empty

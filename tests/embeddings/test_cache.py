@@ -63,7 +63,7 @@ def random_query(rng):
 def test_scores_equal_uncached_scores_whatever_the_delays(cached, device, capacity):
     rng = np.random.default_rng(capacity)
     batches = [[random_query(rng) for _ in range(3)] for _ in range(30)]
-    network = build_network(Settings(width=WIDTH, layers=1)).to(device).eval()
+    network = build_network(Settings(width=WIDTH, layers=2)).to(device).eval()
     stages = Stages.blended(
         Retriever(
             Popularity(COUNTS), np.empty(0), Neighbours.none(ITEMS), np.zeros(ITEMS, np.float32), Blend()

@@ -130,7 +130,7 @@ def test_each_damaged_setting_is_refused_or_harmless(version):
         else:
             others = None, "x", -1, 0, 10**12, 1.5, [], float("nan")
             yield from (others[at] for at in random.choice(len(others), 2, replace=False))
-            yield from (value[:-1], value + value[:1]) if isinstance(value, list) else ()
+            yield from (value[:-1], value + value[:1]) if isinstance(value, list) and value else ()
 
     random, file, outcomes = np.random.default_rng(0), version / "settings.json", []
     for settings in variants(json.loads(file.read_text())):

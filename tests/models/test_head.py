@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from jagrank.models.scoring.head import LIMIT, Head, Layers
-from jagrank.models.training.head.objective import derivatives, loss_of
+from jagrank.models.training.head.objective import Rows, derivatives
 from jagrank.models.training.head.trees import as_arrays
 
 SIGNALS, LABELS = 19, 2
@@ -48,15 +48,17 @@ def test_trees_give_what_lightgbm_gives_even_on_their_thresholds():
         np.testing.assert_allclose(head.logits(rows), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("is_value", [False, True])
 @pytest.mark.parametrize("sizes", [[1, 1, 1], [3, 1, 6, 2]])
-def test_the_trees_descend_the_loss_that_the_layers_do(sizes):
+def test_the_trees_descend_the_loss_that_the_layers_do(sizes, is_value):
     logits, outcomes = normal(0, sum(sizes)), (normal(1, sum(sizes)) > 0).astype(np.float32)
-    slates = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    offsets = np.cumsum([0, *sizes])
+    rows = Rows(logits[:, None], outcomes[:, None], np.zeros(len(logits), int), offsets, (is_value,))
 
     def loss(x):
-        return len(x) * loss_of(x[:, None], torch.from_numpy(outcomes)[:, None], slates)[0]
+        return len(x) * rows.loss(x[:, None])[0]
 
-    first, second = derivatives(logits, outcomes, np.cumsum([0, *sizes]))
+    first, second = derivatives(logits, outcomes, offsets, is_value)
     x = torch.from_numpy(logits)
     np.testing.assert_allclose(first, torch.autograd.functional.jacobian(loss, x), atol=1e-5)
     np.testing.assert_allclose(second, torch.autograd.functional.hessian(loss, x).diagonal(), atol=1e-5)

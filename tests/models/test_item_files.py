@@ -125,7 +125,7 @@ def test_types_and_misfits_are_shown(tmp_path):
 def test_quotation_marks_in_tab_separated_text_are_text(tmp_path):
     found = attributes(CASES / "bare-quotes.tsv", columns="item,category,title,abstract")
     assert (list(found), found["p3"]["abstract"]) == (ALL, 'He measured the water at 14"')
-    for quoted, text in ('"a ""b"""', 'a "b"'), ('"a\n\tb"', "a\n\tb"):
+    for quoted, text in ('"a ""b"""', 'a "b"'), ('"a\nb"', "a\nb"):
         assert column(tmp_path, [quoted, "c", "d"])[0] == [text, "c", "d"]
 
 

@@ -104,7 +104,8 @@ def test_impressions_keep_their_ids_too(stores, tmp_path, name):
 
 def test_inspect_ends_with_what_looks_wrong(capsys):
     inspect(str(CASES / "zeros.csv"), items=CASES / "items-clean.csv")
-    assert "covers 6 of the log's 12 items.\n\nWhat looks wrong\n- For 6" in (said := capsys.readouterr().out)
+    assert "covers 6 of the log's 12 items.\n" in (said := capsys.readouterr().out)
+    assert "lists of text\n\nWhat looks wrong\n- For 6" in said
     assert said.endswith("add --ids numbers\n")
     inspect(str(CASES / "zeros.csv"), True, CASES / "items-clean.csv", ids="numbers")
     found = json.loads(capsys.readouterr().out)

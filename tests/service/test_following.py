@@ -97,6 +97,7 @@ def test_the_next_ranking_counts_each_write(model, location, monkeypatch):
 
 def test_retried_and_reordered_calls_and_a_swap_and_back(model, location, expected):
     with serving(model, store=location) as server:
+        report(server, PAGES[::6], [])  # what first ends a silence sets the clock by which counts fade
         report(server, [], CLICKS[::-2])
         report(server, PAGES[:4:-1], CLICKS[::-1])
         assert load(server, 1).status_code == 200

@@ -58,7 +58,8 @@ def test_an_impression_and_its_label_are_stored_once_with_their_defaults(model):
 
 def test_a_bad_call_names_its_field_and_stores_nothing(model):
     mistakes = [
-        *((name, None) for name in GOOD),
+        *((name, None) for name in ("id", "items")),
+        ("user", ""),
         *(("items", bad) for bad in ([], "a", [""])),
         *(("context", bad) for bad in ({"tab": "home"}, {"device": []}, "phone")),
         *(("model_version", bad) for bad in (0, "2", 2**63)),

@@ -77,7 +77,9 @@ def test_the_order_of_arrival_does_not_matter(folder, log):
     ]
     lifts = []
     for order in facts, random.Random(0).sample(facts, len(facts)):
-        (trends := Ranker.load(folder).following.counts).follow(order)
+        trends = Ranker.load(folder).following.counts
+        trends.contents()["clock.pace"][:] = 1e18, 0  # no pause is a silence
+        trends.follow(order)
         lifts.append(trends.every_lift())
     assert np.ptp(lifts[0]) > 1
     np.testing.assert_allclose(*lifts, atol=1e-5)

@@ -152,7 +152,7 @@ def _attend(mixed: Array, q: Array, weights: ShallowEncoder, rows: Array, events
 @inlined
 def _read_event(
     x: Array, scores: Array, q: Array, weights: ShallowEncoder, rows: Array, events: Array, event: int
-) -> float:
+) -> Any:
     """Fills in the event's input, and its score in each head. Returns the scale of its layer norm."""
     width, size = len(q), weights.turns.shape[1]
     item, action, gap = events[0, event], events[1, event], events[2, event]
@@ -181,7 +181,7 @@ def _read_event(
 
 
 @inlined
-def _key(weights: ShallowEncoder, item: int, action: int, gap: int, at: int, scale: float) -> Any:
+def _key(weights: ShallowEncoder, item: int, action: int, gap: int, at: int, scale: Any) -> Any:
     width = len(weights.key_bias)
     features = load(weights.actions, (action, width + at)) + load(weights.gaps, (gap, width + at))
     return fma(load(weights.item_keys, (item, at)) + features, scale, load(weights.key_bias, (at,)))
