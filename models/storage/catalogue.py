@@ -71,6 +71,8 @@ def read_catalogue(
     (describer := Describer(tags, arrays["vectors"], arrays["start"], arrays["rarities"], text)).check(
         items, width
     )
+    if bool(fields["attributes"]) != ("texts" in arrays):
+        raise ValueError("its attributes are damaged")
     if not fields["attributes"]:
         return None, describer
     require_kinds(arrays, {"texts": (np.uint8, 1), "texts.starts": (np.int64, 1)})

@@ -167,4 +167,4 @@ def test_judged_lists_need_no_users_or_times(tmp_path):
     ) as ranker:
         found = ranker.rank([], ["a", "b", "c"], features={"bm25": [0.1, 0.9, 0.5]}).items
     assert [one.item for one in found] == ["b", "c", "a"]
-    assert found[1].values["grade"] == pytest.approx(1, abs=0.3)
+    assert [one.values["grade"] for one in found[::2]] == pytest.approx([2, 0], abs=0.3)

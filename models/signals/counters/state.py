@@ -138,8 +138,10 @@ def count_slates(state: State, fixed: Fixed, slates: Slates, start: int, stop: i
                 count_user(state, fixed, user, entry, amounts, window)
             if _keep_within_quota(entry, amounts, state.quota, fixed, user, moment, kind):
                 time = traffic_time(state.clock, entry.clock)
-                shown_in = codes[: 0 if kind == PLAIN_EVENT else len(codes)]  # no show, so no context
-                _count_shared(state.shared, fixed, shown_in, slates.searches[slate], entry, amounts, time)
+                if kind == PLAIN_EVENT:  # with no show to set it against, it speaks of its own item alone
+                    _count(state.shared, fixed.rates, entry.key, entry, amounts, time)
+                else:
+                    _count_shared(state.shared, fixed, codes, slates.searches[slate], entry, amounts, time)
                 is_traffic = True
         if is_traffic:
             tick(state.clock, entry.clock)

@@ -94,6 +94,8 @@ class SqliteStore:
         return SplitHistory(b"".join(part + b"\xff" for (part,) in parts if part), oldest_time, events)
 
     def revision(self, user: str) -> int | None:
+        if self._unmade():
+            return 0
         with self._revisions.reading() as database:
             found = database.execute("SELECT revision FROM users WHERE user = ?", (user,)).fetchone()
         return found[0] if found else 0
