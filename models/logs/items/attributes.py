@@ -19,6 +19,9 @@ from ..values.times import iso_dates
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")  # with no leading zero, and exact as a float
 _CODE = r"0\d+|\d{16,}"  # digits that a number would change
+# As 12,54,60, which no number is. Beside it, 39,68 is no number either.
+_NUMBERED_LISTS = r"""coalesce(bool_and(regexp_full_match(cell, '[\d,]+'))
+    AND bool_or(regexp_full_match(cell, '\d+(,\d+)+,(\d\d?|\d{4,})')), false)"""
 _TRUTHS = {"true": True, "false": False}
 _ANSWERS = _TRUTHS | dict.fromkeys(("1", "yes", "y", "t"), True) | dict.fromkeys(("0", "no", "n", "f"), False)
 # Words in brackets, but not records, nor a vector of measures.
@@ -45,6 +48,8 @@ def hidden_in(database: Database, view: View, column: str) -> Typed:
 def typed_column(database: Database, view: View, column: str) -> Typed:
     """`a|b` is a list, and so are the cells of an item's several rows."""
     cells = _cells(view, column)
+    if database.values(f"SELECT {_NUMBERED_LISTS} FROM ({cells})")[0]:
+        cells = f"SELECT item, replace(cell, ',', '|') AS cell FROM ({cells})"
     numeric = r"count(*) FILTER (regexp_matches(cell, '^\D{0,5}\d')) > count(*) / 2"
     coded = f"bool_or(regexp_full_match(cell, '{_CODE}'))"
     warning = None

@@ -10,6 +10,8 @@ _SHAPE = literal(
     rf"^(-?)({_UNIT})?\pZ?([-+]?[\d.,][\d\pZ.,'\x{{2019}}]*?(?:[eE][-+]?\d+)?)\pZ?([^\d\pZ,]{{1,4}})?$"
 )
 _PLAIN = r"-?(\d+(\.(\d{1,2}|\d{4,}))?|0\.\d+|\d\.\d+e[-+]\d+)"  # which can be read in one way only
+_SIGNS = "0123456789.,-"
+_NARROW = f"translate(cell, '{''.join(chr(ord(x) + 0xFEE0) for x in _SIGNS)}', '{_SIGNS}')"  # from full width
 _MOSTLY = 0.9
 
 
@@ -24,8 +26,8 @@ def numbers_in(database: Database, cells: str, column: str, *, european: bool = 
     plain = rf"SELECT count(cell), count(*) FILTER (regexp_full_match(cell, '{_PLAIN}')) FROM ({cells})"
     if len(set(database.run(plain).fetchone() or ())) == 1:  # the usual case, and far quicker
         return Numbers("cell::DOUBLE", 1.0, [])
-    digits = rf"regexp_replace(regexp_replace(cell, {_SHAPE}, '\1\3'), '[\pZ''\x{{2019}}]', '', 'g')"
-    unit = rf"trim(regexp_replace(cell, {_SHAPE}, '\2\4'))"
+    digits = rf"regexp_replace(regexp_replace({_NARROW}, {_SHAPE}, '\1\3'), '[\pZ''\x{{2019}}]', '', 'g')"
+    unit = rf"trim(regexp_replace({_NARROW}, {_SHAPE}, '\2\4'))"
     point, comma = _read(digits, ".", ","), _read(digits, ",", ".")
     found = database.run(rf"""
         SELECT count(*), count(point), count(comma), count(coalesce(point, comma)),
