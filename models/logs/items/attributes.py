@@ -50,7 +50,7 @@ def typed_column(database: Database, view: View, column: str) -> Typed:
     cells = _cells(view, column)
     if database.values(f"SELECT {_NUMBERED_LISTS} FROM ({cells})")[0]:
         cells = f"SELECT item, replace(cell, ',', '|') AS cell FROM ({cells})"
-    numeric = r"count(*) FILTER (regexp_matches(cell, '^\D{0,5}\d')) > count(*) / 2"
+    numeric = r"count(*) FILTER (regexp_matches(cell, '^\D{0,5}\pN')) > count(*) / 2"
     coded = f"bool_or(regexp_full_match(cell, '{_CODE}'))"
     warning = None
     if (
