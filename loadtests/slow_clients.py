@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from connections import encode
 from verdict import Record
 
+IDLE_SECONDS = 5  # the server's --keep-alive, whose default would outlast the soak
 _GRACE_SECONDS = 5  # for the server's sweep, its closing, and this client's next glance
 _GLANCE_SECONDS = 0.5
 _PROBE = encode("/health/live")
@@ -22,7 +23,7 @@ class Manner(NamedTuple):
 
 _MANNERS = {
     "silent": Manner(b"", b"", 10),
-    "idle": Manner(_PROBE, b"", 5),
+    "idle": Manner(_PROBE, b"", IDLE_SECONDS),
     "slow header": Manner(b"GET / HTTP/1.1\r\nname: ", b"x", 10),
     "long header": Manner(b"GET / HTTP/1.1\r\nname: " + b"x" * 50_000, b"x", 2),
     "slow body": Manner(b"POST /v1/events HTTP/1.1\r\ncontent-length: 999999\r\n\r\n", b" ", 32),

@@ -24,6 +24,7 @@ from pathlib import Path
 import uvloop
 from chores import Site, stock_up
 from load import MAX_IN_FLIGHT, Load
+from slow_clients import IDLE_SECONDS
 from traffic import Body, rank_requests
 from verdict import OVERLOAD, Check, Crash, Record, judge
 
@@ -59,7 +60,16 @@ async def kill_at_work(load: Load, server: subprocess.Popen[bytes]) -> None:
 def server_on(folder: Path, store: Path, flags: list[str]) -> Iterator[tuple[subprocess.Popen[bytes], int]]:
     """A ready server and its port."""
     log = store.with_name("server.log")
-    command = [sys.executable, "-m", "jagrank.service", "serve", folder, *flags]
+    command = [
+        sys.executable,
+        "-m",
+        "jagrank.service",
+        "serve",
+        folder,
+        "--keep-alive",
+        str(IDLE_SECONDS),
+        *flags,
+    ]
     command += ["--host", "127.0.0.1", "--port", "0", "--store", store]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("JAGRANK_")}
     with log.open("w") as output, subprocess.Popen(command, stderr=output, env=environment) as process:
