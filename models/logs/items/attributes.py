@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +47,8 @@ def hidden_in(database: Database, view: View, column: str) -> Typed:
 
 def typed_column(database: Database, view: View, column: str) -> Typed:
     """`a|b` is a list, and so are the cells of an item's several rows."""
-    cells = _cells(view, column)
+    database.run(f"CREATE OR REPLACE TABLE cells AS {_cells(view, column)}")
+    cells = "FROM cells"
     if database.values(f"SELECT {_NUMBERED_LISTS} FROM ({cells})")[0]:
         cells = f"SELECT item, replace(cell, ',', '|') AS cell FROM ({cells})"
     numeric = r"count(*) FILTER (regexp_matches(cell, '^\D{0,5}\pN')) > count(*) / 2"
@@ -68,8 +69,9 @@ def typed_column(database: Database, view: View, column: str) -> Typed:
                     database, cells, column, numbers.sql, distinct > RANGES and numbers.share >= 0.9
                 )
     texts = _texts(database, cells, column)
-    kind, typed = _typed({text for own in texts.values() for text in own}, column)
-    misfits = sorted(text for own in texts.values() for text in own if text not in typed)
+    kind, typed = _typed(spellings := set().union(*texts.values()), column)
+    odd = spellings - typed.keys()
+    misfits = sorted(text for own in texts.values() for text in own if text in odd) if odd else []
     return _gathered(kind, texts, typed)._replace(warning=warning or _not_fitting(column, kind, misfits))
 
 
@@ -123,11 +125,12 @@ def _typed(texts: set[str], column: str) -> tuple[str, Mapping[str, Scalar]]:
     return "text", {text: text for text in texts}
 
 
-def _gathered(kind: str, texts: Mapping[int, Iterable[str]], typed: Mapping[str, Scalar]) -> Typed:
-    lists = {item: [typed.get(text, text) for text in own] for item, own in texts.items()}
-    if any(len(own) > 1 for own in lists.values()):
-        return Typed(f"lists of {kind}", lists.items())
-    return Typed(kind, ((item, own[0]) for item, own in lists.items()))
+def _gathered(kind: str, texts: Mapping[int, Collection[str]], typed: Mapping[str, Scalar]) -> Typed:
+    if max(map(len, texts.values()), default=0) > 1:
+        return Typed(
+            f"lists of {kind}", ((item, [typed.get(x, x) for x in own]) for item, own in texts.items())
+        )
+    return Typed(kind, ((item, typed.get(text, text)) for item, (text,) in texts.items()))
 
 
 def _not_fitting(column: str, kind: str, misfits: list[str]) -> str | None:

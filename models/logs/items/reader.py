@@ -105,14 +105,13 @@ def _spell_ids(
 
 
 def _merge_rows(database: Database, name: str, role: str) -> dict[str, str]:
-    """Makes `items`, with each id's first row, and `facts`, with all its rows that have no other name."""
+    """Makes `items`, with each id's first named row, and `facts`, with its rows that have no other name."""
     if not database.values("SELECT count(*) FROM rows")[0]:
         raise InputError(f"it lists no {role}s")
     database.run(f"""
         CREATE TABLE items AS
-        SELECT coalesce(first({name} ORDER BY {name} ISNULL, rowid) OVER own, '') AS name, *
-        FROM rows WINDOW own AS (PARTITION BY id)
-        QUALIFY row_number() OVER (PARTITION BY id ORDER BY rowid) = 1 ORDER BY id;
+        SELECT coalesce({name}, '') AS name, * FROM rows
+        QUALIFY row_number() OVER (PARTITION BY id ORDER BY {name} ISNULL, rowid) = 1 ORDER BY id;
         CREATE TABLE facts AS SELECT item, rows.* FROM rows
         JOIN (SELECT rowid AS item, id, name FROM items) USING (id) WHERE coalesce({name}, name) = name
     """)
