@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ...models.disk import Lock
 from ...models.errors import InputError, RequestError
-from ...models.feed import NO_USER
+from ...models.feed import NO_USER, Fact
 from ...models.ranker import Ranker
 from ...models.requests.rank import Request
 from ...models.scoring.resolve import Job
@@ -41,8 +41,7 @@ class Served:
         self._stopped = threading.Event()
         self._store = store
         self.users, self.sample = StoredUsers(ranker, store), Sample(ranker) if ranker.counters else None
-        watch = self.sample and self.sample.follow
-        self.follower = Follower(ranker.following, store, self._stopped, watch) if ranker.following else None
+        self.follower = ranker.following and Follower(ranker.following, store, self._stopped, self._watch)
         self.items = ItemFollower(ranker.catalogue, store, self._stopped)
         self.context_keys = set(ranker.settings.context)
         self._folder = options.folder
@@ -102,6 +101,12 @@ class Served:
         counters = self.follower.counters.size_bytes() if self.follower else 0
         return sum(array.nbytes for array in arrays) + caches + counters
 
+    def retire(self) -> None:
+        """Close a version that a swap has replaced. Its checkpoint keeps a swap back to it short."""
+        self.close()
+        if self._upkeep:
+            self._upkeep.save_if_worthwhile()
+
     def close(self) -> None:
         self._stopped.set()
         if self._upkeep:
@@ -109,3 +114,8 @@ class Served:
         if self._marked:
             self._marked.release()
         self.ranker.close()
+
+    def _watch(self, facts: list[Fact]) -> None:
+        self.users.follow(facts)
+        if self.sample:
+            self.sample.follow(facts)

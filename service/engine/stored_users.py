@@ -1,13 +1,14 @@
 """What the store holds of the users who ask, kept in memory for as long as it is unchanged."""
 
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from ...models.attributes import Value
 from ...models.errors import StoreError
-from ...models.feed import user_key
+from ...models.feed import Erased, Fact, Merged, Retracted, user_key
 from ...models.ranker import Ranker
 from ...models.requests.history import NO_HISTORY, History
 from ...models.scoring.resolve import NO_ATTRIBUTES
@@ -15,6 +16,7 @@ from ...models.stores.store import Store
 from .histories import history_for
 
 _GENERATION_BYTES, _GENERATION_SECONDS = 16 << 20, 30
+_REMOVAL_SECONDS = 4 * _GENERATION_SECONDS  # longer than any entry that was read before a removal
 _ENTRY_BYTES = 1_000  # of the objects around the arrays
 
 
@@ -36,16 +38,18 @@ class StoredUsers:
         self._ranker, self._store = ranker, store
         self._newer, self._older = dict[int, tuple[int, StoredUser]](), dict[int, tuple[int, StoredUser]]()
         self._bytes, self._began = 0, time.monotonic()
+        self._removed_at = dict[int, float]()  # by key, when some of a user's events were last removed
+        self._removing = threading.Lock()
 
     def at_once(self, user: str) -> StoredUser | None:
-        """None if it would take waiting."""
+        """The user, if that needs no read of their events and no network; otherwise None."""
         if self._store.is_local:
             with suppress(StoreError):
                 return self._kept(user_key(user), self._store.revision(user))
         return None
 
     def read(self, user: str) -> StoredUser:
-        """Blocks."""
+        """The user as the store has them now. It blocks, and raises StoreError."""
         key, revision = user_key(user), self._store.revision(user)  # first, so that it is never the newer
         if found := self._kept(key, revision):
             return found
@@ -56,14 +60,25 @@ class StoredUsers:
         return found
 
     def last_known(self, user: str) -> StoredUser:
-        """For while the store is down."""
-        key = user_key(user)
+        """The user as they were last read, for when the store is down. Removed events never come back."""
+        if (key := user_key(user)) in self._removed_at:
+            return NOBODY
         return (self._newer.get(key) or self._older.get(key) or (0, NOBODY))[1]
+
+    def follow(self, facts: Sequence[Fact]) -> None:
+        """Note the users whose events were erased, deleted or moved to another user."""
+        keys = [fact.user for fact in facts if isinstance(fact, Erased | Retracted)]
+        keys += [fact.source for fact in facts if isinstance(fact, Merged)]
+        with self._removing:
+            self._removed_at |= dict.fromkeys(keys, time.monotonic())
 
     def age(self) -> None:
         """Call it often, so that an erased user's events leave memory within a minute."""
         if self._bytes > _GENERATION_BYTES or time.monotonic() - self._began > _GENERATION_SECONDS:
             self._newer, self._older, self._bytes, self._began = {}, self._newer, 0, time.monotonic()
+            with self._removing:
+                oldest = self._began - _REMOVAL_SECONDS
+                self._removed_at = {key: at for key, at in self._removed_at.items() if at > oldest}
 
     def _kept(self, key: int, revision: int | None) -> StoredUser | None:
         if revision == 0:

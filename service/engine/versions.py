@@ -248,7 +248,7 @@ class Versions:
 
 def _retire(members: list[Served]) -> None:
     while members:
-        members.pop().close()
+        members.pop().retire()
     gc.collect()  # a server seldom collects, and compiling leaves cycles that hold the kernels' arguments
     release_freed_memory()
 

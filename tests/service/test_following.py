@@ -134,6 +134,35 @@ def test_two_servers_on_one_redis_and_its_outage(model, redis_server, expected, 
             eventually(lambda: scores(one) == same(expected[1]))
 
 
+@pytest.mark.parametrize("removal", ["erase", "delete", "merge"])
+def test_an_outage_never_brings_back_removed_events(model, redis_server, removal):
+    with serving(model, store=redis_server.url) as server:
+        events = [
+            {"user": user, "item": ITEMS[0], "id": "1", "action": "clicked"} for user in ("gone", "kept")
+        ]
+        server.post("/v1/events", json={"events": events}).raise_for_status()
+        scores(server, ["gone", "kept"])
+        if removal == "merge":
+            server.post("/v1/users/merge", json={"from": "gone", "into": "other"}).raise_for_status()
+        else:
+            server.delete("/v1/users/gone/events" + "?id=1" * (removal == "delete")).raise_for_status()
+        redis_server.kill()
+        used = [server.rank(user=user).json()["history"]["used"] for user in ("gone", "kept")]
+        assert used == [0, 1]
+
+
+def test_a_swap_back_reads_only_what_came_since(model, location, expected, monkeypatch):
+    monkeypatch.setattr(upkeep, "_ROWS_WORTH_A_LAST_SAVE", 1)
+    with serving(model, store=location, version=2) as server:
+        report(server)
+        token, store = server.service.versions.live.model.stages.counters.token, server.service._store.store
+        assert store.saved_counts(token) is None
+        load(server, 1).raise_for_status()
+        assert eventually(lambda: store.saved_counts(token))[0] == store.feed(0, 1).newest
+        load(server, 2).raise_for_status()
+        assert scores(server) == same(expected[1])
+
+
 def test_a_write_during_a_swap_is_in_the_new_versions_first_ranking(model, location, expected, monkeypatch):
     monkeypatch.setattr(upkeep, "_POLL_SECONDS", 1_000)
     with serving(model, store=location, version=1) as server, ThreadPoolExecutor(1) as pool:
