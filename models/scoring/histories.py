@@ -65,10 +65,10 @@ def as_entries(
     history: History, actions: np.ndarray, undated: float, listing: Listing, layout: Layout
 ) -> Entries:
     """For live counters, newest first. `actions` are their numbers, or UNKNOWN."""
-    times = np.nan_to_num(history.times, nan=undated)
+    times = np.where(np.isnan(history.times), undated, history.times)
     entries = entries_of(keys_of(history.items), listing.find(history.items), actions, times, layout)
-    order = history.times.argsort(kind="stable") if _need_sorting(history.times) else slice(None)
-    return entries[order][actions[order] != UNKNOWN][::-1].copy()
+    order = history.times.argsort(kind="stable") if _need_sorting(history.times) else np.arange(len(times))
+    return entries.take(order[actions[order] != UNKNOWN][::-1])
 
 
 def entries_of(

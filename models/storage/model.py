@@ -140,6 +140,16 @@ def read_model(path: Path) -> Model:
     return model
 
 
+def read_shape(path: Path) -> tuple[Settings, int]:
+    """A version's settings and its number of items, without loading it. Raises InputError."""
+    try:
+        fields = (files := Files(path)).fields("settings")
+        settings, _ = _settings_of(old_settings(fields) | fields)
+        return settings, len(files.arrays("counts")["counts"])
+    except _FAULTS as error:
+        raise InputError(f"{path} will not load: {error}") from error
+
+
 def _strings(words: dict[str, np.ndarray], name: str) -> Strings:
     require_kinds(words, {name: (np.uint8, 1), f"{name}.starts": (np.int64, 1)})
     (strings := Strings(words[name], words[f"{name}.starts"])).check()

@@ -19,7 +19,7 @@ _PER_TURN = 16
 class Admission:
     def __init__(self, max_queue: int, backlog: Callable[[], int]) -> None:
         """`backlog` counts the part of the queue that the scheduler holds."""
-        self._max_queue, self._backlog = max_queue, backlog
+        self.max_queue, self._backlog = max_queue, backlog
         self.when_full = f"the queue is full, at {max_queue} requests"
         self.waiting = 0  # for a turn
         self._line = deque[asyncio.Future[None]]()
@@ -28,7 +28,11 @@ class Admission:
 
     @property
     def room(self) -> int:
-        return self._max_queue - self.waiting - self._backlog()
+        return self.max_queue - self.waiting - self._backlog()
+
+    @property
+    def is_crowded(self) -> bool:
+        return 2 * self.room < self.max_queue
 
     async def enter(self) -> None:
         """Raises Overloaded, or returns when it is this request's turn."""

@@ -18,7 +18,7 @@ class Preview:
         self._expiry: asyncio.TimerHandle | None = None
 
     async def lineup_of(self, version: int) -> Lineup:
-        """Level with the store."""
+        """A lineup of that version alone, which has counted all that the store holds."""
         async with self._loading:
             if self._expiry:
                 self._expiry.cancel()

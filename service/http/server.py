@@ -30,6 +30,7 @@ else:
 
 SWEEP_SECONDS, DRAIN_SECONDS = 1.0, 30
 _GLANCE_SECONDS = 0.1
+_SWITCH_SECONDS = 0.0005
 _log = logging.getLogger(__name__)
 
 
@@ -55,7 +56,7 @@ def serve(options: ServeOptions, when_ready: Callable[[str], None] = lambda _: N
         service.after_warm_up = after_warm_up
         for number in signal.SIGTERM, signal.SIGINT:
             signal.signal(number, stop)
-        calm_garbage_collector()
+        tune_interpreter()
         _log.info("Listening on %s", url)
         server.run_on(listener)
     if service.failure:
@@ -136,9 +137,11 @@ class Server(uvicorn.Server):
             self.roster.sweep()
 
 
-def calm_garbage_collector() -> None:
+def tune_interpreter() -> None:
     gc.freeze()  # or every full collection would pause requests to walk torch's objects
     gc.set_threshold(50_000)  # or it would keep walking the requests in flight, which free themselves
+    # Beside a thread that loads a version, the event loop waits so long for Python's lock after each write.
+    sys.setswitchinterval(_SWITCH_SECONDS)
 
 
 def configure_logging() -> None:

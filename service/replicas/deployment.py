@@ -21,7 +21,7 @@ from ...models.stores.finding import pinned_version
 from ..core import Service
 from ..http.accepting import listen, url_of
 from ..http.app import create_app
-from ..http.server import DRAIN_SECONDS, calm_garbage_collector, configure_logging
+from ..http.server import DRAIN_SECONDS, configure_logging, tune_interpreter
 from ..options import ServeOptions
 from .cluster import keep_replica_on_loopback, share_of, start_ray
 from .direct import DirectServer
@@ -40,7 +40,7 @@ class Replica:
         self._warmed = threading.Event()
         self._service.after_warm_up = self._warmed.set
         _expose(self._service.metrics.registry, options.host, metrics_ports)
-        calm_garbage_collector()
+        tune_interpreter()
 
     async def check_health(self) -> None:
         """Ray sends no request before this has passed, and replaces a replica that keeps failing it."""

@@ -1,6 +1,5 @@
 """What `--device auto` and `--workers auto` come to for a served folder."""
 
-import json
 import logging
 import os
 import sys
@@ -11,7 +10,10 @@ import torch
 
 from ...models.devices import choose_device, free_gpu_bytes
 from ...models.errors import InputError
+from ...models.networks.architectures import build_network
+from ...models.scoring.fused.forward import is_fusable
 from ...models.scoring.shortlist import LARGE_CATALOGUE
+from ...models.storage.model import read_shape
 from ...models.storage.versions import versions_in
 from ...models.threads import respect_cpu_limit
 from ..options import Workers
@@ -25,12 +27,10 @@ def serving_device(asked: str, folder: Path, version: int | None) -> str:
     """A small version spends most of its time outside the network, where a GPU only adds a round trip."""
     if asked != "auto" or not _has_gpu():
         return asked
-    with suppress(OSError, ValueError, LookupError, TypeError):  # loading names what is wrong
-        path = _version_folder(folder, version)
-        shape = json.loads((path / "settings.json").read_bytes())
-        items = (path / "items.safetensors").stat().st_size // (4 * shape["width"])
-        is_fused = shape["arch"] in ("transformer", "hstu")
-        if is_fused and items <= LARGE_CATALOGUE and shape["layers"] * shape["width"] ** 2 <= _SMALL_NETWORK:
+    with suppress(InputError):  # loading names what is wrong
+        settings, items = read_shape(_version_folder(folder, version))
+        is_small = items <= LARGE_CATALOGUE and settings.layers * settings.width**2 <= _SMALL_NETWORK
+        if is_small and is_fusable(build_network(settings)):
             _log.warning("Using the CPU, since this version is too small to gain from a GPU; see --device")
             return "cpu"
     return asked

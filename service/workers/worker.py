@@ -17,7 +17,7 @@ from ..core import Reply, Service
 from ..engine.versions import Standing
 from ..errors import Unavailable
 from ..exchange import Exchange
-from ..http.server import Server, calm_garbage_collector
+from ..http.server import Server, tune_interpreter
 from ..options import ServeOptions
 from .commons import Commons, Note
 from .line import HEARTBEAT_SECONDS, WorkerEnd
@@ -36,7 +36,7 @@ def work(
     try:
         server = Server(worker := Worker(options, commons, standing, seat, line))
         signal.signal(signal.SIGTERM, lambda *_: server.stop())
-        calm_garbage_collector()
+        tune_interpreter()
         server.run_on(line)
         if worker.failure:
             raise worker.failure

@@ -15,8 +15,9 @@ from jagrank.models.stores import open_store, rewrites
 from jagrank.models.stores.sqlite import file as sqlite_file
 from jagrank.models.stores.sqlite import turns
 from jagrank.models.stores.store import Event, Impression
+from jagrank.service.engine.group_commit import GroupCommit
 from tests.models.test_ranker import IDS
-from tests.servers import serving
+from tests.servers import eventually, serving
 from tests.service.test_stores import post, stored
 from tests.stores import contents
 
@@ -111,3 +112,33 @@ def test_a_writer_that_has_stopped_costs_the_others_a_bounded_wait(tmp_path, mon
             with pytest.raises(StoreError, match="another process has been writing"):
                 store.append([("u", Event("b", None, 2.0))])
         assert store.append([("u", Event("b", None, 2.0))]) == 1
+
+
+@pytest.mark.parametrize("site", ["shop", "news"])
+def test_calls_that_share_a_transaction_each_hear_of_their_own_events(site, location, request, monkeypatch):
+    def append(events, *rest):
+        sizes.append(len(events))
+        release.wait()
+        return real_append(events, *rest)
+
+    calls = [
+        [{"item": "a", "id": "old"}, {"item": "a", "id": f"own-{n}"}, {"item": "b"}][n % 3 :]
+        for n in range(6)
+    ]
+    calls += [[{"item": "a", "id": "twice"}]] * 2
+    sizes, release = [], threading.Event()
+    with (
+        serving(request.getfixturevalue(site) / "model", store=location) as server,
+        ThreadPoolExecutor(9) as pool,
+    ):
+        real_append, add, waiting = server.service._store.store.append, GroupCommit.add, []
+        monkeypatch.setattr(server.service._store.store, "append", append)
+        monkeypatch.setattr(GroupCommit, "add", lambda *given: waiting.append(1) or add(*given))
+        pool.submit(post, server, {"item": "a", "id": "old"})
+        eventually(lambda: sizes)
+        replies = [pool.submit(post, server, *events) for events in calls]
+        eventually(lambda: len(waiting) == 9)
+        release.set()
+        counts = [(reply.result().json()["stored"], reply.result().json()["repeated"]) for reply in replies]
+        assert counts[:6] == [(2, 1), (2, 0), (1, 0)] * 2 and sorted(counts[6:]) == [(0, 1), (1, 0)]
+        assert (sizes, len(stored(server))) == ([1, 14], 12)

@@ -14,7 +14,7 @@ from ..database import Database, literal
 from ..source import View
 from ..values.features import RANGES, is_label
 from ..values.lists import split_at
-from ..values.numbers import numbers_in
+from ..values.numbers import MOSTLY, Numbers, numbers_in
 from ..values.times import iso_dates
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")  # with no leading zero, and exact as a float
@@ -51,23 +51,16 @@ def typed_column(database: Database, view: View, column: str) -> Typed:
     cells = "FROM cells"
     if database.values(f"SELECT {_NUMBERED_LISTS} FROM ({cells})")[0]:
         cells = f"SELECT item, replace(cell, ',', '|') AS cell FROM ({cells})"
-    numeric = r"count(*) FILTER (regexp_matches(cell, '^\D{0,5}\pN')) > count(*) / 2"
-    coded = f"bool_or(regexp_full_match(cell, '{_CODE}'))"
     warning = None
-    if (
-        not is_label(untyped(column))
-        and database.values(f"SELECT {numeric} AND NOT {coded} FROM ({cells})")[0]
-    ):
-        numbers = numbers_in(database, cells, column, european=view.european)
-        if numbers.share > 0.5 and not database.values(f"SELECT bool_or(cell LIKE '%|%') FROM ({cells})")[0]:
-            (distinct,) = database.values(f"SELECT count(DISTINCT {numbers.sql}) FROM ({cells})")
-            are_money = all(map(_is_money, numbers.units))
-            if len(numbers.units) > 1 and (are_money or distinct > RANGES):
-                warning = f"{column!r} mixes the units {listing(numbers.units[:4])}, so it is read as text"
-            elif are_money or distinct > RANGES:  # a few values such as 8GB and 16GB are names
-                return _as_numbers(
-                    database, cells, column, numbers.sql, distinct > RANGES and numbers.share >= 0.9
-                )
+    if numbers := _numbers_among(database, cells, column, view.european):
+        (distinct,) = database.values(f"SELECT count(DISTINCT {numbers.sql}) FROM ({cells})")
+        # A few values such as 8GB and 16GB are names.
+        are_quantities = distinct > RANGES or all(map(_is_money, numbers.units))
+        if are_quantities and len(numbers.units) <= 1:
+            is_measure = distinct > RANGES and numbers.share >= MOSTLY
+            return _as_numbers(database, cells, column, numbers.sql, is_measure)
+        if are_quantities:
+            warning = f"{column!r} mixes the units {listing(numbers.units[:4])}, so it is read as text"
     texts = _texts(database, cells, column)
     kind, typed = _typed(spellings := set().union(*texts.values()), column)
     odd = spellings - typed.keys()
@@ -77,6 +70,21 @@ def typed_column(database: Database, view: View, column: str) -> Typed:
 
 def _cells(view: View, column: str) -> str:
     return f"SELECT item, {view.cell(column)} AS cell FROM facts WHERE cell NOTNULL ORDER BY rowid"
+
+
+def _numbers_among(database: Database, cells: str, column: str, european: bool) -> Numbers | None:
+    """How to read a column that mostly has one number to a cell. None for labels, codes, lists and text."""
+    numeric = r"count(*) FILTER (regexp_matches(cell, '^\D{0,5}\pN')) > count(*) / 2"
+    coded = f"bool_or(regexp_full_match(cell, '{_CODE}'))"
+    if (
+        is_label(untyped(column))
+        or not database.values(f"SELECT {numeric} AND NOT {coded} FROM ({cells})")[0]
+    ):
+        return None
+    numbers = numbers_in(database, cells, column, european=european)
+    if numbers.share <= 0.5 or database.values(f"SELECT bool_or(cell LIKE '%|%') FROM ({cells})")[0]:
+        return None
+    return numbers
 
 
 def _is_money(unit: str) -> bool:
@@ -113,7 +121,7 @@ def _texts(database: Database, cells: str, column: str) -> dict[int, dict[str, N
 
 
 def _typed(texts: set[str], column: str) -> tuple[str, Mapping[str, Scalar]]:
-    """The type, and the value of each text that fits it."""
+    """The type of the parts of lists and of other texts, and the value of each text that fits it."""
     if not texts:
         return "empty", {}
     if all(map(_NUMBER.fullmatch, texts)):

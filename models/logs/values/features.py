@@ -8,6 +8,7 @@ import numpy as np
 
 from ...attributes import HIDDEN_COLUMN, Tag, Value, scalars, tag_text
 from ..event_log import ItemFile
+from .numbers import MOSTLY
 
 RANGES = 16
 
@@ -49,7 +50,7 @@ def item_file(
 def _as_measures(values: list[Value | None]) -> np.ndarray | None:
     numbers = np.array([x if type(x) in (int, float) else np.nan for x in values], np.float64)
     given = numbers[~np.isnan(numbers)]
-    mostly = len(given) >= 0.9 * (len(values) - values.count(None))
+    mostly = len(given) >= MOSTLY * (len(values) - values.count(None))
     return numbers if mostly and len(np.unique(given)) > RANGES else None
 
 

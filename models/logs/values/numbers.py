@@ -12,7 +12,7 @@ _SHAPE = literal(
 _PLAIN = r"-?(\d+(\.(\d{1,2}|\d{4,}))?|0\.\d+|\d\.\d+e[-+]\d+)"  # which can be read in one way only
 _SIGNS = "0123456789.,-"
 _NARROW = f"translate(cell, '{''.join(chr(ord(x) + 0xFEE0) for x in _SIGNS)}', '{_SIGNS}')"  # from full width
-_MOSTLY = 0.9
+MOSTLY = 0.9  # of a column's cells, from which the rest count as mistakes
 
 
 class Numbers(NamedTuple):
@@ -42,7 +42,7 @@ def numbers_in(database: Database, cells: str, column: str, *, european: bool = 
     assert found
     filled, points, commas, either, with_point, with_comma, twofold, whole, padded, units = found
     if 2 * either > filled:
-        if with_point and with_comma and max(points, commas) < _MOSTLY * either:
+        if with_point and with_comma and max(points, commas) < MOSTLY * either:
             raise InputError(
                 f"the column {column!r} has both {with_point!r} and {with_comma!r}, so nothing tells "
                 "its decimal mark; write all its numbers with one"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress, groupby
@@ -65,6 +66,8 @@ class LiveCounters(LiveCounts):
         self._ever_shown = self.names.index(f"item: shows {tally.EVER}")
         self._starts = np.cumsum([0, *map(len, self.groups.values())])
         self.scratch = np.zeros((len(layout.fixed.tag_columns), 4))
+        # `read` lets other threads run, so whatever changes the state or the scratch must hold this.
+        self.lock = threading.RLock()
         self._newcomers: dict[int, str] = {}  # the ids that the version lacks, by key
         self._descriptions, self.described = Descriptions(layout), Described(layout.fixed)
 
@@ -83,17 +86,18 @@ class LiveCounters(LiveCounts):
     ) -> Reading:
         """For the candidates with these keys and catalogue rows."""
         signals = np.zeros((len(keys), len(self.names)), np.float32)
-        history, forgotten, *surprises = read_signals(
-            signals,
-            self._starts,
-            self.state,
-            self.described,
-            visitor,
-            keys,
-            rows,
-            self.scratch,
-            _SURPRISES * with_surprises,
-        )
+        with self.lock:
+            history, forgotten, *surprises = read_signals(
+                signals,
+                self._starts,
+                self.state,
+                self.described,
+                visitor,
+                keys,
+                rows,
+                self.scratch,
+                _SURPRISES * with_surprises,
+            )
         return Reading(signals, history, forgotten, Surprises(*surprises))
 
     def never_shown(self, signals: np.ndarray) -> int:
@@ -106,14 +110,16 @@ class LiveCounters(LiveCounts):
         self.edition += 1
 
     def count(self, slates: Slates, start: int, stop: int) -> None:
-        count_slates(self.state, self.layout.fixed, slates, start, stop)
+        with self.lock:
+            count_slates(self.state, self.layout.fixed, slates, start, stop)
         self.edition += 1
 
     def follow(self, facts: Iterable[Fact]) -> None:
         """Count the facts that the training log did not have."""
         for is_traffic, run in groupby(facts, lambda fact: isinstance(fact, Shown | Labelled)):
             if not is_traffic:
-                self._change_users(list(run))
+                with self.lock:
+                    self._change_users(list(run))
             elif new := self._not_in_log([fact for fact in run if isinstance(fact, Shown | Labelled)]):
                 self.count(self._as_slates(new), 0, len(new))
 
@@ -126,9 +132,10 @@ class LiveCounters(LiveCounts):
         clocks = (
             np.array([self.boundary.reach_of(moment) for moment in erasures.values()], float) + tally.EPOCH
         )
-        erase_users(self.state, self.layout.fixed, users := np.fromiter(erasures, np.int64), clocks)
-        forget_users(self.state.quota, users)
-        self.erase_features(erasures)
+        with self.lock:
+            erase_users(self.state, self.layout.fixed, users := np.fromiter(erasures, np.int64), clocks)
+            forget_users(self.state.quota, users)
+            self.erase_features(erasures)
 
     def erase_features(self, erasures: Erasures) -> None:
         """The user file has no times, so an erased user's row never counts again."""

@@ -79,10 +79,10 @@ class Retrieval:
         scores, described = merits.take(rows, mode="clip"), live.described
         self._by_context.add_to(scores, visitor.codes, rows)
         if self._taste_weights.any():
-            visit, _, _ = visit_of(live.state, described, visitor, rows[:0], rows[:0], live.scratch)
-            _add_tastes(
-                scores, attributes.tastes(described.fixed, visit, self._taste_weights), described.fixed, rows
-            )
+            with live.lock:
+                visit, _, _ = visit_of(live.state, described, visitor, rows[:0], rows[:0], live.scratch)
+                tastes = attributes.tastes(described.fixed, visit, self._taste_weights)
+            _add_tastes(scores, tastes, described.fixed, rows)
         return scores
 
     def merits(self) -> np.ndarray:

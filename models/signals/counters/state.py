@@ -1,6 +1,6 @@
 """All the counts of a version, and how a show and a label change them.
 
-The compiled functions hold Python's lock. So each is atomic, and one thread may read while another counts.
+These compiled functions hold Python's lock, so each is atomic to any other code that holds it.
 """
 
 from __future__ import annotations

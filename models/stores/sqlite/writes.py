@@ -64,12 +64,11 @@ def add_events(
             for at, (user, event) in kept.items():
                 is_new, version = _add_event(database, feed, user, event, counted)
                 added |= {at: version} if is_new else {}
-        count = len(added)
+
     else:
-        rows = ((user, *event[:4]) for user, event in kept.values())
-        count = database.executemany(_ADD_PLAIN_EVENT, rows).rowcount
+        added |= dict.fromkeys(_add_plain_events(database, kept))
     note_changes(database, {user for user, _ in kept.values()} & users)
-    return count
+    return len(added)
 
 
 def note_changes(database: sqlite3.Connection, users: Collection[str]) -> None:
@@ -170,6 +169,17 @@ def _expired_until(database: sqlite3.Connection) -> float:
 def _erasures_of(database: sqlite3.Connection, users: Iterable[str]) -> dict[int, float]:
     select = "SELECT user_key, time FROM erasures WHERE user_key IN (VALUES {})"
     return dict(for_all(database, select, [(user_key(user),) for user in users]))
+
+
+def _add_plain_events(database: sqlite3.Connection, events: Mapping[int, tuple[str, Event]]) -> Iterable[int]:
+    """In one statement, for events that the feed does not take. Returns the keys of those that are new."""
+    count = database.executemany(_ADD_PLAIN_EVENT, ((user, *x[:4]) for user, x in events.values())).rowcount
+    if count == len(events):
+        return events
+    new_ids = set(database.execute("SELECT user, id FROM events ORDER BY arrival DESC LIMIT ?", (count,)))
+    firsts = {(user, event.id): at for at, (user, event) in reversed(list(events.items()))}
+    without_id = [at for at, (_, event) in events.items() if event.id is None]
+    return {*without_id, *(firsts[key] for key in new_ids)}
 
 
 def _add_event(

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, Response
@@ -14,8 +15,10 @@ from ....models.requests.rules import parse_id
 from ....models.scoring.actions import action_number
 from ....models.stores.store import Added, Event, Store
 from ...core import Service
+from ...engine.group_commit import GroupCommit
 from ...engine.histories import lessons_of
 from ...engine.lineup import Lineup
+from ...exchange import Exchange
 from ..gate import exchange_of, json_response
 from . import bodies, replies
 from .routing import new_router, with_example
@@ -35,7 +38,7 @@ _MERGE = {"from": "anon-7", "into": "ada"}
 
 
 def router(service: Service) -> APIRouter:
-    routes = new_router("stored histories")
+    routes, groups = new_router("stored histories"), GroupCommit[tuple[str, Event]](service.admission)
 
     @routes.post("/v1/events")
     async def add_events(
@@ -50,16 +53,7 @@ def router(service: Service) -> APIRouter:
             if new.value is not None and action is None:
                 raise RequestError(f"events[{at}].value: needs an `action`, which names the value")
             events.append(new.as_stored(action, now))
-        untrained = service.versions.lineup.new_among([event.item for _, event in events])
-        counted, added = service.versions.lineup.counts_events, Added()
-
-        settings = service.versions.live.settings
-
-        def append(store: Store) -> int:
-            lessons = lessons_of(events, untrained, store, settings) if untrained else ()
-            return store.append(events, counted, lessons, added)
-
-        stored = await service.write(exchange, append, items=bool(untrained))
+        added = await groups.add(events, partial(_append, service, exchange))
         for known, unknown in strange.items():
             service.mishaps.unknown_actions.met(unknown, known)
         for at, version in added.items():
@@ -67,8 +61,8 @@ def router(service: Service) -> APIRouter:
                 lineup = service.versions.lineup
                 ranker = (lineup.members.get(version or 0) or lineup.member(events[at][0] or None)).ranker
                 service.metrics.outcomes.labelled(version or ranker.version, ranker, event)
-        service.metrics.totals["stored_events"] += stored
-        return replies.Stored(stored=stored, repeated=len(events) - stored)
+        service.metrics.totals["stored_events"] += len(added)
+        return replies.Stored(stored=len(added), repeated=len(events) - len(added))
 
     @routes.get("/v1/users/{user:text}/events", response_model=replies.StoredEvents)
     async def history(user: User, request: Request) -> Response:
@@ -120,6 +114,18 @@ def router(service: Service) -> APIRouter:
         }
 
     return routes
+
+
+async def _append(service: Service, exchange: Exchange, events: list[tuple[str, Event]]) -> Added:
+    lineup, settings, added = service.versions.lineup, service.versions.live.settings, Added()
+    untrained = lineup.new_among([event.item for _, event in events])
+
+    def append(store: Store) -> None:
+        lessons = lessons_of(events, untrained, store, settings) if untrained else ()
+        store.append(events, lineup.counts_events, lessons, added)
+
+    await service.write(exchange, append, items=bool(untrained))
+    return added
 
 
 def _action_of(

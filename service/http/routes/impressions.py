@@ -1,6 +1,7 @@
 """Reporting what was shown."""
 
 import time
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Request
@@ -8,7 +9,9 @@ from fastapi import APIRouter, Request
 from ....models.errors import RequestError
 from ....models.stores.store import Added, Impression, Store
 from ...core import Service
+from ...engine.group_commit import GroupCommit
 from ...engine.versions import Versions
+from ...exchange import Exchange
 from ..gate import exchange_of
 from . import bodies, replies
 from .routing import new_router, with_example
@@ -17,7 +20,7 @@ _EXAMPLE = {"impressions": [{"id": "page-1", "user": "ada", "items": ["1", "260"
 
 
 def router(service: Service) -> APIRouter:
-    routes = new_router("stored histories")
+    routes, groups = new_router("stored histories"), GroupCommit[Impression](service.admission)
 
     @routes.post("/v1/impressions")
     async def add_impressions(
@@ -30,24 +33,28 @@ def router(service: Service) -> APIRouter:
             _checked(f"impressions[{index}]", new, service.versions, now)
             for index, new in enumerate(reported)
         ]
-        members, added = service.versions.lineup.members, Added()
-
-        def add(store: Store) -> int:
-            for version, served in members.items():
-                if served.sample:
-                    served.sample.score_some(
-                        [x for x in impressions if x.model_version == version], served.users.read
-                    )
-            return store.add_impressions(impressions, added)
-
-        stored = await service.write(exchange, add)
-        service.metrics.totals["stored_impressions"] += stored
+        added = await groups.add(impressions, partial(_add, service, exchange))
+        service.metrics.totals["stored_impressions"] += len(added)
         for at, version in added.items():
             service.metrics.totals["shown_items"] += len(impressions[at].items)
             service.metrics.outcomes.shown(version or 0, len(impressions[at].items))
-        return replies.Stored(stored=stored, repeated=len(impressions) - stored)
+        return replies.Stored(stored=len(added), repeated=len(impressions) - len(added))
 
     return routes
+
+
+async def _add(service: Service, exchange: Exchange, impressions: list[Impression]) -> Added:
+    members, added = service.versions.lineup.members, Added()
+
+    def add(store: Store) -> None:
+        for version, served in members.items():
+            if served.sample:
+                own = [one for one in impressions if one.model_version == version]
+                served.sample.score_some(own, served.users.read)
+        store.add_impressions(impressions, added)
+
+    await service.write(exchange, add)
+    return added
 
 
 def _checked(place: str, new: bodies.NewImpression, versions: Versions, now: float) -> Impression:

@@ -1,5 +1,7 @@
 """Reading every group of signals for one request."""
 
+from functools import partial
+
 import numpy as np
 
 from .....kernels.jit import cached_jit, subroutine
@@ -25,7 +27,7 @@ def signal_groups(layout: Layout) -> dict[str, list[str]]:
     return {group.__name__.rpartition(".")[2]: group.names(layout) for group in groups}
 
 
-@cached_jit
+@partial(cached_jit, nogil=True)
 def read_signals(
     out: np.ndarray,
     starts: np.ndarray,
