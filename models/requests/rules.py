@@ -151,6 +151,9 @@ def _feature(place: str, value: Any) -> list[Any]:
     with suppress(TypeError, OverflowError):  # it has a null or a category
         if math.hypot(*values) < _LARGEST_FEATURE:
             return values
+    with suppress(TypeError, OverflowError):
+        if all(map(_is_plain_feature, set(values))):
+            return values
     for at, one in enumerate(values):
         values[at] = one = one.item() if isinstance(one, np.generic) else one
         if isinstance(one, str):
@@ -160,6 +163,12 @@ def _feature(place: str, value: Any) -> list[Any]:
         elif one is not None and not (isinstance(one, int | float) and abs(one) < _LARGEST_FEATURE):
             raise mistake(f"{place}[{at}]", "must be a finite number, a string, a boolean or null", one)
     return values
+
+
+def _is_plain_feature(value: Any) -> bool:
+    if type(value) is str:
+        return value.isascii() and len(value) <= MAX_ID_BYTES
+    return value is None or (type(value) in (int, float, bool) and abs(value) < _LARGEST_FEATURE)
 
 
 def require_lengths(place: str, features: Mapping[str, Sized], count: int, of: str) -> None:

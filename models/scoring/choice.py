@@ -12,6 +12,8 @@ from .outputs import Outputs
 from .resolve import Job
 from .scorer import Scores
 
+_FEW = 200
+
 
 class Choice(NamedTuple):
     scores: np.ndarray  # final, for all that was scored
@@ -63,6 +65,13 @@ def best_first(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rounded, order, merged = np.empty(count), np.arange(count), np.empty(count, np.int64)
     for index in range(count):
         rounded[index] = np.rint(scores[index] * 1e6) / 1e6
+    if count <= _FEW:  # comparing every pair needs no branch, and fills the vector lanes
+        for index in range(count):
+            ahead, own = 0, rounded[index]
+            for other in range(count):
+                ahead += (rounded[other] > own) | ((rounded[other] == own) & (other < index))
+            order[ahead] = index
+        return rounded, order
     run = 1
     while run < count:  # NumPy's sort would hand the interpreter to another thread, once for every reply
         for start in range(0, count, 2 * run):

@@ -20,6 +20,7 @@ PAIR_DISTANCE = 10
 KEPT_NEIGHBOURS = 100  # for each item
 SPANS = ("last", "near", "far")  # of a history, for the signals that only a learned head reads
 _FLOOR = 0.05
+_MARKS = 1 << 14  # a byte for each value of a row's low bits, which stays in the fastest cache
 _jit = partial(cached_jit, nogil=True)
 
 _STEPS = np.arange(1, _FAR_EVENTS + 1)
@@ -39,9 +40,8 @@ def recency_weights(events: int) -> np.ndarray:
     return np.stack([_NEAR_DECAY**ages * (ages < _NEAR_EVENTS), _FAR_DECAY**ages], 1)
 
 
-SPAN_WEIGHTS = np.column_stack([_STEPS == 1, recency_weights(_FAR_EVENTS)]).astype(
-    np.float32
-)  # [ages, SPANS]
+_RECENCY = recency_weights(_FAR_EVENTS)
+SPAN_WEIGHTS = np.column_stack([_STEPS == 1, _RECENCY]).astype(np.float32)  # [ages, SPANS]
 
 
 class Neighbours(NamedTuple):
@@ -203,30 +203,60 @@ def slots_for(candidates: Ints, start: int, stop: int) -> tuple[Ints, int]:
 
 
 @_jit
+def _links(
+    offsets: Ints, rows: Ints, strengths: Floats, recent: Ints, candidates: Ints, slots: Ints, marks: Ints
+) -> Ints:
+    """The entries of the recent items' lists that are candidates, newest item first.
+
+    Returns [3, n]: the item's age, the candidate's index and the entry. `marks` is zero, and is left so.
+    """
+    _prefetch_lists(offsets, rows, recent)
+    room = 1
+    for item in recent:
+        room += np.int64(_span(offsets, item)[1] - _span(offsets, item)[0])
+    links, count = np.empty((3, room), np.int64), np.uint64(0)
+    for row in candidates:
+        marks[row & _MARKS - 1] = 1
+    # About one entry in a hundred is a candidate, so they are sifted with no branch.
+    for age in range(len(recent)):
+        first = count
+        for at in range(*_span(offsets, recent[len(recent) - 1 - age])):
+            links[2, count] = at
+            count += np.uint64(marks[np.uint64(rows[at] & _MARKS - 1)])
+        for link in range(first, count):
+            links[0, link] = age
+            prefetch(strengths, (links[2, link],))
+    for row in candidates:
+        marks[row & _MARKS - 1] = 0
+    kept = 0
+    for link in range(count):
+        index = slots[slot_of(slots, len(slots) - 1, candidates, rows[links[2, link]])]
+        links[0, kept], links[1, kept], links[2, kept] = links[0, link], index, links[2, link]
+        kept += index >= 0
+    return links[:, :kept]
+
+
+@_jit
 def _evidence(
     offsets: Ints, rows: Ints, strengths: Floats, histories: Ints, ends: Ints, candidates: Ints, bounds: Ints
 ) -> Floats:
-    evidence = np.zeros((len(candidates), len(CHANNELS)), np.float32)
+    evidence, marks = np.zeros((len(candidates), len(CHANNELS)), np.float32), np.zeros(_MARKS, np.uint8)
     for query in range(len(bounds) - 1):
-        _prefetch_lists(
-            offsets, rows, histories[max(ends[query], ends[query + 1] - _FAR_EVENTS) : ends[query + 1]]
-        )
-        slots, mask = slots_for(candidates, bounds[query], bounds[query + 1])
-        near = far = lately = 1.0
-        for age in range(ends[query + 1] - ends[query]):
-            item = histories[ends[query + 1] - 1 - age]
-            index = slots[slot_of(slots, mask, candidates, item)]
+        history, start = histories[ends[query] : ends[query + 1]], bounds[query]
+        listed = candidates[start : bounds[query + 1]]
+        slots, mask = slots_for(listed, 0, len(listed))
+        links = _links(offsets, rows, strengths, history[-_FAR_EVENTS:], listed, slots, marks)
+        for link in range(links.shape[1]):
+            age, index, strength = links[0, link], start + links[1, link], strengths[links[2, link]]
+            evidence[index, 0] += _RECENCY[age, 0] * strength
+            evidence[index, 1] += _RECENCY[age, 1] * strength
+        lately = 1.0
+        for item in history[::-1]:
+            index = slots[slot_of(slots, mask, listed, item)]
             if index >= 0:
-                evidence[index, 2] += lately
-                evidence[index, 3] += 1
-            if age < _FAR_EVENTS:
-                for at in range(*_span(offsets, item)):
-                    index = slots[slot_of(slots, mask, candidates, rows[at])]
-                    if index >= 0:
-                        evidence[index, 0] += near * strengths[at]
-                        evidence[index, 1] += far * strengths[at]
-            near = near * _NEAR_DECAY if age + 1 < _NEAR_EVENTS else 0.0
-            far, lately = far * _FAR_DECAY, lately * _SEEN_DECAY
+                evidence[start + index, 2] += lately
+                evidence[start + index, 3] += 1
+            lately *= _SEEN_DECAY
     return evidence
 
 
@@ -242,16 +272,15 @@ def _read(
     candidates: Ints,
     bounds: Ints,
 ) -> None:
+    marks = np.zeros(_MARKS, np.uint8)
     for query in range(len(bounds) - 1):
         recent = histories[max(ends[query], ends[query + 1] - _FAR_EVENTS) : ends[query + 1]]
-        _prefetch_lists(offsets, rows, recent)
-        slots, mask = slots_for(candidates, bounds[query], bounds[query + 1])
-        for age in range(len(recent)):
-            for at in range(*_span(offsets, recent[len(recent) - 1 - age])):
-                index = slots[slot_of(slots, mask, candidates, rows[at])]
-                if index >= 0:
-                    for span in range(len(SPANS)):
-                        out[index, column + span] += SPAN_WEIGHTS[age, span] * strengths[at]
+        listed = candidates[bounds[query] : bounds[query + 1]]
+        links = _links(offsets, rows, strengths, recent, listed, slots_for(listed, 0, len(listed))[0], marks)
+        for link in range(links.shape[1]):
+            age, index, strength = links[0, link], bounds[query] + links[1, link], strengths[links[2, link]]
+            for span in range(len(SPANS)):
+                out[index, column + span] += SPAN_WEIGHTS[age, span] * strength
     for index in range(len(candidates)):
         for at in range(column, column + len(SPANS)):
             if out[index, at]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -85,10 +85,7 @@ class Features(Source):
             if (values := lists.get(name)) is None:
                 continue
             if codes is not None:
-                own[:] = [
-                    math.nan if x is None or x == "" else codes.get(context_value(x), len(codes))
-                    for x in values
-                ]
+                own[:] = _ranks(values, codes)
             elif str in map(type, values):
                 at = list(map(type, values)).index(str)
                 raise mistake(f"{place}.{name}[{at}]", "must be a number, as it was in training", values[at])
@@ -145,6 +142,18 @@ class Features(Source):
         return np.array(
             [(len(x.signals), -1 if x.categories is None else len(x.categories)) for x in self.features]
         )
+
+
+def _ranks(values: Sequence[Any], ranks: Mapping[str, int]) -> list[float]:
+    """Of a category's values. Each distinct one is spelled once."""
+
+    @lru_cache(None, typed=True)  # since True equals 1
+    def rank(value: Any) -> float:
+        return (
+            math.nan if value is None or value == "" else float(ranks.get(context_value(value), len(ranks)))
+        )
+
+    return list(map(rank, values))
 
 
 @cached_jit

@@ -1,13 +1,16 @@
 """How like a history's newest items a candidate is, in one respect: their words, say, or their company."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ....kernels.jit import cached_jit, inlined, subroutine
 from ....kernels.jit.simd import LANES, LINE, Array, fma, lane_sum, load, prefetch, splat, store
+from ....kernels.jit.tiles import clear
 from ...arrays import require_kinds
 from ...catalogue.describer import Descriptions
 from ...catalogue.vocabulary import Vocabulary
@@ -17,7 +20,26 @@ from ..neighbours import SPAN_WEIGHTS, SPANS
 from ..source import Candidates, Saved, Source
 
 _LAST, _NEAR, _FAR = range(len(SPANS))
+_SPAN_TOTALS = SPAN_WEIGHTS.cumsum(0)  # [events - 1, SPANS]
 _AHEAD = 6  # candidates, whose vectors are fetched early
+_SPARSE_BELOW = 1 / 12  # of a table's numbers that are not zero
+
+
+class Sparse(NamedTuple):
+    """Only the numbers of a table that are not zero, row by row. An item has few words and few attributes."""
+
+    offsets: np.ndarray  # [items + 1]
+    columns: np.ndarray  # uint32
+    values: np.ndarray
+
+    @staticmethod
+    def of(table: np.ndarray) -> Sparse | None:
+        """None if too few of its numbers are zero."""
+        if np.count_nonzero(table) >= _SPARSE_BELOW * table.size:
+            return None
+        rows, columns = table.nonzero()
+        offsets = rows.searchsorted(np.arange(len(table) + 1))
+        return Sparse(offsets.astype(np.uint64), columns.astype(np.uint32), table[rows, columns])
 
 
 @dataclass(frozen=True)
@@ -26,18 +48,22 @@ class Likeness(Source):
 
     trained: np.ndarray  # [items, D] float32
     new: np.ndarray  # the same for the items that came later, or for the first of them
+    sparse: Sparse | None  # `trained` again, where that is quicker to read
 
     @classmethod
     def of(cls, trained: np.ndarray) -> Self:
         trained.setflags(write=False)  # as when loaded, so that the same compiled code serves
-        return cls(trained, np.empty((0, trained.shape[1]), np.float32))
+        return cls(trained, np.empty((0, trained.shape[1]), np.float32), Sparse.of(trained))
 
     @property
     def signals(self) -> tuple[str, ...]:
         return SPANS
 
     def read(self, out: np.ndarray, column: int, batch: Candidates) -> None:
-        _read(out, column, self.trained, self.new, *batch.jagged)
+        if self.sparse:
+            _read_sparse(out, column, self.sparse, self.new, *batch.jagged)
+        else:
+            _read(out, column, self.trained, self.new, *batch.jagged)
 
     @classmethod
     def fit(cls, name: str, events: PastEvents) -> Self | None:
@@ -124,12 +150,59 @@ def _read(
                 _cosines(out, place, column, means, new, row - len(trained))
 
 
+@partial(cached_jit, nogil=True)
+def _read_sparse(
+    out: Array,
+    column: int,
+    trained: Sparse,
+    new: Array,
+    histories: Array,
+    ends: Array,
+    rows: Array,
+    bounds: Array,
+) -> None:
+    (offsets, columns, values), items = trained, len(trained.offsets) - 1
+    means = np.empty((len(SPANS), new.shape[1]), np.float32)
+    for query in range(len(bounds) - 1):
+        recent = histories[max(ends[query], ends[query + 1] - len(SPAN_WEIGHTS)) : ends[query + 1]]
+        if not len(recent):
+            continue
+        _sparse_mean_of_each_span(means, trained, new, recent)
+        for place in range(bounds[query], bounds[query + 1]):
+            row = rows[place]
+            if row < items:
+                last = near = far = np.float32(0)
+                for at in range(offsets[row], offsets[row + 1]):
+                    last += values[at] * means[_LAST, columns[at]]
+                    near += values[at] * means[_NEAR, columns[at]]
+                    far += values[at] * means[_FAR, columns[at]]
+                out[place, column + _LAST], out[place, column + _NEAR] = last, near
+                out[place, column + _FAR] = far
+            elif row < items + len(new):
+                _cosines(out, place, column, means, new, row - items)
+
+
+@subroutine
+def _sparse_mean_of_each_span(means: Array, trained: Sparse, new: Array, recent: Array) -> None:
+    """recent: the history's newest rows, oldest first."""
+    items = len(trained.offsets) - 1
+    clear(means)
+    for age in range(len(recent)):
+        row = recent[len(recent) - 1 - age]
+        for span in range(len(SPANS)):
+            share = SPAN_WEIGHTS[age, span] / _SPAN_TOTALS[len(recent) - 1, span]
+            if share and row < items:
+                for at in range(trained.offsets[row], trained.offsets[row + 1]):
+                    means[span, trained.columns[at]] += share * trained.values[at]
+            elif share and row < items + len(new):
+                for at in range(means.shape[1]):
+                    means[span, at] += share * new[row - items, at]
+
+
 @subroutine
 def _mean_of_each_span(means: Array, vectors: Array) -> None:
     """vectors: the history's, newest first."""
-    near_total = far_total = np.float32(0)
-    for age in range(len(vectors)):
-        near_total, far_total = near_total + SPAN_WEIGHTS[age, _NEAR], far_total + SPAN_WEIGHTS[age, _FAR]
+    near_total, far_total = _SPAN_TOTALS[len(vectors) - 1, _NEAR], _SPAN_TOTALS[len(vectors) - 1, _FAR]
     for at in range(0, means.shape[1], LANES):
         near = far = splat(0)
         for age in range(len(vectors)):
