@@ -12,6 +12,7 @@ NAMES = (
     "cache",
     "fractal",
     "quality",
+    "learning",
     "dislikes",
     "serving",
     "gpu_serving",

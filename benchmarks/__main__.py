@@ -10,7 +10,7 @@ import torch
 
 from . import NAMES, Row, hardware
 
-_WITH_CASES = "quality", "dislikes", "serving", "impressions", "releases", "catalogue", "fractal"
+_WITH_CASES = "quality", "learning", "dislikes", "serving", "impressions", "releases", "catalogue", "fractal"
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -3,6 +3,7 @@
 import logging
 from typing import TypeGuard, get_args
 
+import numpy as np
 import torch
 
 from ...kernels.dispatch import backend_for
@@ -11,7 +12,6 @@ from ..errors import InputError
 from ..networks.network import Network
 from ..networks.settings import Precision
 from ..networks.transformer import Transformer
-from .batch import NO_ROWS
 from .forward import Forward
 from .fused.forward import FusedForward, is_fusable
 from .fused.products import PRECISIONS
@@ -21,8 +21,14 @@ _log = logging.getLogger(__name__)
 
 
 def forward_for(
-    network: Network, table: Table, precision: Precision, history_bytes: int, with_term: bool
+    network: Network,
+    table: Table,
+    by_count: np.ndarray,
+    precision: Precision,
+    history_bytes: int,
+    with_term: bool,
 ) -> Forward:
+    """by_count: the table's rows, popular first."""
     device = table.device
     if precision not in get_args(Precision):
         raise InputError(f"the precision must be one of {', '.join(get_args(Precision))}, not {precision!r}")
@@ -37,9 +43,7 @@ def forward_for(
     if device.type == "cpu" and is_fusable(network):
         if precision not in PRECISIONS:
             raise InputError(f"--precision {precision}: this CPU has only {' and '.join(PRECISIONS)}")
-        return FusedForward(
-            network, history_bytes, precision, table.vectors if table.in_place(NO_ROWS) else None
-        )
+        return FusedForward(network, table.vectors, by_count, history_bytes, precision)
     if precision != "float32":
         raise InputError(f"--precision {precision} is not available for this model on {device}; use float32")
     return Forward(network)

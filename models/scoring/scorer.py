@@ -62,8 +62,8 @@ class Scorer:
         self.token_budget = 16_384 if table.device.type == "cpu" else 131_072
         self.prepares_ahead = table.device.type != "cpu" or not table.in_place(NO_ROWS)
         self.shortlister = Shortlister(in_bytes=precision == "int8")
-        blend = stages.retriever.blend
-        self.forward = forward_for(network, table, precision, history_bytes, bool(blend.term))
+        blend, by_count = stages.retriever.blend, stages.retriever.popularity.order
+        self.forward = forward_for(network, table, by_count, precision, history_bytes, bool(blend.term))
         self._head_reads_network = "network" in stages.sources
 
     def tokens(self, query: Query) -> int:

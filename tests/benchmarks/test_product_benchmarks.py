@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from benchmarks import catalogue, quality, releases, serving
+from benchmarks import catalogue, learning, quality, releases, serving
 
 CPU = torch.device("cpu")
 
@@ -22,6 +22,12 @@ def test_quality_gives_the_published_popularity_figure(public_data):
     (lastfm,) = quality.run(CPU, quick=True, only="default/lastfm")
     assert lastfm["popularity_hr@10"] == 0.044
     assert lastfm["lead_on_popularity"][0] > 0
+
+
+def test_the_race_with_rectools_ranks_each_users_last_event(public_data):
+    quick, default, *_ = learning.run(CPU, quick=True, only="lastfm")
+    assert (quick["model"], default["settings"]) == ("jagrank", "--effort default")
+    assert list(learning._gains([["a", "b", "c"], ["a"]], [["x", "c"], ["a", "b"]])) == [0.5, 0]
 
 
 def test_rules_and_explanations_on_a_small_catalogue(public_data):

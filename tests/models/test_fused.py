@@ -13,6 +13,7 @@ from jagrank.models.networks.history import Events
 from jagrank.models.networks.settings import Settings
 from jagrank.models.scoring.batch import Query
 from jagrank.models.scoring.forward import Forward
+from jagrank.models.scoring.fused import item_keys
 from jagrank.models.scoring.fused.forward import FusedForward
 from jagrank.models.scoring.fused.history_cache import HistoryCache
 from jagrank.models.scoring.fused.products import PRECISIONS
@@ -201,3 +202,17 @@ def test_the_cache_is_never_stale_and_keeps_its_bound(history_bytes):
         assert_agree(fused, plain, [Query(users[index], np.arange(9)) for index in chosen])
     stats = fused.forward.history_stats()
     assert stats.hits > 0 and 0 < stats.size_bytes <= history_bytes
+
+
+@pytest.mark.parametrize("hot_rows", [0, 50, ITEMS])
+def test_one_layer_scores_hot_cold_and_changed_items_as_pytorch_does(hot_rows, monkeypatch):
+    monkeypatch.setattr(item_keys, "HOT_BYTES", 4 * 64 * hot_rows)
+    (fused, plain), random = scorers(1 << 20, layers=1), np.random.default_rng(0)
+    queries = [Query(history(random, length), np.arange(9)) for length in (1, 33, 200)]
+    assert_agree(fused, plain, queries)
+    fused.table = plain.table = GrownTable(fused.table)
+    queries[1].history.items[::3] = ITEMS + 1
+    for _ in range(2):
+        fused.table.write(ITEMS + np.arange(2), random.normal(size=(2, 64)))
+        assert_agree(fused, plain, queries)
+    assert fused.forward.history_stats().size_bytes == 0

@@ -107,6 +107,7 @@ def test_a_gpu_runs_the_transformer_in_its_kernels(monkeypatch, shape, precision
     arguments = (
         on_the_cpu(layers=1, **shape).network,
         SimpleNamespace(device=torch.device("cuda")),
+        None,
         precision,
         0,
         False,

@@ -20,9 +20,9 @@ from ..batch import NO_ROWS, JaggedBatch
 from ..forward import Forward, HistoryStats
 from . import kernels
 from .history_cache import PAGE, HistoryCache, Pages
-from .kernels import Candidates, Histories, Memory, Tasks
+from .kernels import AnyEncoder, Candidates, Histories, Memory, Tasks
 from .products import PRECISIONS
-from .shallow import as_shallow, can_be_shallow
+from .shallow import ShallowEncoder, as_shallow, can_be_shallow
 from .steps import MAX_WIDTH
 from .weights import HstuEncoder, arrange
 
@@ -43,20 +43,22 @@ class FusedForward(Forward):
     def __init__(
         self,
         network: Transformer | Hstu,
+        table: Tensor,
+        by_count: np.ndarray,
         cache_bytes: int,
-        precision: Precision = "float32",
-        table: Tensor | None = None,
+        precision: Precision,
     ) -> None:
-        """`table` is the item table, if batches index it in place. It must not change."""
+        """table: the trained items' vectors, which must not change. by_count: its rows, popular first."""
         super().__init__(network)
         self._precision, pack = PRECISIONS[precision]
-        self._encoder, self._head = arrange(network, pack)
-        heads, width = network.attend.heads, self._encoder.gaps.shape[1]
-        self._planes, self._size = (len(self._encoder.key_value), 2 * heads), whole_vectors(width // heads)
+        encoder, self._head = arrange(network, pack)
+        heads, width = network.attend.heads, table.shape[1]
+        self._planes, self._size = (len(encoder.key_value), 2 * heads), whole_vectors(width // heads)
+        self._encoder, self._item_keys = encoder, None
+        if precision == "float32" and can_be_shallow(encoder):
+            self._encoder, self._item_keys = as_shallow(encoder, table, by_count)
+            cache_bytes = 0  # its events take less time than a hit in the history cache would
         self._cache = HistoryCache(cache_bytes, (*self._planes, PAGE, self._size))
-        self._table, self._shallow = table, None
-        if table is not None and precision == "float32" and can_be_shallow(self._encoder, table.numpy()):
-            self._shallow = as_shallow(self._encoder, table.numpy())
 
     def rank(self, rows: Tensor, batch: JaggedBatch, offsets: np.ndarray) -> np.ndarray:
         """One launch, in which the worker that encodes a history also scores its candidates."""
@@ -76,7 +78,7 @@ class FusedForward(Forward):
         begins = offsets[owners] + _TASK_CANDIDATES * positions_in(shares)
         ends = np.minimum(begins + _TASK_CANDIDATES, offsets[owners + 1])
         tasks = Tasks(np.zeros(1, np.int64), owners, begins, ends, encoding=False)
-        self._launch(tasks, rows, encoded, candidates, self._cache.no_pages, room=0)
+        self._launch(tasks, self._encoder, rows, encoded, candidates, self._cache.no_pages, room=0)
         return candidates.out
 
     def history_stats(self) -> HistoryStats:
@@ -89,17 +91,21 @@ class FusedForward(Forward):
         self, rows: Tensor, batch: JaggedBatch, candidates: Candidates, offsets: np.ndarray
     ) -> Histories:
         users, lengths = np.empty((len(batch.queries), rows.shape[1]), np.float32), batch.lengths
-        histories = Histories(batch.columns, batch.offsets, users)
-        if self._shallow and rows is self._table:  # quicker than even a hit in the history cache
-            order = (-lengths).argsort()
-            tasks = Tasks(np.zeros(1, np.int64), order, offsets[order], offsets[order + 1], encoding=True)
-            self._launch(tasks, rows, histories, candidates, self._cache.no_pages, room=0)
-            return histories
+        encoder, columns = self._encoder_for(rows, batch)
+        histories, room = Histories(columns, batch.offsets, users), max(lengths.tolist()) + LANES
         with self._cache.pages_for(batch.identities, self._features(batch), batch.offsets) as pages:
             order = (PAGE * pages.found - lengths).argsort()  # the longest first
             tasks = Tasks(np.zeros(1, np.int64), order, offsets[order], offsets[order + 1], encoding=True)
-            self._launch(tasks, rows, histories, candidates, pages, room=max(lengths.tolist()) + LANES)
+            self._launch(tasks, encoder, rows, histories, candidates, pages, 0 if self._item_keys else room)
         return histories
+
+    def _encoder_for(self, rows: Tensor, batch: JaggedBatch) -> tuple[AnyEncoder, np.ndarray]:
+        """With the columns that it reads. A shallow one needs the keys of this batch's items."""
+        if not (self._item_keys and isinstance(self._encoder, ShallowEncoder)):
+            return self._encoder, batch.columns
+        columns = batch.columns[:4].copy()
+        cold_keys, columns[3] = self._item_keys.of(batch.identities, rows, columns[0])
+        return self._encoder._replace(cold_keys=cold_keys), columns
 
     def _features(self, batch: JaggedBatch) -> np.ndarray:
         """[2, L]: all but the item that an event's keys depend on. For HSTU, a gap's bucket is not enough."""
@@ -110,6 +116,7 @@ class FusedForward(Forward):
     def _launch(
         self,
         tasks: Tasks,
+        encoder: AnyEncoder,
         rows: Tensor,
         histories: Histories,
         candidates: Candidates,
@@ -119,7 +126,6 @@ class FusedForward(Forward):
         """`room` is how many events' keys and values a worker may need."""
         workers = workers_for(len(tasks.histories))
         memory = Memory(np.empty((*self._planes, workers * room, self._size), np.float32), room)
-        encoder = self._shallow if self._shallow and rows is self._table else self._encoder
         kernel = _KERNELS[type(encoder), type(self._precision)]
         weights = encoder, self._head, rows.numpy()
         kernel(workers, tasks, *weights, histories, candidates, memory, pages, self._precision)

@@ -18,13 +18,14 @@ from .weights import ActionHead, Encoder, HstuEncoder
 _STAGGERED = MAX_WIDTH + LINE  # rows a power of two apart would compete for a few cache sets
 _BIASED, _TALL, _READOUTS = MAX_WIDTH + 1, 2 * MAX_WIDTH + 1, MAX_ACTIONS + 1
 
+AnyEncoder = Encoder | HstuEncoder | ShallowEncoder
 _remember = by_type({Encoder: transformer.remember, HstuEncoder: hstu.remember})
 _advance = by_type({Encoder: transformer.advance, HstuEncoder: hstu.advance})
 _conclude = by_type({Encoder: transformer.conclude, HstuEncoder: hstu.conclude})
 
 
 class Histories(NamedTuple):
-    columns: Array  # the batch's: the index into the rows, the action, the gap, the position and the time
+    columns: Array  # [5, L] as the batch has them; or [4, L] as `shallow.encode` takes them
     offsets: Array  # [B + 1]
     users: Array  # [B, W], once encoded
 
@@ -54,7 +55,7 @@ class Memory(NamedTuple):
 def work(
     worker: int,
     tasks: Tasks,
-    encoder: Encoder | HstuEncoder | ShallowEncoder,
+    encoder: AnyEncoder,
     head: ActionHead,
     rows: Array,
     histories: Histories,

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ....kernels.jit import inlined, subroutine
 from ....kernels.jit.simd import (
@@ -27,10 +28,10 @@ from ....kernels.jit.simd import (
 )
 from ....kernels.jit.tiles import HIDDEN, exp2
 from . import single, transformer
+from .item_keys import ItemKeys
 from .steps import EPSILON, MAX_WIDTH
 from .weights import Encoder
 
-_MOST_BYTES = 32 << 20  # of projected rows. A larger table is encoded event by event
 _MOST_HEADS, _BLOCK, _AHEAD = 8, 32, 4
 _STAGGERED = MAX_WIDTH + LINE
 
@@ -40,7 +41,8 @@ class ShallowEncoder(NamedTuple):
 
     actions: Array  # [actions + 1, 2 * W]: the embedding, and then its key
     gaps: Array  # [buckets, 2 * W]
-    item_keys: Array  # [items, W]
+    hot_keys: Array  # [items, W], and so is the next; see ItemKeys
+    cold_keys: Array
     key_bias: Array
     turns: Array  # [positions, D]: cosines, and then sines
     query: Array  # [W, W + 1]
@@ -50,16 +52,16 @@ class ShallowEncoder(NamedTuple):
     user: Array
 
 
-def can_be_shallow(encoder: object, rows: Array) -> TypeGuard[Encoder]:
+def can_be_shallow(encoder: object) -> TypeGuard[Encoder]:
     """`encoder` must be in float32."""
-    if not isinstance(encoder, Encoder) or len(encoder.key_value) != 1 or rows.nbytes > _MOST_BYTES:
+    if not isinstance(encoder, Encoder) or len(encoder.key_value) != 1:
         return False
     size = len(encoder.turns)
-    return size % (2 * LANES) == 0 and rows.shape[1] // size <= _MOST_HEADS
+    return size % (2 * LANES) == 0 and encoder.gaps.shape[1] // size <= _MOST_HEADS
 
 
-def as_shallow(encoder: Encoder, rows: Array) -> ShallowEncoder:
-    width, size = rows.shape[1], len(encoder.turns)
+def as_shallow(encoder: Encoder, table: Tensor, by_count: Array) -> tuple[ShallowEncoder, ItemKeys]:
+    width, size = table.shape[1], len(encoder.turns)
     order = np.arange(width).reshape(-1, size // 2, 2).transpose(0, 2, 1).ravel()
     key_value = encoder.key_value[0].astype(np.float64)
     key_value[:, :-1] -= key_value[:, :-1].mean(1, keepdims=True)  # which takes the input's mean off
@@ -68,10 +70,12 @@ def as_shallow(encoder: Encoder, rows: Array) -> ShallowEncoder:
     def keys_of(inputs: Array) -> Array:
         return (torch.from_numpy(inputs) @ torch.from_numpy(keys[:, :-1]).T).numpy()
 
-    return ShallowEncoder(
+    items = ItemKeys(keys[:, :-1], table, by_count)
+    shallow = ShallowEncoder(
         np.hstack([encoder.actions, keys_of(encoder.actions)]),
         np.hstack([encoder.gaps, keys_of(encoder.gaps)]),
-        keys_of(rows),
+        items.hot,
+        items.hot[:0],
         keys[:, -1].copy(),
         encoder.turns[order[:size]].T.copy(),
         encoder.last[order],
@@ -80,11 +84,12 @@ def as_shallow(encoder: Encoder, rows: Array) -> ShallowEncoder:
         encoder.last_shrink,
         encoder.user,
     )
+    return shallow, items
 
 
 @subroutine
 def encode(weights: ShallowEncoder, out: Array, rows: Array, events: Array) -> None:
-    """`out` becomes the last event's output. events: [3 or more, n], the item, the action and the gap."""
+    """`out` becomes the last event's output. events: [4, n], the item, action, gap and key's place."""
     width, size, length = len(out), weights.turns.shape[1], events.shape[1]
     room, mixed = scratch((3, MAX_WIDTH), np.float32), scratch((_MOST_HEADS, MAX_WIDTH), np.float32)
     normed, q, attended = room[0, :width], room[1, :width], room[2, :width]
@@ -117,10 +122,10 @@ def _attend(mixed: Array, q: Array, weights: ShallowEncoder, rows: Array, events
     for first in range(0, length, _BLOCK):
         count = min(_BLOCK, length - first)
         for token in range(count):
-            ahead = events[0, min(first + token + _AHEAD, length - 1)]
+            ahead = min(first + token + _AHEAD, length - 1)
             for at in range(0, width, LINE):
-                prefetch(rows, (ahead, at))
-                prefetch(weights.item_keys, (ahead, at))
+                prefetch(rows, (events[0, ahead], at))
+                prefetch(weights.hot_keys, (max(0, events[3, ahead]), at))
             scales[token] = _read_event(
                 inputs[token], scores[:, token], q, weights, rows, events, first + token
             )
@@ -156,6 +161,8 @@ def _read_event(
     """Fills in the event's input, and its score in each head. Returns the scale of its layer norm."""
     width, size = len(q), weights.turns.shape[1]
     item, action, gap = events[0, event], events[1, event], events[2, event]
+    place = events[3, event]
+    key = weights.hot_keys[place] if place >= 0 else weights.cold_keys[~place]
     total = squares = splat(0)
     for at in range(0, width, LANES):
         given = load(rows, (item, at)) + load(weights.actions, (action, at)) + load(weights.gaps, (gap, at))
@@ -170,8 +177,8 @@ def _read_event(
         score = splat(0)
         for pair in range(0, size // 2, LANES):
             at, other = head * size + pair, head * size + size // 2 + pair
-            real = _key(weights, item, action, gap, at, scale)
-            imaginary = _key(weights, item, action, gap, other, scale)
+            real = _key(weights, key, action, gap, at, scale)
+            imaginary = _key(weights, key, action, gap, other, scale)
             along = fma(real, load(q, (at,)), imaginary * load(q, (other,)))
             across = real * load(q, (other,)) - imaginary * load(q, (at,))
             cosine, sine = load(weights.turns, (event, pair)), load(weights.turns, (event, size // 2 + pair))
@@ -181,7 +188,7 @@ def _read_event(
 
 
 @inlined
-def _key(weights: ShallowEncoder, item: int, action: int, gap: int, at: int, scale: Any) -> Any:
+def _key(weights: ShallowEncoder, of_item: Array, action: int, gap: int, at: int, scale: Any) -> Any:
     width = len(weights.key_bias)
     features = load(weights.actions, (action, width + at)) + load(weights.gaps, (gap, width + at))
-    return fma(load(weights.item_keys, (item, at)) + features, scale, load(weights.key_bias, (at,)))
+    return fma(load(of_item, (at,)) + features, scale, load(weights.key_bias, (at,)))
