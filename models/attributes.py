@@ -40,7 +40,7 @@ def key_and_number(value: Scalar) -> tuple[int, float]:
 
 
 def tag_text(value: Scalar) -> str:
-    """To a model, values that differ only in case are one."""
+    """A value as the model's tag, in which case does not count."""
     return spelling(value).lower()
 
 
@@ -49,7 +49,7 @@ def scalars(value: Value | None) -> list[Scalar]:
 
 
 def folded(text: str) -> str:
-    """Without case and accents, so that `leon` is `Léon`."""
+    """The text without case and accents, so that `leon` is `Léon`."""
     return (
         text.lower() if text.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
     )

@@ -31,7 +31,7 @@ def spell_action(cell: str) -> str:
 
 
 def action_key(spelling: str) -> str:
-    """The same for "Cart" and "cart.", which are one action."""
+    """A key that "Cart" and "cart." share, since they are one action."""
     return unicodedata.normalize("NFKC", spell_action(spelling)).casefold().rstrip(".")
 
 

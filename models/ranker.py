@@ -170,7 +170,7 @@ class Ranker:
         return request._replace(search=request.search if self.reads_search else None, features=kept or None)
 
     def add_items(self, items: Sequence[Mapping[str, Any]]) -> int:
-        """As `POST /v1/items`, but only in this Ranker's memory."""
+        """Add or change items as `POST /v1/items` does, but only in this Ranker's memory."""
         changes = CHANGE_ITEMS.parse({"items": items}).items
         require_few_attributes(self.catalogue.listing.columns, changes)
         self.catalogue.edit(edits_of(changes))

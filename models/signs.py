@@ -43,7 +43,7 @@ def ratings_among(names: Iterable[str]) -> dict[str, float]:
 
 
 def low_ratings(names: Iterable[str]) -> list[str]:
-    """Those below the middle of their scale, lowest first.
+    """The ratings below the middle of their scale, lowest first.
 
     A scale starts at 1 or below, so a log that kept only its fours and fives has none.
     """

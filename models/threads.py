@@ -26,7 +26,10 @@ def respect_cpu_limit(cgroup: Path = Path("/sys/fs/cgroup")) -> None:
 
 
 def leave_a_core() -> None:
-    """For the event loop. A kernel's threads wait for each other, so one that shares a core slows all."""
+    """Keep one core for the event loop.
+
+    A kernel's threads wait for each other, so one that shares a core slows all.
+    """
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, torch.get_num_threads() - 1))
 

@@ -143,7 +143,7 @@ class _Routes:
 
     @_route
     def item(self, item: Id) -> _Call[dict[str, Any]]:
-        """Its name, its attributes and whether it is hidden."""
+        """An item's name, its attributes and whether it is hidden."""
         return _Call("GET", f"/v1/items/{_in_path(item)}", dict)
 
     @_route

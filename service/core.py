@@ -105,7 +105,7 @@ class Service:
 
     @asynccontextmanager
     async def swapping(self) -> AsyncIterator[None]:
-        """Around a swap or a split. At its end, the whole server has switched."""
+        """Wraps a swap or a split. At its end, the whole server has switched."""
         yield
 
     async def collector(self) -> Collector:
@@ -151,7 +151,7 @@ class Service:
     async def _scored(
         self, ranker: Ranker, queries: list[Query], exchange: Exchange, timeout_ms: int
     ) -> list[Entry]:
-        """Their entries, once all are done."""
+        """Queue the queries, and return their entries once all are done."""
         deadline = exchange.arrived + timeout_ms / 1000
         entries = [self.scheduler.submit(ranker.scorer, query) for query in queries]
         try:

@@ -53,10 +53,10 @@ def _ours(histories: Histories, quick: bool) -> Iterator[Row]:
     )
     flags = {"split": "none", "device": "cpu", "progress": False}
     with one_thread(), tempfile.TemporaryDirectory() as folder:
-        train(log[log.user < 200], folder, epochs=1, **flags).close()
+        train(log[log.user < 200], Path(folder, "first"), epochs=1, **flags).close()
         for effort in "quick", "default":
             started = time.process_time()
-            with train(log, folder, effort=effort, epochs=1 if quick else None, **flags) as ranker:
+            with train(log, Path(folder, effort), effort=effort, epochs=1 if quick else None, **flags) as ranker:
                 seconds = time.process_time() - started
                 rankings = (ranker.rank(own[:-1], exclude_seen=True) for own in histories)
                 top_tens = [[one.item for one in ranking.items] for ranking in rankings]

@@ -61,8 +61,8 @@ def workers(case: str, work: Workload, quick: bool) -> Iterator[Row]:
 def replicas(case: str, work: Workload, quick: bool) -> Iterator[Row]:
     """One after another, all on one Redis: Ray would replace a replica that was paused."""
     count, rates = len(os.sched_getaffinity(0)), {}
-    ways = {"workers": ["--workers", count], "direct": ["--direct", "--replicas", count]}
-    ways |= {"proxied": ways["direct"][1:], "workers again": ways["workers"]}
+    ways = {"workers": ["--workers", count], "direct": ["--replicas", count]}
+    ways |= {"proxied": [*ways["direct"], "--no-direct"], "workers again": ways["workers"]}
     with _bodies(work) as file, redis_server(file.parent) as port:
         for way, flags in ways.items():
             with (

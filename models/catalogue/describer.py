@@ -43,7 +43,7 @@ class Tags(NamedTuple):
 
 
 class Descriptions(NamedTuple):
-    """Of some items."""
+    """The tags, words and text vectors of some items."""
 
     tags: Tags
     words: Tags

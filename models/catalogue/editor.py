@@ -73,7 +73,7 @@ class Editor:
         return Edit(self._listing, rows, records)
 
     def _begin(self, listing: Listing) -> Listing:
-        """From a listing whose records are its rows."""
+        """Start the growing copies of a listing that has not been edited yet."""
         names = listing.names or Strings.of([""] * len(listing))
         self._growing_names = GrowingStrings(names)
         self._growing = {name: list(map(Growing, column)) for name, column in listing.columns.items()}

@@ -42,7 +42,7 @@ class TextEncoder:
 
     @staticmethod
     def fetch(name: str) -> TextEncoder:
-        """From a folder, or from the Hugging Face Hub."""
+        """Load an encoder from a folder, or from the Hugging Face Hub."""
         if not (tokenizer := _file_of(name, "tokenizer.json")):
             raise InputError(
                 f"--text-model {name}: found no folder or Hugging Face model of that name with a "
@@ -141,7 +141,7 @@ def _pooling_of(model: str) -> str:
 
 
 def _prefixes_of(model: str) -> tuple[str, str]:
-    """Of an item's text, and of a query."""
+    """The prefixes that the model wants before an item's text, and before a query."""
     config = _config_of(model, "config_sentence_transformers.json")
     prompts = config.get("prompts") or {}
     usual = prompts.get(config.get("default_prompt_name"), "")

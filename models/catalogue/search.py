@@ -47,7 +47,7 @@ class _Pages:
         self._listing, self._rows, self._pages = listing, rows, list[Strings]()
 
     def matches(self, words: Iterable[str], among: int = MAX_SEARCHED) -> Iterator[int]:
-        """Those of the first so many rows that hold every word."""
+        """The rows below `among` that hold every word."""
         parts = sorted({word.encode() for word in words}, key=len, reverse=True)  # the longest is the rarest
         sought = np.frombuffer(parts[0] if parts else b" ", np.uint8)
         for number, start in enumerate(range(0, min(among, len(self._rows)), _CHUNK)):

@@ -26,7 +26,7 @@ class Selection(NamedTuple):
 
     @staticmethod
     def of(listing: Listing, request: Request) -> Selection | None:
-        """None if there is nothing to apply."""
+        """The request's rules and the hidden items, or None if there are neither."""
         filter, boosts, caps = request.filter, request.boosts, request.max_per
         if not (filter or boosts or caps or request.multiply_by):
             return None if listing.states is None else Selection(listing)
@@ -69,7 +69,7 @@ class Selection(NamedTuple):
         )
 
     def all_gains(self) -> np.ndarray:
-        """The same for every row, in float32. Do not change it."""
+        """`gains` of every row, in float32. The array is shared, so do not change it."""
         recent, rules = self.listing.recent_gains, (self.filter, self.boosts, self.multiplier)
         if (gains := recent.get(rules)) is None:
             if len(recent) >= _REMEMBERED:

@@ -47,7 +47,7 @@ class Text:
         return Text(encoder, projection, _shortened(encoded, projection))
 
     def embed(self, texts: Sequence[str], are_queries: bool = False) -> np.ndarray:
-        """For new items, or for queries. Where the encoder cannot run, they do without."""
+        """Text vectors for new items or for queries. Where the encoder cannot run, they do without."""
         try:
             return _shortened(self.encoder.encode(texts, are_queries=are_queries), self.projection)
         except InputError as error:

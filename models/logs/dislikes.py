@@ -14,7 +14,7 @@ _MOST_LOW_RATINGS = 0.6  # of the events. With more, the numbers may be counts o
 
 
 def asked_dislikes(options: LogOptions) -> tuple[str, ...] | None:
-    """Those that --dislikes names, or None if it was not given."""
+    """The actions that --dislikes names, or None if it was not given."""
     if options.dislikes is None:
         return None
     return () if options.dislikes.strip().lower() == "none" else comma_list(options.dislikes)

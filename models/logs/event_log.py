@@ -30,7 +30,7 @@ class Column(NamedTuple):
 
 
 def context_at(context: Mapping[str, Column], at: int) -> dict[str, str]:
-    """As a request would give it."""
+    """One row's context, as a request would give it."""
     return {name: values[codes[at]] for name, (values, codes) in context.items() if codes[at] >= 0}
 
 

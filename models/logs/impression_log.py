@@ -56,7 +56,7 @@ class ImpressionLog:
         return context_at({"": self.searches}, slate).get("") if self.searches else None
 
     def features_at(self, slate: int) -> dict[str, list[Any]]:
-        """As a request would give them."""
+        """One slate's request features, as a request would give them."""
         rows, found = slice(*self.offsets[slate : slate + 2]), {}
         for name, column in self.features.items():
             if isinstance(column, Column):
@@ -68,7 +68,7 @@ class ImpressionLog:
         return found
 
     def slates(self, kept: np.ndarray) -> "ImpressionLog":
-        """With the slates of a mask. Users and items keep their numbers."""
+        """The log with only the slates of a mask. Users and items keep their numbers."""
         sizes = np.diff(self.offsets)
         rows = kept.repeat(sizes)
         return replace(

@@ -84,7 +84,7 @@ class TextOptions:
 
     @staticmethod
     def of(flags: Mapping[str, Any], start: str = "") -> "TextOptions":
-        """From the flags whose names have this start, such as `items_`."""
+        """Read the flags whose names have this start, such as `items_`."""
         given: dict[str, Any] = {name: flags.get(start + name) for name in TEXT_FLAGS}
         return TextOptions(**given)
 

@@ -35,7 +35,7 @@ def register_architecture(name: str) -> Callable[[Architecture], Architecture]:
 
 
 def import_plugins(modules: Iterable[str]) -> None:
-    """For `--plugin`. The current folder is searched last."""
+    """Import the modules that `--plugin` names. The current folder is searched last."""
     for module in modules:
         if (here := os.getcwd()) not in sys.path:  # noqa: PTH109
             sys.path.append(here)

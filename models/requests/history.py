@@ -23,7 +23,7 @@ class History(NamedTuple):
 
     @staticmethod
     def of(events: Sequence[tuple[Any, ...]]) -> History:
-        """From stored (item, action, time, ...) events."""
+        """The history of stored (item, action, time, ...) events."""
         items, actions, times, *_ = zip(*events, strict=True) if events else ((), (), ())
         return History(Strings.of(items), Strings.of([x or "" for x in actions]), np.array(times, np.float64))
 

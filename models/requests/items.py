@@ -33,7 +33,7 @@ def parse_scalar(place: str, value: Any) -> Scalar:
 
 
 def parse_name(place: str, name: Any) -> str:
-    """Of an attribute."""
+    """Check an attribute's name."""
     if not isinstance(name, str):
         raise mistake(place, "a key must be a string", name)
     return parse_id(f"{place} key", name)

@@ -24,7 +24,7 @@ def action_number(settings: Settings, spelling: str | None) -> int:
 
 
 def dislike_mask(settings: Settings) -> np.ndarray:
-    """By an action's number, whether it is a dislike. The last entry stands for UNKNOWN."""
+    """For each action's number, whether it is a dislike. The last entry stands for UNKNOWN."""
     return np.array([False, *(name in settings.dislikes for name in settings.actions), False])
 
 

@@ -14,7 +14,7 @@ from .batch import JaggedBatch
 
 
 class HistoryStats(NamedTuple):
-    """Of the history cache."""
+    """The history cache's counts and size."""
 
     hits: int = 0  # in events, as are misses
     misses: int = 0

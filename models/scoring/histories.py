@@ -64,7 +64,7 @@ def newest_events(
 def as_entries(
     history: History, actions: np.ndarray, undated: float, listing: Listing, layout: Layout
 ) -> Entries:
-    """For live counters, newest first. `actions` are their numbers, or UNKNOWN."""
+    """A history as the live counters read it, newest first. `actions` are the events' numbers, or UNKNOWN."""
     times = np.where(np.isnan(history.times), undated, history.times)
     entries = entries_of(keys_of(history.items), listing.find(history.items), actions, times, layout)
     order = history.times.argsort(kind="stable") if _need_sorting(history.times) else np.arange(len(times))
@@ -151,7 +151,7 @@ def _known_events(
 
 @cached_jit
 def _renumber(rows: np.ndarray, numbers: np.ndarray) -> bool:
-    """In place. Returns whether any are unknown; those stay so."""
+    """Replace each row by its number, in place. Returns whether any are unknown; those stay so."""
     unknown = False
     for index in range(len(rows)):
         if rows[index] == UNKNOWN:
@@ -163,7 +163,7 @@ def _renumber(rows: np.ndarray, numbers: np.ndarray) -> bool:
 
 @cached_jit
 def _need_sorting(times: np.ndarray) -> bool:
-    """Only if every event has a time."""
+    """Whether every event has a time, and the times are out of order."""
     backwards = False
     for index in range(len(times)):
         if np.isnan(times[index]):

@@ -52,13 +52,13 @@ class LiveCatalogue:
         self._changing = threading.RLock()
 
     def edit(self, edits: Edits) -> int:
-        """As a store would. Returns how many items changed."""
+        """Apply edits in memory, as a store would. Returns how many items changed."""
         with self._changing:
             self.take(changed := edited(self.stored, edits))
         return len(changed)
 
     def take(self, stored: Mapping[str, StoredItem]) -> None:
-        """By id, all that is now stored for it."""
+        """Take in stored items. `stored` has, for each id, all that the store now holds of it."""
         with self._changing:
             edit = self._editor.apply({id: now.record for id, now in stored.items()})
             described, learned = self._describe(edit), self._learned(stored, edit.listing)
@@ -133,7 +133,7 @@ class LiveCatalogue:
         return changed
 
     def _learned(self, stored: Mapping[str, StoredItem], listing: Listing) -> dict[int, Learned]:
-        """For the new rows of which the store has learned more. Live counters do that for themselves."""
+        """What the store has newly learned of new items, by row. Live counters learn that for themselves."""
         found = {}
         for id, now in () if self._counters else stored.items():
             if now.learned != self.stored.get(id, StoredItem()).learned:

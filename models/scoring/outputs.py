@@ -39,7 +39,7 @@ class Choices:
         return probabilities
 
     def log_chances(self, scores: np.ndarray) -> np.ndarray:
-        """Of what the actions' probabilities take as given."""
+        """The log of each item's chance of being chosen, which the actions' probabilities take as given."""
         return scores
 
 
@@ -76,7 +76,7 @@ class Labels:
 
     @cached_property
     def values(self) -> tuple[str, ...]:
-        """Those of the actions that are amounts."""
+        """The names among `actions` that are amounts."""
         return tuple(compress(self.actions, self.units))
 
     def log_chances(self, scores: np.ndarray) -> np.ndarray:

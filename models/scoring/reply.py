@@ -135,7 +135,7 @@ def _string(out: Bytes, at: int, text: Bytes, start: int, stop: int) -> int:
 
 @inlined
 def _number(out: Bytes, at: int, value: float) -> int:
-    """With six decimals."""
+    """Write a number with six decimals."""
     at = _put(out, at, _MINUS) - (value >= 0)
     tens, rest = divmod(_millionths(value), np.uint64(10_000_000))
     ten, power = np.uint64(10), np.uint64(tens > 0)

@@ -235,7 +235,7 @@ class Resolver:
     def _visitor(
         self, counters: LiveCounters, request: Request, stored: History, without: str | None, listing: Listing
     ) -> tuple[Visitor, Sequence[str]]:
-        """With the unknown actions of the request's own events."""
+        """The request as the counters read it, and the unknown actions among its events."""
         layout, context = counters.layout, request.context or {}
         moment = counters.next_moment if request.timestamp is None else request.timestamp
 

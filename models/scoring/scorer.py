@@ -213,7 +213,7 @@ class Scorer:
 
     @torch.inference_mode()
     def _without_head(self, query: Query) -> Scores:
-        """For `similar_to`, by the cosine. For a user with no history, by popularity."""
+        """Score `similar_to` by the cosine, or a user with no history by popularity."""
         rows, (retriever, sources, _, _) = query.candidates, self.stages
         if query.similar_to is not None:
             unit = functional.normalize(self.table.read(np.array([query.similar_to])))[0]

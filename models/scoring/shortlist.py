@@ -54,12 +54,12 @@ class Shortlister:
         ]
 
     def similar(self, query: Query, unit: Tensor, table: Table, stages: Stages) -> np.ndarray:
-        """By the cosine with a unit vector [W]."""
+        """The shortlist by the cosine with a unit vector [W]."""
         cosines = torch.cat([cosines_with(unit, chunk) for _, chunk in table.chunks()])
         return _narrow(cosines[None], [query], len(stages.retriever.prior), _adjustments([query], None))[0]
 
     def popular(self, query: Query, table: Table, stages: Stages) -> np.ndarray:
-        """For a query with no history."""
+        """The shortlist for a query with no history, by popularity."""
         popularity = stages.retriever.popularity
         if not (additions := stages.sources.retrieval_scores(query, None)):
             return _by_popularity(query, popularity)
@@ -100,7 +100,7 @@ class Shortlister:
     def _by_index(
         self, queries: Sequence[Query], users: Tensor | None, table: Table, stages: Stages
     ) -> list[np.ndarray]:
-        """As the scan, from what the index finds. Rules that leave too few of those get the scan."""
+        """Shortlists from what the index finds. A query whose rules leave too few of those gets the scan."""
         found = {}
         on_host = np.zeros((len(queries), table.vectors.shape[1]), "f4") if users is None else download(users)
         for at, query in enumerate(queries):

@@ -27,7 +27,7 @@ class Stages(NamedTuple):
 
     @staticmethod
     def blended(retriever: Retriever, actions: tuple[str, ...] = ()) -> Stages:
-        """With the retriever's own score as the head."""
+        """The stages of a version whose head is the retriever's own score."""
         return Stages(retriever, Sources(BLENDED), blend_as_head(retriever.blend), Choices(actions))
 
     @property

@@ -30,7 +30,10 @@ class Boundary(NamedTuple):
         return max(erased_at, self.end) if erased_at >= self.start + OVERLAP_SECONDS else erased_at
 
     def holds(self, user: int, moment: float, item: str, label_bit: int) -> bool:
-        """For a slate, `item` is the least of its ids and the bit is 0."""
+        """Whether the training log had this fact.
+
+        For a slate, `item` is the least of its ids and the bit is 0.
+        """
         if not self.start <= moment < self.end + 1:
             return moment < self.start
         at = self.marks.searchsorted(mark := _mark(user, moment, item, label_bit))

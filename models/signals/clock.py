@@ -52,7 +52,7 @@ class TrafficClock(NamedTuple):
         return _advance(self, moments)
 
     def settle(self) -> None:
-        """At the end of a log, whose last run is no stray."""
+        """Mark the newest run of traffic as real, as it is at the end of a log."""
         self.runs[self.size[0] - 1, _FACTS] += _SETTLED
 
     def start_at(self, moment: float) -> None:

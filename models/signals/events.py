@@ -45,7 +45,7 @@ class PastEvents:
 
     @cached_property
     def wide_neighbours(self) -> Neighbours:
-        """They take long to count, and two sources need them."""
+        """The neighbours in both directions, kept because two sources need them."""
         return self.neighbours(RANGES["around"])
 
     @cached_property

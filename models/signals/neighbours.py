@@ -60,7 +60,10 @@ class Neighbours(NamedTuple):
         keep: int,
         worth: np.ndarray = NEARBY,
     ) -> Neighbours:
-        """From jagged histories, in a catalogue of `size`. Only `wanted` events become neighbours."""
+        """Count neighbours in jagged histories, for a catalogue of `size`.
+
+        Only `wanted` events become neighbours.
+        """
         owners = np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
         by_item, counts = np.argsort(items, kind="stable"), np.bincount(items, minlength=size)
         room = np.minimum(np.count_nonzero(worth) * counts, keep).sum()
@@ -113,7 +116,7 @@ class Neighbours(NamedTuple):
         return _evidence(*self, histories, history_offsets, candidates, offsets)
 
     def read(self, out: np.ndarray, column: int, *histories_and_candidates: np.ndarray) -> None:
-        """For a batch as in `evidence`. Adds a signal for each of SPANS to `out`, from a column on."""
+        """Add a signal for each of SPANS to `out`, from a column on. The batch is as for `evidence`."""
         _read(out, column, *self, *histories_and_candidates)
 
 

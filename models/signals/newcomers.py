@@ -82,7 +82,7 @@ class Newcomers:
         )
 
     def lifts(self, history: np.ndarray) -> Lifts | None:
-        """For a history's rows, oldest first."""
+        """How much a history raises new items' scores. Its rows are oldest first."""
         if not self.learned:
             return None
         if not len(history):

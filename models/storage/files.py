@@ -66,7 +66,7 @@ class SharedCopies:
         self._folder = folder
 
     def map(self, file: Path) -> np.ndarray | None:
-        """None if the file is not worth it, or there is no room."""
+        """Map the shared copy of a file. None if the file is too small to gain, or there is no room."""
         import fcntl
 
         if (status := file.stat()).st_size <= mmap.PAGESIZE:

@@ -30,7 +30,7 @@ def network_weights(weights: Arrays, stored_format: int) -> Arrays:
 
 
 def old_settings(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that format 4 added."""
+    """The settings that format 4 added, as an older version implies them."""
     live = fields.get("live") or {}
     context = [column["name"] for column in live.get("context", ())]
     return {"context": context, "has_user_file": bool(live.get("user_features"))}

@@ -18,7 +18,7 @@ _LOCKED_WHILE_LOADED, _LOCKED_WHILE_SERVED = "settings.json", "report.json"
 
 
 def versions_in(folder: Path) -> list[int]:
-    """In rising order."""
+    """The numbers of a folder's versions, rising."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; `jagrank train LOG --out {folder}` makes a model there")
     names = (path.name for path in folder.iterdir())
@@ -35,7 +35,7 @@ def version_folders(folder: Path) -> list[Path]:
 
 
 def report_of(folder: Path, version: int) -> dict[str, Any]:
-    """Without loading the version. Empty if it cannot be read."""
+    """A version's report, without loading the version. Empty if it cannot be read."""
     with suppress(OSError, ValueError, TypeError):
         return {**json.loads((folder / str(version) / "report.json").read_bytes())}
     return {}

@@ -26,7 +26,7 @@ def open_store(location: str | None, folder: Path, *, require_durable: bool = Fa
 
 
 def own_files(store: Store) -> list[Path]:
-    """Those that it keeps on this machine."""
+    """The files that a store keeps on this machine."""
     return files_of(store.path.resolve()) if isinstance(store, SqliteStore) else []
 
 

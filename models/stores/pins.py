@@ -48,7 +48,10 @@ class Pin:
             raise StoreError("the store's pin is damaged; set it again with `jagrank promote`") from None
 
     def passed_to(self, version: int) -> Pin:
-        """With `version` in place of the one with all the traffic. Those with a share of 0 stay loaded."""
+        """This pin, with `version` in place of the one that has all the traffic.
+
+        Those with a share of 0 stay loaded.
+        """
         idle = {other: share for other, share in self.shares.items() if not share}
         return Pin.splitting(idle | {version: 1.0}, self.after) if idle else Pin(version)
 
@@ -60,7 +63,10 @@ class Pin:
         return list(self.shares) or ([] if self.version is None else [self.version])
 
     def version_for(self, user: str | None) -> int | None:
-        """The same on every server. A change of shares moves only the users that it must."""
+        """A user's version, the same on every server.
+
+        A change of shares moves only the users that it must.
+        """
         if user is None or not self.shares:
             return self.version
         salt, ends = self._layout
@@ -88,7 +94,10 @@ class Pins:
         return self._read(self._channel, self._store.settings())
 
     def read_to_choose(self) -> Pin:
-        """For choosing a version. A folder of one leaves nothing to guess, so it needs no store."""
+        """Read the pin to choose a version.
+
+        A folder of one version leaves nothing to guess, so it needs no store.
+        """
         try:
             return self.read()
         except StoreError as error:

@@ -26,7 +26,10 @@ def label_text(event: Event) -> str:
 
 
 def context_text(impression: Impression) -> str:
-    """Its facts get a copy, and outlive an erasure. So it has only the query's key."""
+    """An impression's context as JSON, with the query's key.
+
+    Its facts get a copy that outlives an erasure, so the query's text stays out.
+    """
     key = search_key(impression.search)
     return as_json(impression.context | {_SEARCH: key} if key else impression.context)
 

@@ -122,7 +122,7 @@ class Store(Protocol):
         ...
 
     def delete_event(self, user: str, id: str) -> int:
-        """With any label that it set. Returns how many events went."""
+        """Delete one event, with any label that it set. Returns how many events went."""
         ...
 
     def merge(self, source: str, target: str) -> int:
@@ -153,7 +153,7 @@ class Store(Protocol):
         ...
 
     def items(self, after: int, limit: int) -> ItemPage:
-        """Those that have changed since a revision, forgotten ones too. Revisions count from 1."""
+        """The items that have changed since a revision, forgotten ones too. Revisions count from 1."""
         ...
 
     def add_impressions(self, impressions: Sequence[Impression], added: Added | None = None) -> int:
@@ -165,7 +165,7 @@ class Store(Protocol):
         ...
 
     def find_impressions(self, keys: Sequence[tuple[str, str]]) -> dict[tuple[str, str], StoredImpression]:
-        """Those that are stored, by user and id."""
+        """The stored impressions among these, by user and id."""
         ...
 
     def relabel(self, events: Sequence[tuple[str, Event]]) -> None:
@@ -185,7 +185,7 @@ class Store(Protocol):
         ...
 
     def newest_impression(self) -> float | None:
-        """Its timestamp."""
+        """The newest impression's timestamp, or None if there is none."""
         ...
 
     def feed(self, after: int, limit: int) -> Feed:

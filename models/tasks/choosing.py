@@ -51,7 +51,7 @@ def train(
 def evaluate(
     rankers: Sequence[Ranker], log: Log, events: EventLog | None, progress: Progress
 ) -> dict[str, Any]:
-    """As `jagrank evaluate --json` prints it."""
+    """Measure versions on the same later data. The result is what `jagrank evaluate --json` prints."""
     log = placed_after(max(rankers, key=lambda ranker: ranker.version), without_strays(log, time.time()))
     end, latest = max(((end_of_training(x, log), x) for x in rankers), key=lambda pair: pair[0])
     if isinstance(log, EventLog):

@@ -26,7 +26,7 @@ class Checkpoints:
         self._index = path / "curve.json"
 
     def of_trial(self, number: int) -> "Checkpoints":
-        """Those of another network within the same run."""
+        """The checkpoints of another network within the same run."""
         (path := self.path / f"trial-{number}").mkdir(exist_ok=True)
         return Checkpoints(path)
 

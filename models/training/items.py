@@ -58,7 +58,10 @@ class Items(NamedTuple):
     def of(
         log_ids: list[str], file: ItemFile | None, with_features: bool, describer: Describer | None = None
     ) -> Items:
-        """With a describer, the tags are its own, and none is added."""
+        """Join the log's items with the item file's.
+
+        With a describer, the tags are its own, and none is added.
+        """
         file = file or NO_FILE
         extra = sorted(set(file.ids).difference(log_ids))
         if file.ids and len(extra) == len(file.ids):

@@ -64,7 +64,7 @@ def path_of(source: Source | None) -> str | None:
 
 
 def digest_of(log: EventLog | ImpressionLog, rows: int) -> int:
-    """Of the items in the first rows of a log with no times."""
+    """A checksum of the items in the first rows of a log that has no times."""
     first = np.argsort(log.moments, kind="stable")[:rows] if isinstance(log, EventLog) else slice(rows)
     return zlib.crc32(keys_of(Strings.of(log.item_ids))[log.items[first]].data)
 

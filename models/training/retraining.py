@@ -81,7 +81,7 @@ def retrain(update: Update, live: Ranker, folder: Path, origin: Origin) -> Outco
 
 
 def ranker_of(model: Model, device: torch.device, options: TrainOptions) -> Ranker:
-    """For a model that is not a version yet. It is judged on a past in which nothing was hidden."""
+    """A ranker for a model that is not a version yet. It is judged on a past in which nothing was hidden."""
     if attributes := model.attributes:
         columns = {name: column for name, column in attributes.columns.items() if name != HIDDEN_COLUMN}
         model = replace(model, attributes=attributes._replace(columns=columns))
@@ -91,7 +91,7 @@ def ranker_of(model: Model, device: torch.device, options: TrainOptions) -> Rank
 
 
 def _judge(update: Update, candidate: Model, live: Ranker) -> dict[str, Any]:
-    """On the trial's last cases. Returns the report's part on that."""
+    """Compare the two versions on the trial's last cases. Returns the report's part on that."""
     trial = update.trial
     newest = np.arange(len(trial.users)) >= len(trial.users) - update.held_out
     figures, lead, telling = trial.against_chance(live)

@@ -74,7 +74,7 @@ def run(
 def _best_plan(
     task: Task, options: TrainOptions, checkpoints: Checkpoints, progress: Progress
 ) -> tuple[Plan, Checkpoints]:
-    """With the checkpoints of its network. Only `--effort best` tries more than one."""
+    """The plan to train by, and its network's checkpoints. Only `--effort best` tries more than one."""
     usual = Plan.suited_to(task.shape, options)
     best = usual, checkpoints
     if options.effort == "best" and len(task.first.targets):

@@ -63,7 +63,7 @@ class Amender:
                 yield row
 
     def _labels(self, rows: Sequence[Row]) -> Iterator[Row]:
-        """They follow their impressions in a backup."""
+        """The labels that survive the erasures. In a backup, they come after their impressions."""
         for row in rows:
             user, id, _, waiting_since = row
             waited_before = waiting_since is not None and is_erased(self._reaches, user, waiting_since)

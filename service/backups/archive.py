@@ -61,7 +61,7 @@ class Contents(Protocol):
     """All that one store holds."""
 
     def dump(self) -> Iterator[Batch]:
-        """As it was at one moment after the call."""
+        """The store's contents, as they were at one moment after the call."""
         ...
 
     def decisions(self) -> Decisions: ...
@@ -127,7 +127,7 @@ def counts_of(names: Iterable[str], load: Callable[[str], tuple[int, bytes] | No
 
 
 def portable(settings: dict[str, str]) -> dict[str, str]:
-    """Without those that describe one store's files."""
+    """The settings without those that describe one store's files."""
     return {name: value for name, value in settings.items() if name not in REWRITE_SETTINGS}
 
 

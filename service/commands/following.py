@@ -45,7 +45,10 @@ def follow(flags: Mapping[str, Any], store: Store, folder: Path | None) -> None:
 
 
 def _read_lines(lines: Queue[bytes | None]) -> None:
-    """And then None. Of a line that is too long, only the start is kept."""
+    """Queue each line of standard input, and then None.
+
+    Of a line that is too long, only the start is kept.
+    """
     try:
         while line := sys.stdin.buffer.readline(MAX_BODY_BYTES):
             lines.put(line)

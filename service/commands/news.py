@@ -70,7 +70,7 @@ def write_news(folder: Path, readers: int = 2_300, days: int = 7, seed: int = 0)
 
 
 def as_item(articles: Articles, number: int, id: str) -> dict[str, Any]:
-    """As `POST /v1/items` takes it."""
+    """An article, as `POST /v1/items` takes it."""
     topics = articles.topics[number]
     attributes = {"section": SECTION_NAMES[topics[0] // 4], "topics": [_TOPICS[topic] for topic in topics]}
     return {"item": id, "attributes": attributes | {"words": int(articles.words[number])}}

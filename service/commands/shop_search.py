@@ -115,7 +115,7 @@ class SearchShop:
 
 
 def chance_of_being_seen(count: int) -> np.ndarray:
-    """By the place on the page."""
+    """The chance that a shopper looks at each place on the page."""
     return (1 + np.arange(count)) ** -0.6
 
 

@@ -105,7 +105,7 @@ class Follower:
         self.position, self.unsaved_rows, self._started = position or 0, 0, True
 
     def _restore_checkpoint(self) -> int | None:
-        """Its position, if there is a sound one."""
+        """Load the stored checkpoint, if it is sound, and return its position in the feed."""
         if not (saved := self._store.saved_counts(self._following.token)):
             return None
         position, data = saved

@@ -66,15 +66,19 @@ class Lineup:
         return {key: value for key, value in context.items() if key not in others}
 
     def require_known_context(self, place: str, context: dict[str, str], version: int) -> None:
-        """For an impression. A next-item version keeps any key, for a first impression version to learn from.
+        """Check an impression's context.
 
+        A next-item version keeps any key, for a first impression version to learn from.
         The keys of a version that is no longer live are unknown, so none of its impressions is refused.
         """
         if version in self.members and all(served.ranker.counters for served in self.members.values()):
             require_object(place, context, sorted(self._context_keys))
 
     def require_known_features(self, place: str, features: dict[str, list[Any]], version: int) -> None:
-        """For an impression. Where no live version reads features, any are kept to learn from."""
+        """Check an impression's features.
+
+        Where no live version reads features, any are kept to learn from.
+        """
         if version in self.members and self.feature_names:
             require_object(place, features, sorted(self.feature_names))
             for ranker in (served.ranker for served in self.members.values()):

@@ -36,7 +36,7 @@ class _Slate(NamedTuple):
 
 
 class Sample:
-    """Any thread may call it."""
+    """A version's newest sampled slates, with what it predicted and what happened. Any thread may call it."""
 
     def __init__(self, ranker: Ranker) -> None:
         self._ranker, self._outputs, self._lock = ranker, ranker.scorer.stages.outputs, threading.Lock()
@@ -44,7 +44,7 @@ class Sample:
         self._rows, self._allowance, self._allowed_at = 0, float(_FIRST_ROWS), time.monotonic()
 
     def score_some(self, impressions: Sequence[Impression], stored: Callable[[str], StoredUser]) -> None:
-        """Before they are stored. Blocks."""
+        """Score a sample of impressions that are about to be stored. It blocks."""
         chosen, queries = [], []
         for one in self._affordable(impressions):
             history, attributes = stored(one.user) if one.user else NOBODY
@@ -76,7 +76,7 @@ class Sample:
                     self._drop(key)
 
     def figures(self) -> dict[str, float]:
-        """Its calibration and its AUC, once it has enough labels."""
+        """The version's calibration and AUC, once the sample has enough labels."""
         with self._lock:
             slates = list(chain.from_iterable(self._slates.values()))
         predicted = np.concatenate([[], *(slate.predicted for slate in slates)])

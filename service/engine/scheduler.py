@@ -167,7 +167,7 @@ class Scheduler:
         return bool((self._queue and self._threads_turn) or self._ahead or self._closing)
 
     def _call_loop(self) -> None:
-        """Once every request of this turn has queued."""
+        """Have the event loop run a batch, once every request of this turn has queued."""
         if not self._loop_is_called:
             self._loop_is_called = True
             asyncio.get_running_loop().call_soon(self._step_on_loop)

@@ -23,7 +23,7 @@ from .upkeep import Upkeep
 
 
 class Served:
-    """Its methods block."""
+    """A loaded version, with what follows the store for it. Its methods block."""
 
     def __init__(self, options: ServeOptions, version: int | None, store: Store) -> None:
         self.ranker = ranker = Ranker.load(
@@ -81,7 +81,7 @@ class Served:
             self.follower.catch_up()
 
     def keep_up(self, saves: bool) -> None:
-        """For a server, once the version is live."""
+        """Start following the store in the background, once the version is live."""
         if not self._upkeep:
             self._upkeep = Upkeep(self.items, self.users, self.follower, self._stopped, saves)
             with suppress(InputError):  # a loaded version outlives its files

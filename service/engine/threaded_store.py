@@ -67,7 +67,10 @@ class ThreadedStore:
             self._waiting -= 1
 
     async def call_ahead(self, work: Callable[[Store], Result]) -> Result:
-        """For the server's own few calls. They pass the queue, so that overload never stops a rollback."""
+        """Make one of the server's own few calls.
+
+        They pass the queue, so that overload never stops a rollback.
+        """
         return await self._call_in(self._own_threads, work)
 
     async def keep_tidy(self) -> None:

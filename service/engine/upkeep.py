@@ -51,7 +51,7 @@ class Upkeep:
             thread.start()
 
     def close(self) -> None:
-        """Once it has been `stopped`."""
+        """Wait for the threads, once `stopped` is set."""
         for thread in self._threads:
             thread.join()
 

@@ -76,7 +76,7 @@ class Versions:
 
     @property
     def live(self) -> Ranker:
-        """In a split, the one with the largest share."""
+        """The live version's ranker; in a split, that of the largest share."""
         return self.lineup.main.ranker
 
     @property

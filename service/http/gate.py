@@ -41,7 +41,7 @@ Headers = Iterable[tuple[bytes, bytes]]
 
 
 def route_path(scope: Mapping[str, Any]) -> str:
-    """Without --root-path, which uvicorn puts in front."""
+    """The request's path without --root-path, which uvicorn puts in front."""
     return scope["path"].removeprefix(scope.get("root_path", ""))
 
 

@@ -73,7 +73,10 @@ class Roster(Collector):
             self._drop(member, "flooding")
 
     def sweep(self) -> None:
-        """Once a second. A timer for each request would cost more."""
+        """Drop the connections that are overdue.
+
+        It runs once a second, since a timer for each request would cost more.
+        """
         now, self._ignored_bytes = time.monotonic(), 0
         for member in [member for member in chain(self._strangers, self._known) if member.drop_at < now]:
             self._drop(member, "unread" if member in self._unsent else "idle")

@@ -35,7 +35,10 @@ _log = logging.getLogger(__name__)
 
 
 def serve(options: ServeOptions, when_ready: Callable[[str], None] = lambda _: None) -> None:
-    """Until SIGTERM or Ctrl-C; accepted requests are then finished. `when_ready` gets the server's URL."""
+    """Serve until SIGTERM or Ctrl-C, and then finish accepted requests.
+
+    `when_ready` gets the server's URL.
+    """
     configure_logging()
     with listen(options.host, options.port) as listener:
         leave_a_core()
@@ -96,7 +99,7 @@ class Server(uvicorn.Server):
         run(self._run(lambda: listener, once_warm=False))
 
     def run_once_warm(self, open_listener: Callable[[], socket.socket]) -> None:
-        """For a port on which others already serve."""
+        """Listen only once the model is warm, as suits a port on which others already serve."""
         run(self._run(open_listener, once_warm=True))
 
     @contextmanager

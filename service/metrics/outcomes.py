@@ -19,7 +19,10 @@ _FIGURES = {
 
 
 class Outcomes:
-    """Only the event loop writes it. A label is one that the version knows, or else `other`."""
+    """Counts of what each version showed, and what came of it.
+
+    Only the event loop writes them. A label that the version does not know counts as `other`.
+    """
 
     def __init__(self) -> None:
         self._shown, self._labels, self._values = (

@@ -9,7 +9,7 @@ from prometheus_client.utils import floatToGoString
 
 
 class Tally:
-    """Only one thread may write it."""
+    """A histogram with no lock, so only one thread may write it."""
 
     def __init__(self, bounds: Sequence[float]) -> None:
         self._bounds, self._counts, self._total = bounds, [0] * (len(bounds) + 1), 0.0

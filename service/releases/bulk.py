@@ -31,7 +31,7 @@ class Asked(NamedTuple):
 
 
 def scored(lineup: Lineup, asked: Iterator[Asked]) -> Iterator[Scores]:
-    """In their order."""
+    """Each request's scores, in the order asked."""
     if len(lineup.members) == 1:
         yield from lineup.main.ranker.scorer.score_all(one.job.query for one in asked)
     while some := list(islice(asked, _ASKED_AT_ONCE)):

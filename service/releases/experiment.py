@@ -18,7 +18,10 @@ Tallies = Mapping[str, Counter[str | int]]  # by user
 def summarise(
     impressions: Iterable[tuple[Impression, list[Label]]], shares: Mapping[int, float], first_label: str
 ) -> dict[str, Any]:
-    """As `jagrank experiment --json` prints it. Rates and amounts are for each item shown."""
+    """Each version's results, as `jagrank experiment --json` prints them.
+
+    Rates and amounts are for each item shown.
+    """
     arms = defaultdict[int, defaultdict[str, Counter[str | int]]](lambda: defaultdict(Counter))
     values = set[str]()
     for impression, labels in impressions:

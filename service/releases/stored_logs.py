@@ -49,7 +49,7 @@ def stored_events(store: Store, undated: float, plain: bool = False) -> EventLog
 
 
 def without_crawlers(log: EventLog) -> EventLog:
-    """As a file of the same events would be read."""
+    """The log without crawlers' repeats, as a file of the same events would be read."""
     users = np.arange(len(log.user_ids)).repeat(np.diff(log.offsets))
     repeats, warning = repeats_of_crawlers(log.user_ids, users, log.items)
     return replace(log.only(~repeats), warnings={"crawlers": warning} if warning else {})

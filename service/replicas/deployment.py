@@ -69,7 +69,7 @@ class DirectReplica(Replica):
 
 
 def serve(options: ServeOptions, count: int, metrics_port: int | None, direct: bool) -> None:
-    """Until SIGTERM or Ctrl-C; accepted requests are then finished."""
+    """Serve until SIGTERM or Ctrl-C, and then finish accepted requests."""
     if not is_redis(options.store or ""):
         raise InputError(
             "--replicas share their histories and the pin through Redis; add --store redis://..."

@@ -22,14 +22,14 @@ class DirectServer:
         self._thread.start()
 
     def require_listening(self) -> None:
-        """Blocks until it is, or has ended."""
+        """Wait until the replica listens. Raises Unavailable if it ends first."""
         while self._thread.is_alive():
             if self._listening.wait(1):
                 return
         raise Unavailable(f"the replica does not listen on port {self._options.port}; its log has the cause")
 
     def close(self) -> None:
-        """Blocks until accepted requests are finished."""
+        """Stop, and wait until accepted requests are finished."""
         self._server.stop()
         self._thread.join()
 

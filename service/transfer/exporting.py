@@ -23,7 +23,10 @@ class ExportedImpressions(NamedTuple):
 
     @property
     def flags(self) -> list[str]:
-        """For `jagrank train`. Roles are spelled out, as a context key may look like a user or a time."""
+        """The flags with which `jagrank train` reads the export.
+
+        Roles are spelled out, as a context key may look like a user or a time.
+        """
         columns = {
             "--user-col": "user_id",
             "--item-col": "item_id",

@@ -136,7 +136,7 @@ def _is_same_slate(logged: Impression, stored: StoredImpression, now: float) -> 
 
 
 def _slates(log: ImpressionLog, store: Store) -> Iterator[_Slate]:
-    """In the log's order, which is by time."""
+    """The log's slates in its own order, which is by time."""
     last, occurrences, stored_id = None, Counter[str](), StoredIds(store)
     for slate, moment in enumerate(map(float, log.moments)):
         user, rows = log.user_ids[log.users[slate]], slice(log.offsets[slate], log.offsets[slate + 1])

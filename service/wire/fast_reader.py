@@ -120,7 +120,7 @@ def _split(body: Bytes, texts: Bytes, starts: Any, times: Any) -> tuple[int, int
 def _entries(
     body: Bytes, at: int, texts: Bytes, starts: Any, times: Any, are_events: bool
 ) -> tuple[int, int]:
-    """From just inside a list to its closing bracket. Also gives the number of entries."""
+    """Read a list's entries, up to its closing bracket. Returns that place, and their number."""
     at = _skip_space(body, at)
     if _byte(body, at) == _CLOSE_LIST:
         return at, 0

@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 def serve(options: ServeOptions, count: int, when_ready: Callable[[str], None] = lambda _: None) -> None:
-    """Until SIGTERM or Ctrl-C. For several workers, this process must not have run a kernel yet."""
+    """Serve until SIGTERM or Ctrl-C. For several workers, this process must not have run a kernel yet."""
     if count == 1:
         server.serve(options, when_ready)
         return

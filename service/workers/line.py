@@ -8,7 +8,7 @@ HEARTBEAT_SECONDS = 1.0
 
 
 class WorkerEnd(socket.socket):
-    """To the HTTP server it is a listening socket."""
+    """A worker's end of its line to the supervisor. To the HTTP server it is a listening socket."""
 
     def accept(self) -> tuple[socket.socket, None]:
         message, descriptors, _, _ = socket.recv_fds(self, 1, 1)

@@ -53,7 +53,10 @@ class Supervisor:
         self._started, self._stop_by, self._attended_at = False, None, time.monotonic()
 
     def run(self, when_ready: Callable[[], None], chore: Callable[[], None]) -> None:
-        """Until SIGTERM or Ctrl-C. Raises InputError if a worker ends before all have served."""
+        """Keep the workers running until SIGTERM or Ctrl-C.
+
+        Raises InputError if one ends before all have served.
+        """
         for number in signal.SIGTERM, signal.SIGINT:
             signal.signal(number, self._ask_to_stop)
         self._listener.setblocking(False)

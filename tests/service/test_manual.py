@@ -3,12 +3,14 @@
 import re
 import shlex
 import shutil
+import time
 from contextlib import ExitStack
 from pathlib import Path
+from random import Random
 
 import pytest
 
-from tests.servers import serving
+from tests.servers import eventually, serving
 from tests.service.test_cli import jagrank  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
@@ -40,7 +42,7 @@ def test_a_first_model(jagrank, shop, tmp_path, monkeypatch, capfd, page, log, i
     assert "Ranking(model_version=2" in capfd.readouterr().out
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/http-api.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/http-api.md", "docs/clients.md"])
 def test_calls_to_a_server(model, capfd, page):
     with serving(model) as server:
         for address, _, body in commands(page, "curl"):
@@ -75,7 +77,7 @@ def test_every_link_leads_somewhere():
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, link)
 
 
-def follow(guide, jagrank, stack):  # noqa: F811
+def follow(guide, jagrank, stack, server=None):  # noqa: F811
     """Runs a guide's commands in the working folder. Returns its server, and the replies."""
     variable, replies = "", []
     for line in "".join(blocks(f"docs/guides/{guide}.md", "sh")).splitlines():
@@ -119,6 +121,37 @@ def test_the_guide_to_feeds(jagrank, news, start_of):  # noqa: F811
         server, (*_, page, loaded) = follow("feed", jagrank, stack)
         assert (loaded["model_version"], server.rank(user="ada").json()["history"]["used"]) == (2, 1)
     assert {"just-out", "article-98"}.isdisjoint(one["item"] for one in page["items"])
+
+
+def test_the_guide_from_events_to_impressions(jagrank, shop, start_of):  # noqa: F811
+    start_of(shop, "events.csv", 200)
+    assert not jagrank("train", "events.csv", "--items", "items.csv", "--out", "model", "--epochs", "1")[0]
+    items, draw = (
+        [line.partition(",")[0] for line in Path("items.csv").read_text().splitlines()[1:21]],
+        Random(0),
+    )
+    pages = [
+        {
+            "id": f"p{n}",
+            "user": f"u{n % 40}",
+            "items": draw.sample(items, 5),
+            "timestamp": time.time() - 9 * n,
+        }
+        for n in range(1, 200)
+    ]
+    clicks = [
+        {"user": x["user"], "item": min(x["items"]), "action": "click", "impression": x["id"]} for x in pages
+    ]
+    with serving(Path("model")) as server:
+        server.post("/v1/impressions", json={"impressions": pages}).raise_for_status()
+        server.post("/v1/events", json={"events": clicks}).raise_for_status()
+        _, (*_, split) = follow("impressions-from-events", jagrank, None, server)
+        assert split["shares"] == {"1": 0.5, "2": 0.5}
+        eventually(
+            lambda: server.get("/v1/models").json() == {"versions": [1, 2], "model_version": 2, "pinned": 2}
+        )
+        ranked = [one["item"] for one in server.rank(candidates=items).json()["items"]]
+    assert ranked.index(min(items)) < ranked.index(max(items))
 
 
 def test_the_guide_to_search(jagrank, search, start_of):  # noqa: F811

@@ -229,6 +229,8 @@ def test_damaged_data_is_refused_and_never_served(jagrank, site, tmp_path):
         damages.append({"clicked": 1 - rows.clicked})
     else:
         damages.append({"item": rows.item.map(dict(zip(ids, random.permutation(ids), strict=True)))})
+    older_half = rows.timestamp < rows.timestamp.median()
+    damages.append({site.item: rows[site.item].mask(older_half, damages[0][site.item])})
     for version, damage in enumerate(damages, 3):
         rows.assign(**damage).to_csv(tmp_path / "damaged.csv", index=False)
         found = run(jagrank, "retrain", site.model, tmp_path / "damaged.csv")

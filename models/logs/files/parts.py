@@ -53,7 +53,7 @@ def _partitions(file: Path) -> dict[str, str]:
 
 
 def format_of(path: Path, options: TextOptions) -> str | None:
-    """None if neither the flag nor the name tells it."""
+    """The file's format, or None if neither the flag nor its name tells it."""
     if options.format not in (None, *_ENDINGS):
         raise InputError(f"{options.prefix}format must be csv, parquet or json, not {options.format!r}")
     name = path.name.lower()

@@ -32,7 +32,10 @@ def lines_of(path: Path) -> str:
 
 
 def plain_copy(database: Database, path: Path, options: TextOptions) -> Path:
-    """In UTF-8, with one kind of line end. DuckDB has three encodings built in, and refuses mixed ends."""
+    """Copy a text file to UTF-8, with one kind of line end.
+
+    DuckDB has only three encodings built in, and refuses mixed ends.
+    """
     copy, encoding, flag = database.folder / "text", options.encoding or "utf-8", f"{options.prefix}encoding"
     known, packing = format_of(path, options), path.suffix.lower()
     opener: Any = {".gz": gzip.open, ".zst": pyzstd.open}.get(packing, open)

@@ -15,7 +15,7 @@ _NO_NUMBER = "'nan', 'none', 'null', 'n/a', '#n/a', '<na>'"
 
 
 def amounts_in(rows: Rows, role: str) -> np.ndarray:
-    """For each event. An empty cell is 0, and so is a refund."""
+    """Each row's amount. An empty cell is 0, and so is a refund."""
     numbers, unread = _numbers(rows, role)
     if (wrong := unread | (np.abs(numbers) > MAX_AMOUNT)).any():
         raise _mistake(rows, role, wrong, f"an amount of at most {MAX_AMOUNT:,.0f}")
@@ -41,7 +41,7 @@ def feature_in(rows: Rows, role: str, shown: np.ndarray) -> np.ndarray | Column:
 
 
 def searches_in(rows: Rows) -> Column:
-    """For each event."""
+    """Each row's query."""
     texts, codes = rows.number("search")
     if (long := np.array([len(text.encode()) > MAX_SEARCH_BYTES for text in texts])[codes]).any():
         raise _mistake(rows, "search", long, f"a query of at most {MAX_SEARCH_BYTES:,} bytes")

@@ -9,7 +9,10 @@ from ..event_log import Column
 
 
 def as_context(spellings: list[str], codes: np.ndarray, counted: np.ndarray) -> Column:
-    """From each row's index into the spellings. The rows `counted` decide the order of the values."""
+    """A context column, from each row's index into the spellings.
+
+    The rows `counted` decide the order of its values.
+    """
     # NaN is missing in a table, so it is in the text file that the table was saved as.
     values = ["" if spelling.lower() == "nan" else context_value(spelling) for spelling in spellings]
     counts: Counter[str] = Counter()

@@ -100,7 +100,10 @@ class FusedForward(Forward):
         return histories
 
     def _encoder_for(self, rows: Tensor, batch: JaggedBatch) -> tuple[AnyEncoder, np.ndarray]:
-        """With the columns that it reads. A shallow one needs the keys of this batch's items."""
+        """The encoder for one batch, and the columns that it reads.
+
+        A shallow one needs the keys of the batch's items.
+        """
         if not (self._item_keys and isinstance(self._encoder, ShallowEncoder)):
             return self._encoder, batch.columns
         columns = batch.columns[:4].copy()

@@ -26,7 +26,7 @@ EPSILON = 1e-5  # torch's, in LayerNorm
 
 @subroutine
 def keep(memory: Array, key_value: Array, size: int) -> None:
-    """From a tile of keys and then values, to [2 * heads, room, D]."""
+    """Copy a tile of keys and then values into memory [2 * heads, room, D]."""
     for plane in range(len(memory)):
         transpose(memory[plane], key_value[plane * size : (plane + 1) * size], 1.0)
 

@@ -65,7 +65,10 @@ class GpuForward(Forward):
             return download(self._work.out[: len(batch.candidates)])
 
     def encode(self, rows: Tensor, batch: JaggedBatch) -> tuple[Tensor, Tensor]:
-        """With no graph and no wait. It has a workspace of its own, so others may rank during its scan."""
+        """Encode the histories, with no CUDA graph and no wait.
+
+        It has a workspace of its own, so others may rank during its scan.
+        """
         rows = rows.contiguous()
         with self._pages_for(batch) as pages:
             sections = of_histories(batch, pages, self._span)

@@ -15,7 +15,10 @@ _log = logging.getLogger(__name__)
 
 
 def captured(launches: Launches, device: torch.device) -> Launches:
-    """The same work in one call. `launches` must have run before, and may neither allocate nor wait."""
+    """Capture the launches as one CUDA graph.
+
+    They must have run before, and may neither allocate nor wait.
+    """
     if device.type != "cuda":
         return launches
     # Streams come from a pool for each priority, and the embedding cache's workers hold ordinary ones.

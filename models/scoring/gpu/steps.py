@@ -14,7 +14,7 @@ from .weights import Weights
 
 
 class Workspace(NamedTuple):
-    """For any bucket of up to N tokens. Candidates take the events' lines."""
+    """The device buffers for a batch of up to N tokens. Candidates reuse the events' lines."""
 
     packet: Tensor
     x: Tensor  # [N, W], float32: the residual stream, and then the candidates' vectors

@@ -17,7 +17,7 @@ def matrix(tensor: Tensor) -> tuple[Tensor, Any, Any]:
 
 @triton.jit
 def section_of(packet: tl.tensor, section: tl.tensor) -> Any:
-    """Its first column, and its length."""
+    """A pointer to a section of the packet, and the section's length."""
     return packet + tl.load(packet + 2 * section), tl.load(packet + 2 * section + 1)
 
 

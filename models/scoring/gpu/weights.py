@@ -10,7 +10,7 @@ from ...networks.transformer import Transformer
 
 
 class Affine(NamedTuple):
-    """With any norm's scale and shift folded in."""
+    """A linear layer, with any norm's scale and shift folded in."""
 
     weight: Tensor  # [inputs, outputs], in the precision asked for
     bias: Tensor  # [outputs], float32 like all that is not a matrix
@@ -43,12 +43,12 @@ def arrange(network: Transformer, device: torch.device, dtype: torch.dtype) -> W
         return tensor.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
 
     def affine(*matrices: Tensor) -> Affine:
-        """Their outputs, side by side."""
+        """One layer that gives the outputs of these side by side."""
         joined = torch.cat(matrices, 1)
         return Affine(placed(joined[:-1], dtype), placed(joined[-1]))
 
     def summed(*linears: nn.Linear) -> Affine:
-        """Their inputs, side by side."""
+        """One layer that takes the inputs of these side by side, and sums their outputs."""
         matrices = list(map(_matrix, linears))
         bias = torch.stack([matrix[-1] for matrix in matrices]).sum(0, keepdim=True)
         return affine(torch.cat([*(matrix[:-1] for matrix in matrices), bias]))

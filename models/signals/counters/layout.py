@@ -83,7 +83,7 @@ class Layout:
 
     @property
     def units(self) -> tuple[float, ...]:
-        """Of each label; 0 for one that is no value."""
+        """Each label's unit of amount, or 0 for a label that is no value."""
         return tuple(self.fixed.amounts[:, UNIT].tolist())
 
     def coded_user(self, attributes: Mapping[str, Value]) -> np.ndarray:

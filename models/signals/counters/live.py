@@ -78,13 +78,13 @@ class LiveCounters(LiveCounts):
 
     @property
     def next_moment(self) -> float:
-        """For a request with no time. No training row was at the very moment of what had been counted."""
+        """The moment of a request that has no time: one usual pause after the newest fact, as in training."""
         return self.newest + float(self.state.clock.pace[USUAL_PAUSE])
 
     def read(
         self, visitor: Visitor, keys: np.ndarray, rows: np.ndarray, with_surprises: bool = False
     ) -> Reading:
-        """For the candidates with these keys and catalogue rows."""
+        """The counters' signals for the candidates with these keys and catalogue rows."""
         signals = np.zeros((len(keys), len(self.names)), np.float32)
         with self.lock:
             history, forgotten, *surprises = read_signals(
@@ -191,7 +191,7 @@ class LiveCounters(LiveCounts):
         self.erase(erasures)
 
     def _bit(self, action: str | None) -> int:
-        """Of the label that an action sets, or 0."""
+        """The bit of the label that an action sets, or 0."""
         labels = self.layout.labels
         name = labels[0] if action is None else action if action in labels else known_action(action, labels)
         return 1 << labels.index(name) if name else 0

@@ -30,8 +30,9 @@ def allows_show(quota: Table, user: int, item: int, moment: float) -> bool:
 def allows_label(
     quota: Table, user: int, item: int, label: int, moment: float, is_plain: bool, weight: float
 ) -> bool:
-    """Likewise. An amount has a `weight` of up to 1, and any other label of 1.
+    """Whether this label is within the user's quota, which it then uses.
 
+    An amount has a `weight` of up to 1, and any other label of 1.
     One on an impression has its moment, and counts only if that show did, so rates stay true.
     """
     if is_plain:

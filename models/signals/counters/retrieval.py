@@ -60,7 +60,10 @@ class _Merits(NamedTuple):
 
 
 class Retrieval:
-    """Its passes over the catalogue release Python's lock. One that races a count is done again later."""
+    """Scores the whole catalogue by the counters.
+
+    Its passes release Python's lock, and one that races a count is done again later.
+    """
 
     def __init__(self, live: LiveCounters, weights: Mapping[str, float], by_context: ContextShifts) -> None:
         """weights: by the name of a signal."""
@@ -73,7 +76,7 @@ class Retrieval:
         self._unlisted = -1, Strings.of([])  # an edition, and its ids
 
     def scores(self, visitor: Visitor, rows: np.ndarray | None) -> np.ndarray:
-        """Of these rows, or of the whole catalogue."""
+        """What the counters add to the retrieval score of these rows, or of the whole catalogue."""
         live, merits = self._live, self.merits()
         rows = np.arange(len(merits)) if rows is None else rows
         scores, described = merits.take(rows, mode="clip"), live.described

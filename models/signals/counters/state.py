@@ -90,7 +90,7 @@ def tag_key(tag: int) -> int:
 
 @inlined
 def context_key(key: int, column: int, code: int) -> int:
-    """Of an item, or of EVERYTHING, in a context."""
+    """The key of an item's tally, or of EVERYTHING's, in one context."""
     return mix(mix(key, _CONTEXT + column), code)
 
 
@@ -175,7 +175,7 @@ def _keep_within_quota(
 
 @subroutine
 def _count(table: Table, rates: Any, key: int, entry: Any, amounts: Any, time: float) -> int:
-    """At a traffic time. An entry was shown if something was expected of it."""
+    """Add an entry to one tally, at a traffic time. It was shown if something was expected of it."""
     slot = claim(table, key)
     if entry.expected:
         tally.add(table.rows[slot], rates, time, tally.SHOWS, 1.0)

@@ -33,7 +33,7 @@ def move_user(state: State, fixed: Fixed, source: int, target: int) -> None:
 
 @cached_jit
 def retract_label(state: State, fixed: Fixed, user: int, key: int, clock: float, bit: int) -> None:
-    """From the user's history. Their tally stays as it is."""
+    """Take a label out of the user's history. Their tally stays as it is."""
     slot = find(state.users, user)
     if slot == ABSENT:
         return
@@ -65,7 +65,10 @@ def _take_out(state: State, fixed: Fixed, user: int) -> tuple[Entries, Entries]:
 
 @cached_jit
 def _put_back(state: State, fixed: Fixed, user: int, shows: Entries, history: Entries, after: float) -> None:
-    """Those that are later than a clock. The rings keep no amounts, so a value counts as one unit."""
+    """Count again the entries that are later than `after`.
+
+    The rings keep no amounts, so a value counts as one unit.
+    """
     window, amounts = np.zeros(PAIR_WINDOW, ENTRY), np.zeros(len(fixed.label_ratios))
     # A row that was both shown and labelled is in both lists, so each list counts only its own part.
     for index in range(len(shows) - 1, -1, -1):

@@ -44,7 +44,7 @@ class Features(Source):
 
     @classmethod
     def of(cls, columns: Mapping[str, np.ndarray | Column], learned: slice) -> Self:
-        """From the `learned` rows of a log's columns."""
+        """Fit the features' codings on the `learned` rows of a log's columns."""
         features, points = [], np.zeros((len(columns), 2, _POINTS))
         for own, (name, column) in zip(points, columns.items(), strict=True):
             if isinstance(column, Column):
@@ -94,7 +94,7 @@ class Features(Source):
         return coded
 
     def coded_columns(self, columns: Mapping[str, np.ndarray | Column], count: int) -> np.ndarray:
-        """The same from a log's columns."""
+        """As `coded`, from a log's columns."""
         coded = np.full((len(self.features), count), np.nan)
         for own, name in zip(coded, self._codes, strict=True):
             if (column := columns.get(name)) is None:
@@ -130,7 +130,7 @@ class Features(Source):
 
     @cached_property
     def _codes(self) -> dict[str, dict[str, int] | None]:
-        """By a feature's name, any categories' ranks."""
+        """For each feature, the ranks of its categories; or None for a number."""
         return {
             name: None if categories is None else {value: rank for rank, value in enumerate(categories)}
             for name, categories, _ in self.features
@@ -145,7 +145,7 @@ class Features(Source):
 
 
 def _ranks(values: Sequence[Any], ranks: Mapping[str, int]) -> list[float]:
-    """Of a category's values. Each distinct one is spelled once."""
+    """Each value's rank in its category, or NaN. Each distinct value is spelled once."""
 
     @lru_cache(None, typed=True)  # since True equals 1
     def rank(value: Any) -> float:

@@ -34,7 +34,7 @@ class Sparse(NamedTuple):
 
     @staticmethod
     def of(table: np.ndarray) -> Sparse | None:
-        """None if too few of its numbers are zero."""
+        """The table's sparse form, or None if too few of its numbers are zero."""
         if np.count_nonzero(table) >= _SPARSE_BELOW * table.size:
             return None
         rows, columns = table.nonzero()

@@ -75,7 +75,7 @@ class ByContext(Source):
                 )
 
     def retrieval_scores(self, request: Request, rows: np.ndarray | None) -> np.ndarray | None:
-        """By Bayes' rule, as if the columns were independent."""
+        """The items' lifts in the request's segments, combined as if the columns were independent."""
         rows = np.arange(len(self.counts.by_item) - 1) if rows is None else rows
         lifts = [self.counts.lifts(at, code, rows)[:, -1] for at, code in self._segments(request)]
         return np.array(lifts, np.float32).sum(0) if lifts else None
@@ -143,7 +143,7 @@ class ByUser(ByContext):
         return cls(columns, counts, users, uuid.uuid4().hex, time.time())
 
     def continued(self, name: str, events: LaterEvents) -> Self:
-        """With the newest user file. The counts stay as they are."""
+        """The source with the newest user file. The counts stay as they are."""
         new = _coded(events.user_file, self.columns) if events.user_file else self.users
         users = UserCodes(np.append(new.keys, self.users.keys), np.concatenate([new.codes, self.users.codes]))
         kept = ~np.isin(users.keys, np.fromiter(events.erasures, np.int64))

@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 
 def rewrite_if_due(writer: Connection, checkpoints: Checkpoints) -> None:
-    """Of several processes, one does it."""
+    """Rewrite the file if an erasure is due for that. Of several processes, one does it."""
     with writer.reading() as database:
         if not _due(database):
             return

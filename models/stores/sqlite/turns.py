@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.001
 
 
 class Turns:
-    """For one thread at a time."""
+    """One connection's place in the line of writers. One thread at a time may use it."""
 
     def __init__(self, store: Path) -> None:
         store, self._files = store.resolve(), ExitStack()

@@ -72,7 +72,7 @@ def add_events(
 
 
 def note_changes(database: sqlite3.Connection, users: Collection[str]) -> None:
-    """After their events or attributes have changed."""
+    """Trim these users' histories and renew their revisions, after their data has changed."""
     database.executemany(_TRIM, ((user, MAX_EVENTS) for user in users))
     database.executemany(_REVISE, ((user,) for user in users))
 
@@ -172,7 +172,7 @@ def _erasures_of(database: sqlite3.Connection, users: Iterable[str]) -> dict[int
 
 
 def _add_plain_events(database: sqlite3.Connection, events: Mapping[int, tuple[str, Event]]) -> Iterable[int]:
-    """In one statement, for events that the feed does not take. Returns the keys of those that are new."""
+    """Add events that the feed does not take, in one statement. Returns the keys of the new ones."""
     count = database.executemany(_ADD_PLAIN_EVENT, ((user, *x[:4]) for user, x in events.values())).rowcount
     if count == len(events):
         return events

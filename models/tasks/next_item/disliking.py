@@ -32,7 +32,7 @@ def fit_dislikes(source: Dislikes, lists: Shortlists, scores: Tensor, past: Past
 
 
 def usual_weights(source: Dislikes, past: Past) -> np.ndarray:
-    """For a log with no validation lists."""
+    """The weights for a log that has no validation lists to fit them on."""
     weights = np.zeros(len(source.signals), np.float32)
     weights[OWN] = _OWN_WEIGHT_IF_EXCLUDED if past.settings.exclude_seen else _OWN_WEIGHT
     return weights

@@ -29,7 +29,7 @@ METRICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def by_cooccurrence(past: Past) -> Iterator[np.ndarray]:
-    """By the last ten events' neighbours, and then by popularity."""
+    """The baseline's rankings: by the last ten events' neighbours, and then by popularity."""
     neighbours, counts = past.events.neighbours(NEARBY, _BASELINE_NEIGHBOURS), past.popularity.counts
     for query in past.queries():
         recent = query.history.items[-TOP:]

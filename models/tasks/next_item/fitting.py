@@ -71,7 +71,7 @@ class FittedHead(NamedTuple):
         return found._replace(blend=blend, worth=tuple(worth.items()))
 
     def stages(self, past: Past) -> Stages:
-        """With the sources as of that past, but for the trend."""
+        """The version's stages, with every source but the trend fitted on that past."""
         stages = self._of_head(past)
         if isinstance(dislikes := past.source("dislikes"), Dislikes):
             weights = usual_weights(dislikes, past) if self.dislikes is None else self.dislikes
@@ -85,7 +85,7 @@ class FittedHead(NamedTuple):
         return stages._replace(sources=Sources(_ALWAYS | past.sources(self.sources)), head=self.head)
 
     def parts(self) -> dict[str, Any]:
-        """For the report."""
+        """The kind of head, and each part's gain and whether it was kept, for the report."""
         kept = {*self.sources, *["term"] * bool(self.blend.term), *["trend"] * bool(self.trend)}
         kept |= {"trees"} if self.head and len(self.head.trees.labels) else set()
         kept |= set() if self.dislikes is None else {"dislikes"}

@@ -29,7 +29,7 @@ class TrendWeights(NamedTuple):
     power: float
 
     def after(self, data: Dataset, ends: np.ndarray, boundary: Boundary) -> Trend:
-        """With the events before `ends` counted."""
+        """The trend source, with the events before `ends` counted."""
         tallies = no_tallies(len(data.items.vocabulary))
         items, moments = data.in_time_order(data.before(ends))
         clock = TrafficClock.new(pace_of(data.moments))

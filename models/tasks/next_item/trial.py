@@ -41,7 +41,7 @@ class EventTrial:
         self.users, self.moments = log.offsets.searchsorted(targets, "right") - 1, log.moments[targets]
 
     def figures(self, ranker: Ranker, among: np.ndarray | None = None) -> Figures:
-        """They hold only for cases `among` those asked for."""
+        """A ranker's figures, which hold only for cases `among` those asked for."""
         ranks = self._ranks(ranker, self._log.items[self._targets, None], among)
         return partial(_means, ranks[:, 0])
 

@@ -23,7 +23,7 @@ _MOST_SET = 0.3  # of the rows
 
 
 def in_terms_of(layout: Layout, log: ImpressionLog) -> ImpressionLog:
-    """With the version's labels and context, in its order."""
+    """The log with the version's labels and context, in the version's order."""
     if missing := [label for label in layout.labels if label not in log.labels]:
         raise InputError(f"the version has the label {missing[0]!r}, and the log has {', '.join(log.labels)}")
     absent = Column([], np.full(len(log.users), -1, np.int32))
@@ -42,7 +42,7 @@ def in_terms_of(layout: Layout, log: ImpressionLog) -> ImpressionLog:
 
 
 def with_labels(log: ImpressionLog, layout: Layout) -> ImpressionLog:
-    """With the version's labels too. One that the log lacks is never set."""
+    """The log with the version's labels too. One that the log lacks is never set."""
     missing = tuple(label for label in layout.labels if label not in log.labels)
     amounts = {
         name: np.zeros(len(log.items)) for name in compress(layout.labels, layout.units) if name in missing
@@ -79,7 +79,7 @@ def targets_of(log: ImpressionLog, units: Sequence[float]) -> np.ndarray:
 
 
 def rows_of(log: ImpressionLog, units: Sequence[float], signals: np.ndarray) -> Rows:
-    """For the log's last slates, which have these signals."""
+    """The head's training rows for the log's last slates, which have these signals."""
     first = int(log.offsets.searchsorted(len(log.items) - len(signals)))
     sizes = np.diff(log.offsets[first:])
     places = buckets(positions_in(sizes) * (log.positions is not None))
@@ -93,7 +93,7 @@ def rows_of(log: ImpressionLog, units: Sequence[float], signals: np.ndarray) -> 
 
 
 def users_of_rows(log: ImpressionLog, first: int) -> np.ndarray:
-    """From a slate on. Each anonymous slate is taken to be another user's."""
+    """Each row's user, from the slate `first` on. Each anonymous slate counts as another user's."""
     users = log.users[first:].astype(np.int64)
     if NO_USER in log.user_ids:
         users = np.where(

@@ -230,7 +230,7 @@ class OutcomesTraining:
         return self._past
 
     def _sources(self, past: Past, names: list[str] | None) -> dict[str, Source]:
-        """Those that are named, or else all there can be. The network is first, and the counters last."""
+        """Fit the named sources, or else all that can be. The network is first, and the counters last."""
         known = (past.frequencies > 0) | self._events.items.described
         # An event log's own actions are numbered after the labels.
         actions = range(1 + len(self.log.labels), 1 + len(self._settings.actions))

@@ -87,7 +87,7 @@ class ImpressionTrial:
             self.happened = self._amounts >= scale_of(self._amounts)[THRESHOLD]
 
     def figures(self, ranker: Ranker, among: np.ndarray | None = None) -> Figures:
-        """They hold only for cases `among` those asked for, which must be the last."""
+        """A ranker's figures, which hold only for cases `among` those asked for."""
         figures = self._figures(self._logits(ranker, self._log, 0 if among is None else int(among.argmax())))
         if ranker.counters and self._label in ranker.counters.layout.labels:
             return figures

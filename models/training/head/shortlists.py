@@ -19,7 +19,7 @@ _LENGTH, _MOST = 200, 4_000
 
 
 class Shortlists(NamedTuple):
-    """Only those that hold the chosen item."""
+    """The validation shortlists that hold the item that was chosen."""
 
     cases: np.ndarray  # [N], which of the past's targets
     rows: np.ndarray  # [N, K]
@@ -49,14 +49,14 @@ class Shortlists(NamedTuple):
         return Shortlists(np.array(cases), rows.numpy().clip(0), signals, absent, torch.tensor(chosen), share)
 
     def as_rows(self) -> Rows:
-        """As slates, whose one label is that the item was chosen."""
+        """The shortlists as slates, whose one label is that the item was chosen."""
         present = self.absent == 0
         chosen = functional.one_hot(self.chosen, present.shape[1])[present][:, None].float().numpy()
         offsets = offsets_of(present.sum(1).numpy())
         return Rows(self.signals[present].numpy(), chosen, np.zeros(len(chosen), np.int64), offsets)
 
     def loss(self, scores: Tensor) -> Tensor:
-        """Of scores [N, K], summed, in nats."""
+        """The softmax loss of scores [N, K], summed, in nats."""
         return functional.cross_entropy(scores + self.absent, self.chosen, reduction="sum")
 
     def scores(self, head: Head) -> Tensor:

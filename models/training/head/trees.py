@@ -80,7 +80,7 @@ def fit_trees(
 
 @cache
 def _lightgbm() -> Any:
-    """None, after one warning, if its library will not load."""
+    """The LightGBM module. None, after one warning, if its library will not load."""
     try:
         return import_module("lightgbm")
     except (ImportError, OSError) as error:

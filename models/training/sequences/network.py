@@ -37,7 +37,7 @@ class TrainedNetwork:
         self.curve: Curve = []
 
     def learn(self, past: Past, checkpoints: Checkpoints) -> None:
-        """Until it stops gaining on the past's targets."""
+        """Train the network until it stops gaining on the past's targets."""
         if not past.is_learnable:
             return
         if isinstance(audiences := past.source("company"), Likeness):

@@ -56,7 +56,7 @@ class Past:
         return np.log1p(np.stack([self.popularity.counts, self._tally(newest)], 1), dtype=np.float32)
 
     def sampled(self, most: int) -> "Past":
-        """With at most so many of the targets."""
+        """This past, with a random `most` of its targets."""
         past = copy(self)
         past.targets = np.sort(np.random.default_rng(0).permutation(self.targets)[:most])
         return past

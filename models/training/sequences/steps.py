@@ -117,7 +117,7 @@ class Epoch:
         )
 
     def _disliked(self, events: np.ndarray, following: np.ndarray, most: int) -> Disliked:
-        """Those between each event and the next. With at most so many, a step's rows stay bounded."""
+        """The dislikes between each event and the next. With at most `most`, a step's rows stay bounded."""
         data, gaps = self._data, following - events - 1
         between, positions = spans(events + 1, gaps), np.arange(len(events)).repeat(gaps)
         kept = np.flatnonzero(data.disliked[between] & (data.outcomes[between] >= 0))

@@ -88,7 +88,10 @@ class SequenceUpdate:
         self._learned_until = ends
 
     def model(self, learner: Learner, ends: np.ndarray, boundary: Boundary = NO_LOG) -> Model:
-        """With the new events before `ends` counted. Its head and its report are still the parent's."""
+        """The model with the new events before `ends` counted.
+
+        Its head and its report are still the parent's.
+        """
         data, old = self.data, self._parent.stages
         (new, _), visible = data.between(self.new_from, ends), data.before(ends)
         frequencies = self._inherited + self._tally(new)

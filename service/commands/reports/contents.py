@@ -65,7 +65,7 @@ def warnings_of(report: Report) -> list[str]:
 
 
 def next_steps(report: Report, verdict: str, more_data: str) -> list[str]:
-    """For a version that does not surely beat its baselines."""
+    """Advice for a version that does not surely beat its baselines."""
     if report["model"] is None or "beats both baselines" in verdict:
         return []
     steps = ["Mend what the warnings name."] * bool(warnings_of(report))

@@ -22,7 +22,7 @@ _MEANINGS = {
 
 
 def verdict(report: Report) -> str:
-    """Its baseline is the version that it continues."""
+    """The verdict on a retrained version, against the version that it continues."""
     run = report["retrained"]
     metric = "ndcg@10" if "ndcg@10" in run["differences"] else "auc"
     lead = run["differences"][metric]["interval"] or (0, 0)

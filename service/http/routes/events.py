@@ -131,7 +131,10 @@ async def _append(service: Service, exchange: Exchange, events: list[tuple[str, 
 def _action_of(
     new: bodies.NewEvent, lineup: Lineup, strange: defaultdict[tuple[str, ...], list[str]]
 ) -> str | None:
-    """As it is to be stored. One that the user's version does not know is also added to `strange`."""
+    """An event's action, as it is to be stored.
+
+    One that the user's version does not know is also added to `strange`.
+    """
     ranker = lineup.member(new.user or None).ranker
     known = new.action and known_action(new.action, ranker.settings.actions)
     if action_number(ranker.settings, new.action) == UNKNOWN:

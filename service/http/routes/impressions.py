@@ -58,7 +58,7 @@ async def _add(service: Service, exchange: Exchange, impressions: list[Impressio
 
 
 def _checked(place: str, new: bodies.NewImpression, versions: Versions, now: float) -> Impression:
-    """With its defaults filled in."""
+    """The impression as it is to be stored: checked, and with its defaults filled in."""
     lineup = versions.lineup
     version = new.model_version or lineup.member(new.user or None).ranker.version
     if version not in lineup.members and not versions.has_existed(version):

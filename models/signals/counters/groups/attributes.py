@@ -77,7 +77,7 @@ def _average(line: Any, at: int, weight: float, value: float) -> int:
 
 @subroutine
 def _sum_by_tag(sums: Any, fixed: Fixed, visit: Visit, adding: bool) -> None:
-    """Or, if not `adding`, put the same sums back to zero."""
+    """Sum the user's shows and labels by tag. If not `adding`, put the same sums back to zero."""
     for index in range(len(visit.shows)):
         show = visit.shows[index]
         first, last = tag_span(fixed, show.row)

@@ -59,7 +59,7 @@ def _newest_lift(shows: Any, memory: float, label: int, ratio: float) -> float:
 
 @subroutine
 def _surprise(shows: Any, shared: Table) -> float:
-    """As a change of logit. A high rate on items that everyone likes says less of the user."""
+    """How much more the user labels than their items explain, as a change of logit."""
     excess, variance = 0.0, 1.5
     for index in range(len(shows)):
         show = shows[index]
@@ -70,7 +70,7 @@ def _surprise(shows: Any, shared: Table) -> float:
 
 @subroutine
 def _chance(show: Any, shared: Table) -> float:
-    """Of the first label, for that item in that place."""
+    """Anyone's chance of the first label, for that item in that place."""
     odds = show.expected * math.exp(tally.surprise(shared.rows[find(shared, show.key)], EVER, 1.0))
     return odds / (odds + 1 - show.expected)
 
