@@ -43,8 +43,8 @@ Batches = Sequence[list[Query]]
 
 
 def stored_model(folder: Path, zipf: DriftingZipf) -> Model:
-    """An untrained model with no counted neighbours, written to `folder` and mapped from there."""
-    settings, vocabulary = Settings(), Vocabulary.of(map(str, range(zipf.items)))
+    """An untrained model of the default shape for so many items, mapped from a copy in `folder`."""
+    settings, vocabulary = Settings(layers=1), Vocabulary.of(map(str, range(zipf.items)))
     popularity, prior = Popularity(zipf.counts, zipf.by_count), np.zeros(zipf.items, np.float32)
     stages = Stages.blended(Retriever(popularity, np.empty(0), Neighbours.none(zipf.items), prior, Blend()))
     vectors = torch.randn(zipf.items, settings.width)

@@ -1,4 +1,4 @@
-"""The live catalogue: new items, rules, and a million items beside the first release."""
+"""The live catalogue: new items, rules, and a million items beside the last release."""
 
 import re
 import shutil

@@ -1,4 +1,4 @@
-"""A million items over HTTP, beside the first release. Both open one folder, of the released format."""
+"""A million items over HTTP, beside the last release. Both open one folder, of the released format."""
 
 import json
 import random
@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from statistics import median
@@ -19,6 +19,7 @@ from safetensors.numpy import load_file, save_file
 
 from jagrank.models.catalogue.vocabulary import Vocabulary
 from jagrank.models.scoring.fused.products import PRECISIONS
+from jagrank.models.storage.files import seal
 from jagrank.models.strings import Strings
 
 from .. import Row, datasets
@@ -33,18 +34,16 @@ _TURNS, _SECONDS = 3, 4
 
 @cache
 def folder(quick: bool) -> Path:
-    """Beauty as the release trains it. Each item then gets variants, whose vectors lie around its own."""
-    trained = (
-        (tree := released.unpacked(released.FIRST_RELEASE))
-        / "trained"
-        / f"beauty-for-variants{'-quick' * quick}"
-    )
+    """Beauty as the release trains it. Each item then gets variants, whose vectors lie around its own.
+
+    The model has the default shape for so many items, and like such a version it has no sources.
+    """
+    trained = (tree := released.unpacked()) / "trained" / f"beauty-for-variants{'-quick' * quick}"
     if (large := trained.with_name(f"{trained.name}-large")).exists():
         return large
     if not (trained / "1").exists():
-        released.train_released(
-            tree, datasets.events("beauty")[: 200 if quick else None], trained, epochs=1 if quick else 8
-        )
+        users, shape = datasets.events("beauty")[: 200 if quick else None], ("--width", "64", "--layers", "1")
+        released.train_released(tree, users, trained, *shape, epochs=1 if quick else 8)
     path = shutil.copytree(trained, Path(tempfile.mkdtemp(dir=tree), "model")) / "1"
     words, tallies = (load_file(path / f"{name}.safetensors") for name in ("vocabulary", "counts"))
     vectors, ids = (
@@ -73,6 +72,11 @@ def folder(quick: bool) -> Path:
     vocabulary = Vocabulary.of(ids + [f"variant-{row}" for row in range(len(ids), size)])
     words = {"slots": vocabulary.slots, "ids": vocabulary.ids.data, "ids.starts": vocabulary.ids.starts}
     save_file(words | {"names": names.data, "names.starts": names.starts}, path / "vocabulary.safetensors")
+    settings = json.loads((path / "settings.json").read_text())
+    kept = {name: value for name, value in settings.items() if name not in ("catalogue", "learned", "trend")}
+    (path / "settings.json").write_text(json.dumps(kept))
+    (path / "checksums.json").unlink()
+    seal(path)
     return path.parent.rename(large)
 
 
@@ -97,7 +101,7 @@ def _serving(
             "--store",
             f"{scratch}/store.db",
         ]
-        tree = released.unpacked(released.FIRST_RELEASE) if release else _ROOT
+        tree = released.unpacked() if release else _ROOT
         with started([*command, "--history-cache-mb", 0, *flags], samples or [b"{}"], tree) as server:
             yield server
 
@@ -132,29 +136,28 @@ def _in_turns(servers: dict[str, Server], turn: Callable[[Server], float], quick
 
 def rates(quick: bool) -> Iterator[Row]:
     """Whole-catalogue requests a second, with 16 at once."""
+    bodies, exact = _heavy(quick), None
+    ways = {"exact": (), "index": ("--retrieval", "index")}
+    ways |= {"int8": ("--precision", "int8")} if "int8" in PRECISIONS else {}
+    for name, flags in ways.items():
+        with (
+            _serving(quick, *flags, samples=bodies) as ours,
+            _serving(quick, *flags, release=True, samples=bodies) as theirs,
+        ):
+            servers = {"ours": ours, "released": theirs}
+            qps = _in_turns(servers, lambda server: _drive(server, bodies, 16, quick)["qps"], quick)
+        exact = exact or theirs
+        figures = {"ours_per_s": qps["ours"], "peer_per_s": qps["released"]}
+        figures |= {"top_10_kept": _top_ten_kept(ours, exact), "by_peer": _top_ten_kept(theirs, exact)}
+        yield {"retrieval": name, "peer": "released", "speedup": qps["ours"] / qps["released"]} | figures
 
-    def top_ten(server: Server) -> list[set[str]]:
-        return [{found["item"] for found in json.loads(reply)["items"]} for reply in server.replies]
 
-    with ExitStack() as stack:
-        bodies = _heavy(quick)
-        ways = {"exact": (), "index": ("--retrieval", "index")}
-        ways |= {"int8": ("--precision", "int8")} if "int8" in PRECISIONS else {}
-        servers = {
-            name: stack.enter_context(_serving(quick, *flags, release=name == "released", samples=bodies))
-            for name, flags in ({"released": ()} | ways).items()
-        }
-        qps = _in_turns(servers, lambda server: _drive(server, bodies, 16, quick)["qps"], quick)
-    for name in ways:
-        shared = [
-            len(a & b) / 10 for a, b in zip(top_ten(servers[name]), top_ten(servers["released"]), strict=True)
-        ]
-        figures = {
-            "ours_per_s": qps[name],
-            "peer_per_s": qps["released"],
-            "top_10_kept": float(np.mean(shared)),
-        }
-        yield {"retrieval": name, "peer": "released", "speedup": qps[name] / qps["released"]} | figures
+def _top_ten_kept(server: Server, exact: Server) -> float:
+    def items(reply: bytes) -> set[str]:
+        return {found["item"] for found in json.loads(reply)["items"]}
+
+    pairs = zip(server.replies, exact.replies, strict=True)
+    return float(np.mean([len(items(own) & items(true)) / 10 for own, true in pairs]))
 
 
 def light_beside_heavy(quick: bool) -> Iterator[Row]:

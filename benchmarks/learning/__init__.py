@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[R
                 sorted(own, key=lambda event: event[2] or 0) for own in users[: 60 if quick else None]
             )
             histories = [[item for item, _, _ in own] for own in in_order]
-            for row in *_ours(histories, quick), *_rectools(histories, quick):
+            for row in chain(_ours(histories, quick), _rectools(histories, quick)):
                 gains = _gains(row.pop("top_tens"), histories)
                 reach = 1.96 * gains.std() / len(gains) ** 0.5
                 yield {"case": name} | row | {"ndcg@10": float(gains.mean()), "reach": float(reach)}
@@ -56,7 +57,9 @@ def _ours(histories: Histories, quick: bool) -> Iterator[Row]:
         train(log[log.user < 200], Path(folder, "first"), epochs=1, **flags).close()
         for effort in "quick", "default":
             started = time.process_time()
-            with train(log, Path(folder, effort), effort=effort, epochs=1 if quick else None, **flags) as ranker:
+            with train(
+                log, Path(folder, effort), effort=effort, epochs=1 if quick else None, **flags
+            ) as ranker:
                 seconds = time.process_time() - started
                 rankings = (ranker.rank(own[:-1], exclude_seen=True) for own in histories)
                 top_tens = [[one.item for one in ranking.items] for ranking in rankings]
@@ -76,6 +79,8 @@ def _rectools(histories: Histories, quick: bool) -> Iterator[Row]:
     variables = os.environ | dict.fromkeys(
         ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"
     )
+    # Or else each step would wait for the system to map its large tensors anew.
+    variables |= dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(1 << 30))
     command = [python, "-c", Path(__file__).with_name("peers.py").read_text()]
     found = subprocess.run(command, input=task, env=variables, stdout=subprocess.PIPE, text=True, check=True)
     yield from map(json.loads, found.stdout.splitlines())

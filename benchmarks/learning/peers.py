@@ -18,19 +18,30 @@ from pytorch_lightning import Trainer, seed_everything
 from rectools import Columns
 from rectools.dataset import Dataset
 from rectools.models import EASEModel, SASRecModel
+from rectools.models.nn.transformers.lightning import TransformerLightningModule
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 Histories = list[list[str]]
 Row = dict[str, Any]
 
 _REGULARISATIONS = 10, 50, 250, 1_000
-_SHARED = {"loss": "softmax", "n_heads": 2, "batch_size": 32}
+_SHARED = {"loss": "softmax", "n_heads": 2, "batch_size": 16}
 _SETTINGS = [
-    {"n_factors": 64, "n_blocks": 2, "dropout_rate": 0.2, "lr": 0.001, "session_max_len": 100},
-    {"n_factors": 64, "n_blocks": 2, "dropout_rate": 0.5, "lr": 0.003, "session_max_len": 100},
-    {"n_factors": 128, "n_blocks": 1, "dropout_rate": 0.5, "lr": 0.002, "session_max_len": 50},
-    {"n_factors": 64, "n_blocks": 1, "dropout_rate": 0.3, "lr": 0.003, "session_max_len": 200},
+    {"n_factors": 64, "n_blocks": 1, "dropout_rate": 0.5, "lr": 0.005, "session_max_len": 50},
+    {"n_factors": 64, "n_blocks": 2, "dropout_rate": 0.2, "lr": 0.002, "session_max_len": 50},
+    {"n_factors": 64, "n_blocks": 1, "dropout_rate": 0.3, "lr": 0.005, "session_max_len": 150},
 ]
-_EPOCHS_A_CHECK, _MOST_CHECKS, _PATIENCE = 5, 40, 3
+_EPOCHS_A_CHECK, _MOST_CHECKS, _PATIENCE = 4, 25, 3
+
+
+class WithoutPadding(TransformerLightningModule):
+    """The same softmax loss, several times as fast on a CPU: it skips the padding, and transposes nothing."""
+
+    def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
+        items, present = self.torch_model.item_model.get_all_embeddings(), batch["y"] != 0
+        users = self.torch_model.encode_sessions(batch, items)[present]
+        return cross_entropy(users @ items.T, batch["y"][present])
 
 
 def dataset_of(histories: Histories) -> Dataset:
@@ -73,7 +84,10 @@ def quiet_trainer() -> Trainer:
 def sasrec_as_it_learns(settings: Row, data: Dataset, checks: int) -> Iterator[tuple[Any, float]]:
     """The model after every few epochs, and the processor time of its training so far."""
     seed_everything(0, verbose=False)
-    model, seconds = SASRecModel(**_SHARED, **settings, get_trainer_func=quiet_trainer), 0.0
+    seconds = 0.0
+    model = SASRecModel(
+        **_SHARED, **settings, get_trainer_func=quiet_trainer, lightning_module_type=WithoutPadding
+    )
     for _ in range(checks):
         began = time.process_time()
         model.fit_partial(data, _EPOCHS_A_CHECK, _EPOCHS_A_CHECK)

@@ -12,8 +12,9 @@ import torch
 from .. import Row
 from . import in_process, released, servers, variants, workloads
 
-_PROGRAMS = {"http": ["wrk"], "workers": ["wrk"], "replicas": ["wrk", "redis-server"]}
+_PROGRAMS = {"http": ["wrk"], "workers": ["wrk"], "supervisors": ["wrk"], "replicas": ["wrk", "redis-server"]}
 _PACKAGES = {"http": ["litserve"], "workers": ["psutil"], "replicas": ["psutil", "ray"]}
+_PACKAGES["supervisors"] = ["psutil", "gunicorn", "uvicorn_worker"]
 
 
 def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[Row]:
@@ -29,7 +30,8 @@ def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[R
         "model": (variants.models, ["movielens-hstu", "movielens-default"] * on_cpu),
         "codecs": (_codecs, everywhere * on_cpu),
         "http": (lambda case, work, _, quick: servers.race(case, work, quick), headline * on_cpu),
-        "workers": (_cores, ["movielens"] * on_cpu),
+        "workers": (_cores, headline[:1] * on_cpu),
+        "supervisors": (_cores, headline[:1] * on_cpu),
         "replicas": (_cores, ["movielens"] * on_cpu),
     }
     load = cache(workloads.load)
@@ -58,4 +60,4 @@ def _codecs(case: str, work: workloads.Workload, device: torch.device, quick: bo
 def _cores(case: str, work: workloads.Workload, _: torch.device, quick: bool) -> Iterable[Row]:
     from . import cores  # nor psutil
 
-    return (cores.workers if case.startswith("workers") else cores.replicas)(case, work, quick)
+    return getattr(cores, case.partition("/")[0])(case, work, quick)

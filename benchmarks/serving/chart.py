@@ -22,7 +22,9 @@ def draw(results: Path, chart: Path) -> None:
     axes = figure.subplots()
     for server, label in _LABELS.items():
         points = [
-            row for row in report["rows"] if row["case"] == "curve-http/movielens" and row["server"] == server
+            row
+            for row in report["rows"]
+            if row["case"] == "curve-http/movielens-default" and row["server"] == server
         ]
         axes.plot(
             [point["qps"] for point in points], [point["p99_ms"] for point in points], "o-", label=label
@@ -30,7 +32,9 @@ def draw(results: Path, chart: Path) -> None:
     axes.axhline(P99_LIMIT_MS, color="grey", linewidth=0.8, linestyle="--")
     axes.set(xlim=0, ylim=0, xlabel="requests a second, as connections are added", ylabel="p99 latency (ms)")
     axes.set_title(
-        "MovieLens histories and 100 candidates, on {threads} cores ({cpu})".format(**report["hardware"])
+        "The default MovieLens model and 100 candidates, on {threads} cores ({cpu})".format(
+            **report["hardware"]
+        )
     )
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))

@@ -4,7 +4,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -56,6 +56,29 @@ def workers(case: str, work: Workload, quick: bool) -> Iterator[Row]:
         "worker_us": 1e6 * per_request,
         "supervisor_us_a_connection": 1e6 * per_connection,
     } | {f"projected_qps_on_{cores}": 1 / (serial + per_request / cores) for cores in _PROJECTED_CORES}
+
+
+def supervisors(case: str, work: Workload, quick: bool) -> Iterator[Row]:
+    """The same application under each. Every turn opens its connections anew, and keeps them."""
+    count, samples = len(os.sched_getaffinity(0)), work.bodies()[:20]
+    with _bodies(work) as file, ExitStack() as stack:
+        servers = {"jagrank": stack.enter_context(_served(work, "--workers", count))}
+        for name in "uvicorn", "gunicorn":
+            command = [f"{__package__}.supervisor_peer", work.folder, "PORT", name, count]
+            servers[name] = stack.enter_context(over_http.started(command, samples))
+            with servers[name].running():
+                time.sleep(10)  # the first answer needs only one of its workers
+        turns = [[_rate(x, file, quick) for x in servers.values()] for _ in range(1 if quick else 2 * _TURNS)]
+        for (name, server), rates in zip(servers.items(), zip(*turns, strict=True), strict=True):
+            family = [parent := psutil.Process(server.group), *parent.children()]
+            private = sum(process.memory_full_info().uss for process in family) / 2**20
+            yield {
+                "case": case,
+                "by": name,
+                "qps": median(rates),
+                "least_qps": min(rates),
+                "private_mb": private,
+            }
 
 
 def replicas(case: str, work: Workload, quick: bool) -> Iterator[Row]:

@@ -37,13 +37,13 @@ def serve(options: ServeOptions, count: int, when_ready: Callable[[str], None] =
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that the commons are removed
     with listen(options.host, options.port) as listener, closing(Commons(count)) as commons:
         _log.info("Listening on %s", url := url_of(options, listener))
-        standing = _rehearse(options) if choose_device(options.device).type == "cpu" else None
+        standing = rehearse(options) if choose_device(options.device).type == "cpu" else None
         release_freed_memory()
         supervisor = Supervisor(listener, count, partial(work, options, commons, standing))
         supervisor.run(partial(when_ready, url), chore=commons.copies.drop_unused)
 
 
-def _rehearse(options: ServeOptions) -> Standing:
+def rehearse(options: ServeOptions) -> Standing:
     """Compile once what each worker would, so that they share the code. A mistake gets one message, here."""
     _log.info("Preparing the kernels for the workers")
     store = ThreadedStore(options.open_store(), options.max_queue)
