@@ -16,6 +16,7 @@ from jagrank.models.logs.reader import read_log
 from jagrank.models.tasks.choosing import evaluate
 from jagrank.models.training.measures import ndcg_by_amount
 from jagrank.service.commands.shop_search import COLUMNS, SearchShop, chance_of_being_seen, write_search_log
+from jagrank.service.wire.bodies import parse_json
 
 from .. import Row
 from ..datasets import find
@@ -208,5 +209,6 @@ def search(case: str, folder: Path, quick: bool) -> Iterator[Row]:
         }
         bare.append(json.dumps(body).encode())
         whole.append(json.dumps(body | fields).encode())
-    turns = partial(in_process.rate, ranker, whole), partial(in_process.rate, plain, bare)
+    rate = partial(in_process.rate, parse_json=parse_json)  # the server's
+    turns = partial(rate, ranker, whole), partial(rate, plain, bare)
     yield {"case": case, "peer": "no query or features"} | race(*turns, 0 if quick else 10)

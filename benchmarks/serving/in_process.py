@@ -25,6 +25,7 @@ from . import compiled
 from .peers import Recipe, answer_in_batches, plain_ranker, require_same_replies, resolve_all
 from .workloads import Workload, body
 
+Parser = Callable[[bytes], object]
 PADDED_32 = Recipe("padded", 32)
 _ALONE = Recipe("padded", 1)
 _RETURNS = 16
@@ -32,14 +33,14 @@ _plain, _own = cache(plain_ranker), cache(Ranker.load)
 _share: list[bytes] = []  # a worker process's requests
 
 
-def ours(ranker: Ranker, bodies: Sequence[bytes]) -> Iterator[bytes]:
+def ours(ranker: Ranker, bodies: Sequence[bytes], parse_json: Parser = json.loads) -> Iterator[bytes]:
     """As `jagrank rank` does it."""
-    jobs, ahead = tee(ranker.resolve(read_request_quickly(body, json.loads)) for body in bodies)
+    jobs, ahead = tee(ranker.resolve(read_request_quickly(body, parse_json)) for body in bodies)
     return map(ranker.answer_as_json, jobs, ranker.scorer.score_all(job.query for job in ahead))
 
 
-def rate(ranker: Ranker, bodies: Sequence[bytes]) -> float:
-    return len(bodies) / _seconds(partial(_send, ours, ranker, bodies))
+def rate(ranker: Ranker, bodies: Sequence[bytes], parse_json: Parser = json.loads) -> float:
+    return len(bodies) / _seconds(partial(_send, ours, ranker, bodies, parse_json))
 
 
 def _theirs(folder: Path, device: torch.device, bodies: Sequence[bytes], recipe: Recipe) -> Iterator[bytes]:

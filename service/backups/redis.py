@@ -1,4 +1,4 @@
-"""Copying the Redis store out, and back in. `models.stores.redis.scripts` describes its keys.
+"""Copying the Redis store out, and back in. `models.stores.redis.keys` describes its layout.
 
 Redis has no snapshot to read from. But all that it stores is numbered, so a dump notes the last numbers as it
 begins, reads a few users at a time, and leaves out whatever has a later one.
@@ -15,10 +15,10 @@ from ...models.errors import StoreError
 from ...models.feed import FIRST_USER_KEY
 from ...models.stores.records import as_json, label_text, moment_of, read_all, read_events
 from ...models.stores.redis import items as redis_items
-from ...models.stores.redis import scripts as keys
+from ...models.stores.redis import keys, scripts
 from ...models.stores.redis.checkpoints import RedisCheckpoints
 from ...models.stores.redis.connection import Connection
-from ...models.stores.redis.scripts import ARRIVAL_DIGITS, PREFIX
+from ...models.stores.redis.keys import ARRIVAL_DIGITS, PREFIX
 from ...models.stores.redis.store import RedisStore, record_fields, servers_of
 from ...models.stores.redis.upgrade import old_pin_names
 from ...models.stores.rewrites import REWRITE_SETTINGS
@@ -132,7 +132,7 @@ def _read_attributes_and_merges(client: Any) -> Iterator[Batch]:
 def _read_users(client: Any, users: list[str], last: int) -> Iterator[Batch]:
     events, impressions, labels = [], [], []
     for user, (members, slates) in zip(
-        users, client.eval(keys.READ_USERS, 1, keys.STORED_FORMAT, *users), strict=True
+        users, client.eval(scripts.READ_USERS, 1, keys.STORED_FORMAT, *users), strict=True
     ):
         late = set()
         own = read_events(read_all(member[ARRIVAL_DIGITS:] for member in members))

@@ -1,9 +1,11 @@
 """What the caller knows of each candidate, such as a search engine's score or today's price."""
 
 import math
+from array import array
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -84,13 +86,7 @@ class Features(Source):
         for own, (name, codes) in zip(coded, self._codes.items(), strict=True):
             if (values := lists.get(name)) is None:
                 continue
-            if codes is not None:
-                own[:] = _ranks(values, codes)
-            elif str in map(type, values):
-                at = list(map(type, values)).index(str)
-                raise mistake(f"{place}.{name}[{at}]", "must be a number, as it was in training", values[at])
-            else:
-                own[:] = values
+            own[:] = _numbers(f"{place}.{name}", values) if codes is None else _ranks(values, codes)
         return coded
 
     def coded_columns(self, columns: Mapping[str, np.ndarray | Column], count: int) -> np.ndarray:
@@ -144,16 +140,24 @@ class Features(Source):
         )
 
 
-def _ranks(values: Sequence[Any], ranks: Mapping[str, int]) -> list[float]:
-    """Each value's rank in its category, or NaN. Each distinct value is spelled once."""
+def _numbers(place: str, values: Sequence[Any]) -> Sequence[float | None]:
+    with suppress(TypeError):  # it has a null, or text
+        return array("d", values)  # which NumPy copies far faster than a list
+    if str in (kinds := list(map(type, values))):
+        at = kinds.index(str)
+        raise mistake(f"{place}[{at}]", "must be a number, as it was in training", values[at])
+    return values
 
-    @lru_cache(None, typed=True)  # since True equals 1
+
+def _ranks(values: Sequence[Any], ranks: Mapping[str, int]) -> Sequence[float]:
+    """Each value's rank in its category, or NaN."""
+
     def rank(value: Any) -> float:
-        return (
-            math.nan if value is None or value == "" else float(ranks.get(context_value(value), len(ranks)))
-        )
+        return math.nan if value is None or value == "" else ranks.get(context_value(value), len(ranks))
 
-    return list(map(rank, values))
+    by_value = {value: rank(value) for value in set(values)}
+    # True equals 1, and so shares its entry, but is another category.
+    return array("d", map(rank if 0 in by_value or 1 in by_value else by_value.__getitem__, values))
 
 
 @cached_jit

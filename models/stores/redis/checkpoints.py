@@ -1,7 +1,7 @@
 """Checkpoints as lists in Redis."""
 
 from ..checkpoints import DRAFT_SECONDS, Checkpoints
-from . import scripts
+from . import keys, scripts
 from .connection import Connection
 
 
@@ -14,7 +14,7 @@ class RedisCheckpoints(Checkpoints):
 
     def _write(self, token: str, number: int, chunk: memoryview) -> None:
         with self._connection.client() as client:
-            draft = scripts.DRAFT + token
+            draft = keys.DRAFT + token
             client.pipeline().rpush(draft, chunk).expire(draft, DRAFT_SECONDS).execute()
 
     def _publish(self, name: str, token: str, position: int, count: int) -> bool:
@@ -22,11 +22,11 @@ class RedisCheckpoints(Checkpoints):
 
     def _tidy(self, token: str) -> None:
         with self._connection.client() as client:
-            client.unlink(scripts.DRAFT + token)
+            client.unlink(keys.DRAFT + token)
 
     def _find(self, name: str) -> tuple[str, int, int] | None:
         with self._connection.client() as client:
-            saved = client.hget(scripts.COUNTS, name)
+            saved = client.hget(keys.COUNTS, name)
         if saved is None:
             return None
         token, position, count, *_ = saved.decode().split()
@@ -34,4 +34,4 @@ class RedisCheckpoints(Checkpoints):
 
     def _read(self, token: str, number: int) -> bytes | None:
         with self._connection.client() as client:
-            return client.lindex(scripts.CHUNKS + token, number)
+            return client.lindex(keys.CHUNKS + token, number)

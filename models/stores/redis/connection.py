@@ -10,7 +10,7 @@ from redis.retry import Retry
 
 from ...errors import InputError, StoreError
 from ..store import FORMAT, PATIENCE_SECONDS, LossyStore, require_format
-from .scripts import STORED_FORMAT
+from .keys import STORED_FORMAT
 from .upgrade import upgrade
 
 

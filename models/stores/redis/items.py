@@ -11,7 +11,7 @@ from ...errors import StoreError
 from ...requests.items import Edits, StoredItem, edited
 from ..records import as_json
 from ..store import added_by, require_room
-from . import scripts
+from . import keys, scripts
 from .connection import Connection
 
 _TRIES, _PAUSE_SECONDS = 20, 0.002
@@ -39,11 +39,11 @@ class RedisItems:
     def _swaps_for(self, edits: Edits) -> Swaps:
         ids = list({item for item, _ in edits})
         with self._connection.client() as client:
-            held = dict(zip(ids, client.hmget(scripts.ITEMS, ids) if ids else (), strict=True))
+            held = dict(zip(ids, client.hmget(keys.ITEMS, ids) if ids else (), strict=True))
             before = {item: StoredItem(*json.loads(text)) for item, text in held.items() if text}
             changed = edited(before, edits)
             if (added := added_by(before, changed)) > 0:
-                require_room(added, int(client.get(scripts.ITEM_COUNT) or 0))
+                require_room(added, int(client.get(keys.ITEM_COUNT) or 0))
         return Swaps(added, [(item, held[item] or "", as_json(now)) for item, now in changed.items()])
 
 

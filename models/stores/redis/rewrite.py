@@ -9,7 +9,7 @@ import redis
 from ...errors import StoreError
 from ..checkpoints import Checkpoints
 from ..rewrites import REWRITE_BEGUN, REWRITE_TRIED, REWRITTEN_TO, is_due
-from .scripts import ERASED_USERS, LAST_ERASURE, SETTINGS
+from .keys import ERASED_USERS, LAST_ERASURE, SETTINGS
 
 _RUNNING = "aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress"
 _log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""The calls of a store, as Redis commands. The keys are described beside the scripts that write them."""
+"""The calls of a store, as Redis commands. `keys` describes their layout."""
 
 import json
 import math
@@ -43,13 +43,13 @@ from ..store import (
     StoredImpression,
     merged_id,
 )
-from . import scripts, user_scripts
+from . import keys, scripts, user_scripts
 from .checkpoints import RedisCheckpoints
 from .connection import Connection, lossy_settings
 from .items import RedisItems, Swaps, read_rows
 from .rewrite import Rewrites
 
-_ITEM_OF_EVENT = re.compile(rf'\n.{{{scripts.ARRIVAL_DIGITS}}}\[("[^"\\]*(?:\\.[^"\\]*)*")')
+_ITEM_OF_EVENT = re.compile(rf'\n.{{{keys.ARRIVAL_DIGITS}}}\[("[^"\\]*(?:\\.[^"\\]*)*")')
 _SERVER_NAME = "jagrank-server"  # of a server's connection. Its notes follow, after commas
 
 
@@ -92,18 +92,18 @@ class RedisStore:
 
     def history(self, user: str, newest: int = MAX_EVENTS) -> list[Event]:
         with self._text.client() as client:
-            members = client.zrange(scripts.EVENTS + user, -newest, -1)
-        return read_events(read_all([member[scripts.ARRIVAL_DIGITS :] for member in members]))
+            members = client.zrange(keys.EVENTS + user, -newest, -1)
+        return read_events(read_all([member[keys.ARRIVAL_DIGITS :] for member in members]))
 
     def revision(self, user: str) -> int | None:
         with self._text.client() as client:
-            found = client.hget(scripts.USER_REVISIONS, user)
+            found = client.hget(keys.USER_REVISIONS, user)
         return found and int(found)
 
     def delete_event(self, user: str, id: str) -> int:
         with self._text.client() as client:
-            members = client.zrange(scripts.EVENTS + user, 0, -1)
-        events = read_events(read_all(member[scripts.ARRIVAL_DIGITS :] for member in members))
+            members = client.zrange(keys.EVENTS + user, 0, -1)
+        events = read_events(read_all(member[keys.ARRIVAL_DIGITS :] for member in members))
         for member, event in zip(members, events, strict=True):
             if event.id == id:
                 own = member, id, label_text(event), event.impression or "", event.timestamp or 0.0
@@ -122,13 +122,11 @@ class RedisStore:
 
     def attributes(self, user: str) -> dict[str, Any]:
         with self._text.client() as client:
-            return {name: json.loads(text) for name, text in client.hgetall(scripts.USER + user).items()}
+            return {name: json.loads(text) for name, text in client.hgetall(keys.USER + user).items()}
 
     def described_users(self) -> dict[str, dict[str, Any]]:
         with self._text.client() as client:
-            users = {
-                key.removeprefix(scripts.USER) for key in client.scan_iter(f"{scripts.USER}*", count=1_000)
-            }
+            users = {key.removeprefix(keys.USER) for key in client.scan_iter(f"{keys.USER}*", count=1_000)}
         return {user: self.attributes(user) for user in sorted(users)}
 
     def shown_since(self, user: str, moment: float) -> list[str]:
@@ -136,16 +134,16 @@ class RedisStore:
 
     def has_plain_events(self) -> bool:
         with self._text.client() as client:
-            return bool(client.exists(scripts.PLAIN_EVENTS))
+            return bool(client.exists(keys.PLAIN_EVENTS))
 
     def split_history(self, user: str, newest: int) -> SplitHistory:
         older, members = self._text.run(scripts.SPLIT_HISTORY, user, newest)
         events = read_events(
-            read_all(member[scripts.ARRIVAL_DIGITS :] for member in members.split("\n") if member)
+            read_all(member[keys.ARRIVAL_DIGITS :] for member in members.split("\n") if member)
         )
         if not older:
             return SplitHistory(b"", None, events)
-        oldest = Event(*json.loads(older.partition("\n")[0][scripts.ARRIVAL_DIGITS :]))
+        oldest = Event(*json.loads(older.partition("\n")[0][keys.ARRIVAL_DIGITS :]))
         items = read_all(_ITEM_OF_EVENT.findall(f"\n{older}"))
         return SplitHistory(b"\xff".join([*map(str.encode, items), b""]), oldest.timestamp, events)
 
@@ -183,7 +181,7 @@ class RedisStore:
 
     def count_arrived_before(self, moment: float) -> int:
         with self._text.client() as client:
-            return client.zcount(scripts.ARRIVED, "-inf", f"({moment!r}")
+            return client.zcount(keys.ARRIVED, "-inf", f"({moment!r}")
 
     def expire(self, arrived_before: float) -> bool:
         return self._text.run(scripts.EXPIRE, arrived_before) > 0
@@ -194,29 +192,29 @@ class RedisStore:
             for id, user, record, labels in page:
                 impression, its_labels = _labelled(id, user, record, labels)
                 yield impression, its_labels
-                cursor = impression.timestamp, record[: scripts.ARRIVAL_DIGITS]
+                cursor = impression.timestamp, record[: keys.ARRIVAL_DIGITS]
 
     def newest_impression(self) -> float | None:
         with self._text.client() as client:
-            newest = client.zrange(scripts.SHOWN_SLATES, -1, -1, withscores=True)
+            newest = client.zrange(keys.SHOWN_SLATES, -1, -1, withscores=True)
         return newest[0][1] if newest else None
 
     def feed(self, after: int, limit: int) -> Feed:
         with self._text.client() as client:
-            both = client.pipeline().zrangebyscore(scripts.FEED, after + 1, "+inf", 0, limit)
-            members, newest = both.get(scripts.POSITION).execute()
+            both = client.pipeline().zrangebyscore(keys.FEED, after + 1, "+inf", 0, limit)
+            members, newest = both.get(keys.POSITION).execute()
         entries = [(position, key, fact) for position, _, key, fact in (m.split(" ", 3) for m in members)]
         return read_feed(entries, after, int(newest or 0))
 
     def spans_since(self, moment: float) -> list[int]:
         with self._text.client() as client:
-            return sorted(map(int, client.zrangebyscore(scripts.SPANS, moment, "+inf")))
+            return sorted(map(int, client.zrangebyscore(keys.SPANS, moment, "+inf")))
 
     def erase(self, user: str) -> int:
         users = [user]
         with self._text.client() as client:
             for one in users:  # which grows meanwhile
-                users += sorted(client.smembers(scripts.MERGED_USERS + one).difference(users))
+                users += sorted(client.smembers(keys.MERGED_USERS + one).difference(users))
         now = time.time()
         erasures = ((one, user_key(one), erasure_text(user_key(one), now)) for one in users)
         return self._text.run(scripts.ERASE, now, *chain.from_iterable(erasures))
@@ -227,7 +225,7 @@ class RedisStore:
 
     def erasures(self, since: float = -math.inf) -> dict[int, float]:
         with self._text.client() as client:
-            found = client.zrangebyscore(scripts.ERASED_USERS, since, "+inf", withscores=True)
+            found = client.zrangebyscore(keys.ERASED_USERS, since, "+inf", withscores=True)
         return {int(key): moment for key, moment in found}
 
     def save_counts(self, name: str, position: int, data: bytes) -> None:
@@ -238,12 +236,12 @@ class RedisStore:
 
     def users(self) -> Iterator[str]:
         with self._text.client() as client:
-            keys = set(client.scan_iter(f"{scripts.EVENTS}*", count=1_000))
-        return (key.removeprefix(scripts.EVENTS) for key in sorted(keys))
+            found = set(client.scan_iter(f"{keys.EVENTS}*", count=1_000))
+        return (key.removeprefix(keys.EVENTS) for key in sorted(found))
 
     def settings(self) -> dict[str, str]:
         with self._text.client() as client:
-            return client.hgetall(scripts.SETTINGS)
+            return client.hgetall(keys.SETTINGS)
 
     def change_settings(self, settings: Mapping[str, str]) -> None:
         self._text.run(scripts.CHANGE_SETTINGS, *chain.from_iterable(settings.items()))

@@ -9,7 +9,8 @@ import time
 from typing import Any
 
 from ..store import FORMAT, PIN, RESTORING
-from .scripts import ARRIVALS, ARRIVED, PLAIN_EVENTS, PREFIX, SETTINGS, SHARED, STORED_FORMAT
+from .keys import ARRIVALS, ARRIVED, PLAIN_EVENTS, PREFIX, SETTINGS, STORED_FORMAT
+from .scripts import SHARED
 
 _IF_STILL_OLD = f"""{SHARED}
 local format = tonumber(call('GET', '{STORED_FORMAT}'))

@@ -1,7 +1,8 @@
-"""The Lua that changes one user's data. `scripts` describes the keys."""
+"""The Lua that changes one user's data. `keys` describes the layout."""
 
 from ..records import RETRACTED
-from .scripts import ARRIVED, IMPRESSIONS, MERGED_INTO, MERGED_USERS, SHARED, USER, USER_REVISIONS
+from .keys import ARRIVED, IMPRESSIONS, MERGED_INTO, MERGED_USERS, USER, USER_REVISIONS
+from .scripts import SHARED
 
 # For each attribute: the user, its name and its JSON.
 DESCRIBE = f"""{SHARED}
