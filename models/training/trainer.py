@@ -10,13 +10,14 @@ from .options import TrainOptions
 from .progress import Progress
 
 _MOST_EPOCHS, _EPOCHS_WITHOUT_VALIDATION = 200, 20
-_REAL_GAIN = 0.01
 
 
 class Validation(NamedTuple):
     name: str
     measure: Callable[[], float]  # higher is better
     spacing: int = 1  # in epochs
+    real_gain: float = 0.01  # the share by which a figure must beat the record to count
+    patience: int = 4  # the fewest epochs to wait for that
 
 
 class Trainer:
@@ -29,7 +30,7 @@ class Trainer:
         most = self._options.epochs or (_MOST_EPOCHS if validation else _EPOCHS_WITHOUT_VALIDATION)
         if curve := checkpoints.curve():
             self._learner.restore(checkpoints.load(len(curve)))
-        while len(curve) < most and not (validation and _has_levelled_off(curve, validation.spacing)):
+        while len(curve) < most and not (validation and _has_levelled_off(curve, validation)):
             number = len(curve) + 1
             label = f"Epoch {number}"
             if validation and (checked := [entry["validation"] for entry in curve if "validation" in entry]):
@@ -57,12 +58,12 @@ class Trainer:
         return self._learner.run_epoch(make_epoch, self.loss, number, rate_factor, advance)
 
 
-def _has_levelled_off(curve: Curve, spacing: int) -> bool:
+def _has_levelled_off(curve: Curve, validation: Validation) -> bool:
     record, set_at = -1.0, len(curve)
     for entry in curve:
-        if "validation" in entry and entry["validation"] > record * (1 + _REAL_GAIN):
+        if "validation" in entry and entry["validation"] > record * (1 + validation.real_gain):
             record, set_at = entry["validation"], entry["epoch"]
-    return len(curve) - set_at >= max(4, 3 * spacing, set_at // 5)
+    return len(curve) - set_at >= max(validation.patience, 3 * validation.spacing, set_at // 5)
 
 
 def best_epoch(curve: Curve) -> int:

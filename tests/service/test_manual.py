@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-import time
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
@@ -77,7 +76,7 @@ def test_every_link_leads_somewhere():
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, link)
 
 
-def follow(guide, jagrank, stack, server=None):  # noqa: F811
+def follow(guide, jagrank, stack, server=None, after_call=lambda reply: None):  # noqa: F811
     """Runs a guide's commands in the working folder. Returns its server, and the replies."""
     variable, replies = "", []
     for line in "".join(blocks(f"docs/guides/{guide}.md", "sh")).splitlines():
@@ -91,6 +90,7 @@ def follow(guide, jagrank, stack, server=None):  # noqa: F811
             replies.append(
                 server.request(method, address.partition("/")[2], content=body).raise_for_status().json()
             )
+            after_call(replies[-1])
         else:
             assert not jagrank(*words)[0]
     return server, replies
@@ -130,22 +130,20 @@ def test_the_guide_from_events_to_impressions(jagrank, shop, start_of):  # noqa:
         [line.partition(",")[0] for line in Path("items.csv").read_text().splitlines()[1:21]],
         Random(0),
     )
-    pages = [
-        {
-            "id": f"p{n}",
-            "user": f"u{n % 40}",
-            "items": draw.sample(items, 5),
-            "timestamp": time.time() - 9 * n,
-        }
-        for n in range(1, 200)
-    ]
-    clicks = [
-        {"user": x["user"], "item": min(x["items"]), "action": "click", "impression": x["id"]} for x in pages
-    ]
-    with serving(Path("model")) as server:
+
+    def report(users):
+        pages = [{"id": f"{draw.random()}", "user": f"u{n}", "items": draw.sample(items, 5)} for n in users]
+        clicks = [
+            {"user": x["user"], "item": min(x["items"]), "action": "click", "impression": x["id"]}
+            for x in pages
+        ]
         server.post("/v1/impressions", json={"impressions": pages}).raise_for_status()
         server.post("/v1/events", json={"events": clicks}).raise_for_status()
-        _, (*_, split) = follow("impressions-from-events", jagrank, None, server)
+
+    with serving(Path("model")) as server:
+        for first in range(40):
+            report(range(first, first + 5))
+        _, (*_, split) = follow("impressions-from-events", jagrank, None, server, lambda _: report(range(20)))
         assert split["shares"] == {"1": 0.5, "2": 0.5}
         eventually(
             lambda: server.get("/v1/models").json() == {"versions": [1, 2], "model_version": 2, "pinned": 2}

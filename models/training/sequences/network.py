@@ -26,6 +26,7 @@ from .ranks import by_model, judge
 from .steps import Epoch
 
 _CHECK_SHORTLIST, _CHECK_TARGETS = 100, 4_000
+_LARGE_EVENTS = 250_000
 
 
 class TrainedNetwork:
@@ -83,4 +84,7 @@ class TrainedNetwork:
         # Checks are spaced so that they cost a fraction of the training between them.
         tokens = (past.history_lengths.clip(max=past.settings.max_history) + _CHECK_SHORTLIST).sum()
         spacing = int(np.clip(tokens // (2 * past.frequencies.sum()), 1, 2))
-        return Validation(f"NDCG@{_CHECK_SHORTLIST}", measure, spacing) if len(past.targets) else None
+        validation = Validation(f"NDCG@{_CHECK_SHORTLIST}", measure, spacing)
+        if past.frequencies.sum() > _LARGE_EVENTS:  # each epoch then has many steps, and takes long
+            validation = validation._replace(real_gain=0.02, patience=3)
+        return validation if len(past.targets) else None
