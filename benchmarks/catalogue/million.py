@@ -1,6 +1,7 @@
-"""A million items over HTTP, beside the last release. Both open one folder, of the released format."""
+"""A million items over HTTP, beside the last release. Both open one model, of the released format."""
 
 import json
+import os
 import random
 import shutil
 import tempfile
@@ -80,6 +81,13 @@ def folder(quick: bool) -> Path:
     return path.parent.rename(large)
 
 
+def _releases_folder(quick: bool) -> Path:
+    """The same files, so that the release builds and keeps an index of its own."""
+    if not (own := folder(quick).with_suffix(".released")).exists():
+        shutil.copytree(folder(quick), own, ignore=shutil.ignore_patterns("index.*"), copy_function=os.link)
+    return own
+
+
 @cache
 def histories(quick: bool) -> list[list[str]]:
     return random.Random(0).sample(
@@ -95,7 +103,7 @@ def _serving(
         command = [
             "jagrank.service",
             "serve",
-            folder(quick),
+            _releases_folder(quick) if release else folder(quick),
             "--port",
             "PORT",
             "--store",

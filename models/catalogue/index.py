@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import InputError
 
 _SAMPLES_A_CLUSTER, _ROUNDS, _CHUNK = 40, 8, 65_536
+_FEW, _CODE_VALUES = 20, 16
 _RECALL = 0.995
 
 
@@ -24,7 +25,7 @@ def _faiss() -> Any:
 
 
 class Index:
-    """A row's score is its vector's product with the query, plus its prior. Rows take a byte a number."""
+    """A row's score is its vector's product with the query, plus its prior. Rows are kept in 4-bit codes."""
 
     def __init__(self, clusters: Any) -> None:
         self._clusters = clusters
@@ -44,9 +45,11 @@ class Index:
         # A row joins the nearest cluster, and a query reads those with which its product is highest.
         nearest, highest = means.index, faiss.IndexFlatIP(width)
         highest.add(means.centroids)
-        kind, metric = faiss.ScalarQuantizer.QT_8bit, faiss.METRIC_INNER_PRODUCT
-        clusters = faiss.IndexIVFScalarQuantizer(nearest, width, count, kind, metric, True)
-        clusters.train(sample)
+        # A shortlist is scored again exactly, so codes need only get the `best` rows into it.
+        codes = width // 2 if best <= _FEW else width
+        clusters = faiss.IndexIVFPQFastScan(nearest, width, count, codes, 4, faiss.METRIC_INNER_PRODUCT)
+        clusters.by_residual, clusters.pq.cp.min_points_per_centroid = True, 1
+        clusters.train(np.resize(sample, (max(len(sample), _CODE_VALUES), width)))
         for start in range(0, len(vectors), _CHUNK):
             clusters.add(_padded(vectors[start : start + _CHUNK], prior[start : start + _CHUNK]))
         clusters.quantizer, clusters.nprobe = highest, count

@@ -12,6 +12,7 @@ from ..catalogue.index import Index
 from ..catalogue.vocabulary import UNKNOWN, keys_of, subset
 from ..embeddings.table import CHUNK_ROWS, Table
 from ..feed import ANONYMOUS
+from ..signals.neighbours import distinct
 from ..signals.popularity import Popularity
 from ..signals.retriever import Retriever
 from ..transfers import download, upload
@@ -127,15 +128,16 @@ class Shortlister:
         _, adjusted, shifts = _adjustments([query], retriever)
         overlooked = [source.overlooked() for source in stages.sources.by_name.values()]
         others = [rows[rows < trained] for rows in overlooked if rows is not None]
-        rows = np.unique(np.concatenate([drawn[drawn >= 0], adjusted, _new_rows(query, trained), *others]))
+        rows = distinct(np.concatenate([drawn[drawn >= 0], adjusted, _new_rows(query, trained), *others]))
 
         scores = download(table.read(rows) @ upload(table.device, user))
         scores += np.where(rows < trained, retriever.prior.take(rows, mode="clip"), retriever.blend.newcomer)
         np.add.at(scores, rows.searchsorted(adjusted), shifts)
-        added = sum(stages.sources.retrieval_scores(query, rows), np.zeros(len(rows)))
-        # A row that was not drawn is taken to get no more added than most do.
-        undrawn = rough[drawn >= 0].min(initial=np.inf) + (np.median(added) if len(rows) else 0)
-        return _best_first(rows, scores + added, query, undrawn)
+        undrawn = rough[drawn >= 0].min(initial=np.inf)
+        for added in stages.sources.retrieval_scores(query, rows) if len(rows) else ():
+            # A row that was not drawn is taken to get no more added than most do.
+            scores, undrawn = scores + added, undrawn + np.median(added)
+        return _best_first(rows, scores, query, undrawn)
 
 
 def cosines_with(unit: Tensor, vectors: Tensor) -> Tensor:

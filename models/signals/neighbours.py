@@ -44,6 +44,13 @@ _RECENCY = recency_weights(_FAR_EVENTS)
 SPAN_WEIGHTS = np.column_stack([_STEPS == 1, _RECENCY]).astype(np.float32)  # [ages, SPANS]
 
 
+def distinct(rows: np.ndarray) -> np.ndarray:
+    """`np.unique`, whose hash table is several times slower than a sort for a few thousand rows."""
+    rising, is_first = np.sort(rows), np.ones(len(rows), bool)
+    is_first[1:] = rising[1:] != rising[:-1]
+    return rising[is_first]
+
+
 class Neighbours(NamedTuple):
     """A jagged table: item i's strongest neighbours are `rows[offsets[i]:offsets[i + 1]]`."""
 
@@ -107,7 +114,7 @@ class Neighbours(NamedTuple):
 
     def reach(self, history: np.ndarray) -> np.ndarray:
         """The rows for which a history holds any evidence, in rising order."""
-        return np.unique(_reach(self.offsets, self.rows, history))
+        return distinct(_reach(self.offsets, self.rows, history))
 
     def evidence(
         self, histories: np.ndarray, history_offsets: np.ndarray, candidates: np.ndarray, offsets: np.ndarray
