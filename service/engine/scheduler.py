@@ -1,6 +1,7 @@
 """Packing waiting requests into batches, and running those.
 
-There is no wait timer: a batch is whatever queued while the last one ran, up to the token budget.
+There is no wait timer: a batch is whatever has queued by the end of the event loop's turn, up to the token
+budget. A batch has a fixed cost in Python, so one for each arrival would take that time from the loop.
 A thread runs the batches. On a single core it could only take turns with the event loop, so there the loop
 runs the short ones itself.
 """
@@ -83,7 +84,7 @@ class Scheduler:
     ) -> None:
         """`canary` is work that only a broken device fails. `on_batch` sees each batch that succeeds."""
         self._canary, self._on_batch = canary, on_batch
-        self._one_core, self._threads_turn, self._loop_is_called = one_core, not one_core, False
+        self._one_core, self._threads_turn, self._loop_is_called = one_core, False, False
         self._seconds_a_token = math.inf  # in the last batch
         self._queue: OrderedDict[Entry, None] = OrderedDict()
         self._queued_tokens = self._computed = self._delivered = 0
@@ -154,7 +155,7 @@ class Scheduler:
             batch, self._ahead = self._ahead or _Batch(self._take()), None
             self._busy_since = time.perf_counter()
             self._look_ahead()
-            self._threads_turn = bool(self._queue) or not self._one_core
+            self._threads_turn = bool(self._queue)
         if batch.entries:
             outcomes = self._run(batch)
             self._computed += len(outcomes)
@@ -167,7 +168,7 @@ class Scheduler:
         return bool((self._queue and self._threads_turn) or self._ahead or self._closing)
 
     def _call_loop(self) -> None:
-        """Have the event loop run a batch, once every request of this turn has queued."""
+        """Have the event loop start a batch, once every request of this turn has queued."""
         if not self._loop_is_called:
             self._loop_is_called = True
             asyncio.get_running_loop().call_soon(self._step_on_loop)
@@ -178,7 +179,8 @@ class Scheduler:
             if not self._queue:
                 return
             waits = next(iter(self._queue)).engine.prepares_ahead  # for a GPU, or for a cache's rows
-            if waits or self._queued_tokens * self._seconds_a_token > _SHORT_SECONDS:
+            is_long = self._queued_tokens * self._seconds_a_token > _SHORT_SECONDS
+            if waits or is_long or not self._one_core:
                 self._threads_turn = True
                 self._changed.notify()
                 return
