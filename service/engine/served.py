@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 from ...models.disk import Lock
 from ...models.errors import InputError, RequestError
@@ -41,7 +42,9 @@ class Served:
         self._stopped = threading.Event()
         self._store = store
         self.users, self.sample = StoredUsers(ranker, store), Sample(ranker) if ranker.counters else None
-        self.follower = ranker.following and Follower(ranker.following, store, self._stopped, self._watch)
+        # No bound method: that would be a cycle, and the first version is never collected.
+        watch = partial(_tell_of_facts, self.users, self.sample)
+        self.follower = ranker.following and Follower(ranker.following, store, self._stopped, watch)
         self.items = ItemFollower(ranker.catalogue, store, self._stopped)
         self.context_keys = set(ranker.settings.context)
         self._folder = options.folder
@@ -115,7 +118,8 @@ class Served:
             self._marked.release()
         self.ranker.close()
 
-    def _watch(self, facts: list[Fact]) -> None:
-        self.users.follow(facts)
-        if self.sample:
-            self.sample.follow(facts)
+
+def _tell_of_facts(users: StoredUsers, sample: Sample | None, facts: list[Fact]) -> None:
+    users.follow(facts)
+    if sample:
+        sample.follow(facts)

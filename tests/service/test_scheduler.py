@@ -47,7 +47,7 @@ def run(scenario):
     async def main():
         scheduler = Scheduler(lambda: engine.compute([1]), lambda _: None)
         first = scheduler.submit(engine, 1)
-        engine.busy.wait()
+        await until(engine.busy.is_set)
         try:
             await scenario(scheduler, engine)
         finally:
