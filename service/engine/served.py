@@ -104,12 +104,6 @@ class Served:
         counters = self.follower.counters.size_bytes() if self.follower else 0
         return sum(array.nbytes for array in arrays) + caches + counters
 
-    def retire(self) -> None:
-        """Close a version that a swap has replaced. Its checkpoint keeps a swap back to it short."""
-        self.close()
-        if self._upkeep:
-            self._upkeep.save_if_worthwhile()
-
     def close(self) -> None:
         self._stopped.set()
         if self._upkeep:

@@ -16,7 +16,6 @@ _POLL_SECONDS, _SAVE_POLL_SECONDS = 0.2, 1.0
 _SOONEST_SAVE_SECONDS, _LATEST_SAVE_SECONDS = 30, 3_600
 # A checkpoint is due once its rows would have cost about as much to store as it does.
 _BYTES_PER_ROW, _FEWEST_ROWS = 100, 100_000
-_ROWS_WORTH_A_LAST_SAVE = 20_000  # fewer are counted again in about the time of a save
 _log = logging.getLogger(__name__)
 
 
@@ -36,7 +35,7 @@ class Upkeep:
             with suppress(StoreError):  # the server says once that the store fails
                 items.catch_up()
 
-        self._stopped, self._saved = stopped, follower if saves else None
+        self._stopped = stopped
         chores = [(follow_items, _POLL_SECONDS, "Rankings miss what is new in the catalogue")]
         if follower:
             complaint = "Rankings miss what is new until the feed can be read"
@@ -54,11 +53,6 @@ class Upkeep:
         """Wait for the threads, once `stopped` is set."""
         for thread in self._threads:
             thread.join()
-
-    def save_if_worthwhile(self) -> None:
-        if self._saved and self._saved.unsaved_rows >= _ROWS_WORTH_A_LAST_SAVE:
-            with suppress(StoreError):  # the feed still has every row
-                self._saved.save()
 
     def _repeat(self, chore: Callable[[], None], seconds: float, complaint: str) -> None:
         failing = False

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -31,6 +32,7 @@ from .served import Served
 
 Result = TypeVar("Result")
 _POLL_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 300.0
+_ROWS_WORTH_A_SAVE, _SECONDS_BETWEEN_SAVES = 100_000, 120  # as a version retires
 _log = logging.getLogger(__name__)
 
 
@@ -49,7 +51,7 @@ class Versions:
         import_plugins(options.plugins)
         self._changing, self._following, self._ordered = asyncio.Lock(), asyncio.Lock(), False
         self.saves = True  # whether this process saves checkpoints
-        self._retired = CacheStats(), HistoryStats()
+        self._retired, self._last_saved_at = (CacheStats(), HistoryStats()), -math.inf
         self._pins = Pins(store.store, options.folder, options.channel)
         with suppress(StoreError):
             self._pins.mark_served([])  # which keeps a restore away
@@ -234,8 +236,16 @@ class Versions:
         self.lineup, self._pin = lineup, pin
         for served in lineup.members.values():
             served.keep_up(self.saves)
-        _in_own_thread(lambda: _retire(retiring))
+        saves = self._should_save(retiring)
+        _in_own_thread(lambda: _retire(retiring, saves))
         _log.info("Serving %s", str(lineup))  # a handler that keeps records must not keep the versions
+
+    def _should_save(self, retiring: list[Served]) -> bool:
+        """A checkpoint keeps a swap back short. A save takes long under load, so they must not pile up."""
+        is_due = self.saves and time.monotonic() - self._last_saved_at > _SECONDS_BETWEEN_SAVES
+        if saves := is_due and any(map(_is_worth_saving, retiring)):
+            self._last_saved_at = time.monotonic()
+        return saves
 
     def _stats_with(self, members: Collection[Served]) -> tuple[CacheStats, HistoryStats]:
         scorers = [served.ranker.scorer for served in members]
@@ -246,11 +256,22 @@ class Versions:
         return CacheStats._make(map(sum, rows)), HistoryStats._make(map(sum, histories))
 
 
-def _retire(members: list[Served]) -> None:
+def _is_worth_saving(served: Served) -> bool:
+    return bool(served.follower and served.follower.unsaved_rows >= _ROWS_WORTH_A_SAVE)
+
+
+def _retire(members: list[Served], saves: bool) -> None:
+    checkpoints = []
     while members:
-        members.pop().retire()
+        (served := members.pop()).close()
+        if saves and served.follower and _is_worth_saving(served):
+            checkpoints.append(served.follower.last_checkpoint())
+        del served
     gc.collect()  # a server seldom collects, and compiling leaves cycles that hold the kernels' arguments
     release_freed_memory()
+    for save in filter(None, checkpoints):
+        with suppress(StoreError):  # the feed still has every row
+            save()
 
 
 def _off_loop(work: Callable[[], Result]) -> Awaitable[Result]:

@@ -13,7 +13,7 @@ from jagrank.models import Ranker
 from jagrank.models.requests.rank import RANK
 from jagrank.models.stores.retention import set_retention
 from jagrank.models.stores.store import SPAN, Event, Impression
-from jagrank.service.engine import upkeep
+from jagrank.service.engine import upkeep, versions
 from jagrank.service.engine.follower import Follower
 from tests.servers import eventually, server_process, serving
 from tests.service.test_cli import jagrank  # noqa: F401
@@ -152,7 +152,7 @@ def test_an_outage_never_brings_back_removed_events(model, redis_server, removal
 
 
 def test_a_swap_back_reads_only_what_came_since(model, location, expected, monkeypatch):
-    monkeypatch.setattr(upkeep, "_ROWS_WORTH_A_LAST_SAVE", 1)
+    monkeypatch.setattr(versions, "_ROWS_WORTH_A_SAVE", 1)
     with serving(model, store=location, version=2) as server:
         report(server)
         token, store = server.service.versions.live.model.stages.counters.token, server.service._store.store
