@@ -37,6 +37,8 @@ def action_key(spelling: str) -> str:
 
 def known_action(spelling: str, actions: tuple[str, ...]) -> str | None:
     """Which of a version's actions a caller means. As in a log, "Cart" is "cart" and "5.0" is "5"."""
+    if spelling in actions:
+        return spelling
     if (name := action_name(spelling)) in actions:
         return name
     return _by_key(actions).get(action_key(name)) if len(name) <= MAX_ID_BYTES else None

@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
+_M_ARENA_MAX = -8  # of glibc's mallopt
+
 
 def memory_size(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     size = sys.maxsize
@@ -31,7 +33,17 @@ def lazy_zeros(*shape: int, dtype: DTypeLike) -> np.ndarray:
     return np.frombuffer(pages, dtype, count).reshape(shape)
 
 
+def use_one_heap() -> None:
+    """Make all the threads that start from now on allocate from one heap.
+
+    glibc gives each thread a heap of its own, and can return the free end of only the first.
+    A server that loads versions in new threads would so grow by tens of megabytes for each.
+    """
+    with suppress(AttributeError, TypeError):  # only glibc has it
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
 def release_freed_memory() -> None:
-    """The C library would keep what each thread has freed for that thread."""
+    """Return the heap's free pages to the system. The C library would keep them."""
     with suppress(AttributeError, TypeError):  # only glibc has it
         ctypes.CDLL(None).malloc_trim(0)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from prometheus_client.registry import Collector
 
 from ..models.errors import StoreError
-from ..models.memory import release_freed_memory
+from ..models.memory import release_freed_memory, use_one_heap
 from ..models.ranker import Ranker
 from ..models.requests.rank import DEFAULT_TIMEOUT_MS, Request
 from ..models.scoring.batch import Query
@@ -45,11 +45,13 @@ class Service:
         self, options: ServeOptions, standing: Standing | None = None, one_core: bool = False
     ) -> None:
         """Loads the model, or raises. `one_core` is for a process among one for each core."""
+        use_one_heap()
         self.options, self.metrics = options, Metrics()
         self._store = ThreadedStore(options.open_store(), options.max_queue)
         self.versions = Versions(options, self._store, standing)
         self.scheduler = Lanes(lambda: check_scores(self.versions.live), self.metrics.batch_ran, one_core)
         self.admission = Admission(options.max_queue, self.scheduler.backlog)
+        self.versions.is_overloaded = lambda: self.admission.is_crowded
         self.metrics.watch(self.versions, self.scheduler, self.admission)
         self.mishaps = Mishaps(self._store)
         self.metrics.registry.register(self.mishaps)

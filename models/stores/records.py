@@ -78,10 +78,9 @@ def read_events(rows: Iterable[Sequence[Any]]) -> list[Event]:
 
 
 def read_feed(entries: Sequence[Sequence[Any]], after: int, newest: int) -> Feed:
-    """An entry is a position, a user key and a fact's text."""
+    """An entry is a position, a user key and a fact's JSON, parsed."""
     facts: list[Fact] = []
-    for entry, (kind, moment, subject, context) in zip(entries, read_all(e[2] for e in entries), strict=True):
-        user = int(entry[1])
+    for _, user, (kind, moment, subject, context) in entries:
         search = context.pop(_SEARCH, 0) if kind in (SHOWN, LABELLED) and context else 0
         if kind == SHOWN:
             facts.append(Shown(user, moment, subject, context, search))
@@ -91,7 +90,7 @@ def read_feed(entries: Sequence[Sequence[Any]], after: int, newest: int) -> Feed
             facts.append(Retracted(user, moment, subject[0], subject[1], context))
         else:
             facts.append(Merged(user, moment, subject[0]) if kind == MERGED else Erased(subject, moment))
-    return Feed(facts, int(entries[-1][0]) if entries else after, newest)
+    return Feed(facts, entries[-1][0] if entries else after, newest)
 
 
 def labels_on(impression: Impression, texts: Iterable[str]) -> list[Label]:

@@ -6,7 +6,6 @@ import time
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
-from functools import partial
 
 import numpy as np
 import safetensors.numpy
@@ -48,7 +47,7 @@ class Follower:
         with self._lock:
             self.counters.compile()
 
-    def catch_up(self) -> None:
+    def catch_up(self, between_reads: Callable[[], None] = lambda: None) -> None:
         """Count all that the store held when this was called."""
         with self._lock:
             goal, spans = None, None
@@ -66,6 +65,7 @@ class Follower:
                     self._pass_over(missed)
                 self.position, goal = reached, newest if goal is None else goal
                 self._count(facts)
+                between_reads()
                 if goal - self.position > SPAN:
                     if spans is None:
                         spans = self._store.spans_since(self._following.boundary.start)
@@ -81,7 +81,7 @@ class Follower:
             position, rows, soon = self.position, self.unsaved_rows, self.save_soon
             self.unsaved_rows, self.save_soon = 0, False
         try:
-            data = _encoded(arrays, position)
+            data = safetensors.numpy.save(arrays | {"checksum": _checksum(arrays, position)})
             del arrays
             self._store.save_counts(self._following.token, position, data)
         except Exception:
@@ -89,13 +89,6 @@ class Follower:
                 self.unsaved_rows += rows
                 self.save_soon |= soon
             raise
-
-    def last_checkpoint(self) -> Callable[[], None] | None:
-        """A call that saves the counts as they are now, and does not keep the counters alive."""
-        with self._lock:
-            data, position = _encoded(self.counters.contents(), self.position), self.position
-            is_sound = self._started  # or else the counts are another store's
-        return partial(self._store.save_counts, self._following.token, position, data) if is_sound else None
 
     def _skip_to_next(self, spans: list[int], goal: int) -> None:
         """Only these spans hold facts that came after the training log, so the others need no reading."""
@@ -148,10 +141,6 @@ class Follower:
         self.save_soon |= any(isinstance(fact, Erased) for fact in facts)
         if sizes:
             self.last_impression = time.monotonic()
-
-
-def _encoded(arrays: dict[str, np.ndarray], position: int) -> bytes:
-    return safetensors.numpy.save(arrays | {"checksum": _checksum(arrays, position)})
 
 
 def _checksum(arrays: Mapping[str, np.ndarray], position: int) -> np.ndarray:

@@ -64,12 +64,12 @@ class Sample:
     def follow(self, facts: Sequence[Fact]) -> None:
         first, is_value = self._outputs.actions[0], self._outputs.actions[0] in self._outputs.values
         with self._lock:
+            if not self._slates:
+                return
             for fact in facts:
-                if isinstance(fact, Labelled) and (
-                    fact.action is None or known_action(fact.action, (first,))
-                ):
-                    slates = self._slates.get((fact.user, fact.moment), ())
-                    if slate := next((one for one in slates if fact.item in one.places), None):
+                if isinstance(fact, Labelled) and (slates := self._slates.get((fact.user, fact.moment))):
+                    slate = next((one for one in slates if fact.item in one.places), None)
+                    if slate and (fact.action is None or known_action(fact.action, (first,))):
                         slate.observed[slate.places[fact.item]] += (fact.value or 0) if is_value else 1
             if erased := {fact.user for fact in facts if isinstance(fact, Erased)}:
                 for key in [key for key in self._slates if key[0] in erased]:

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -72,10 +73,25 @@ class Served:
         request, (history, attributes) = self.stored_for(request)
         return self.ranker.resolve(request, history, attributes=attributes)
 
-    def warm_up(self) -> None:
+    def warm_up(self, is_overloaded: Callable[[], bool] = lambda: False) -> None:
+        """Take in what the store holds, which may be a long feed.
+
+        Counting holds Python's lock. An event loop that had to win that back for every request would fall
+        ever further behind an overload, so counting then rests for as long as it has worked.
+        """
+        worked_until = time.thread_time()
+
+        def rest() -> None:
+            nonlocal worked_until
+            if is_overloaded():
+                self._stopped.wait(time.thread_time() - worked_until)
+            worked_until = time.thread_time()
+
         if self.follower:
             self.follower.warm_up()
-        self.catch_up()
+        self.items.catch_up()
+        if self.follower:
+            self.follower.catch_up(rest)
 
     def catch_up(self, items: bool = True) -> None:
         if items:

@@ -17,6 +17,7 @@ from .histories import history_for
 
 _GENERATION_BYTES, _GENERATION_SECONDS = 16 << 20, 30
 _REMOVAL_SECONDS = 4 * _GENERATION_SECONDS  # longer than any entry that was read before a removal
+_REMOVALS = Erased, Retracted
 _ENTRY_BYTES = 1_000  # of the objects around the arrays
 
 
@@ -67,7 +68,7 @@ class StoredUsers:
 
     def follow(self, facts: Sequence[Fact]) -> None:
         """Note the users whose events were erased, deleted or moved to another user."""
-        keys = [fact.user for fact in facts if isinstance(fact, Erased | Retracted)]
+        keys = [fact.user for fact in facts if isinstance(fact, _REMOVALS)]
         keys += [fact.source for fact in facts if isinstance(fact, Merged)]
         with self._removing:
             self._removed_at |= dict.fromkeys(keys, time.monotonic())

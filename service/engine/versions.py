@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapp
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from ...kernels.dispatch import backend_for
@@ -50,6 +51,7 @@ class Versions:
         self._options, self._store, self.device = options, store, choose_device(options.device)
         import_plugins(options.plugins)
         self._changing, self._following, self._ordered = asyncio.Lock(), asyncio.Lock(), False
+        self.is_overloaded: Callable[[], bool] = lambda: False  # whether a swap must give way to requests
         self.saves = True  # whether this process saves checkpoints
         self._retired, self._last_saved_at = (CacheStats(), HistoryStats()), -math.inf
         self._pins = Pins(store.store, options.folder, options.channel)
@@ -188,7 +190,7 @@ class Versions:
             try:
                 for version in set(wanted) - set(kept):
                     loaded[version] = served = await _off_loop(lambda version=version: self._load(version))
-                    await _off_loop(served.warm_up)
+                    await _off_loop(partial(served.warm_up, self.is_overloaded))
                 # Writes did not wait for that long first pass. This takes those that did not yet see it.
                 self._incoming = list(loaded.values())
                 for served in self._incoming:
@@ -220,7 +222,7 @@ class Versions:
         self._wanted(Pin(version))  # which refuses one that the folder lacks
         served = await _off_loop(lambda: self._load(version))
         try:
-            await _off_loop(served.warm_up)
+            await _off_loop(partial(served.warm_up, self.is_overloaded))
         except BaseException:
             served.close()
             raise
@@ -261,17 +263,14 @@ def _is_worth_saving(served: Served) -> bool:
 
 
 def _retire(members: list[Served], saves: bool) -> None:
-    checkpoints = []
     while members:
         (served := members.pop()).close()
         if saves and served.follower and _is_worth_saving(served):
-            checkpoints.append(served.follower.last_checkpoint())
+            with suppress(StoreError):  # the feed still has every row
+                served.follower.save()
         del served
     gc.collect()  # a server seldom collects, and compiling leaves cycles that hold the kernels' arguments
     release_freed_memory()
-    for save in filter(None, checkpoints):
-        with suppress(StoreError):  # the feed still has every row
-            save()
 
 
 def _off_loop(work: Callable[[], Result]) -> Awaitable[Result]:

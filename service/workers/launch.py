@@ -11,7 +11,7 @@ from functools import partial
 import torch
 
 from ...models.devices import choose_device
-from ...models.memory import release_freed_memory
+from ...models.memory import release_freed_memory, use_one_heap
 from ...models.selfcheck import check_kernels, check_scores
 from ..core import compile_readers
 from ..engine.threaded_store import ThreadedStore
@@ -32,6 +32,7 @@ def serve(options: ServeOptions, count: int, when_ready: Callable[[str], None] =
         server.serve(options, when_ready)
         return
     server.configure_logging()
+    use_one_heap()
     torch.set_num_threads(1)  # also what makes the fork safe: OpenMP's threads do not survive one
     os.environ["OMP_NUM_THREADS"] = "1"  # for libraries that load later
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that the commons are removed

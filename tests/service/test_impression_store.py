@@ -36,7 +36,7 @@ def clock(monkeypatch):
     """The stores' wall clock."""
     clock = SimpleNamespace(now=T + 100, monotonic=time.monotonic, sleep=time.sleep)
     clock.time = lambda: clock.now
-    for module in "sqlite.writes", "sqlite.checkpoints", "redis.store":
+    for module in "sqlite.feed", "sqlite.checkpoints", "redis.store":
         monkeypatch.setattr(f"jagrank.models.stores.{module}.time", clock)
     return clock
 

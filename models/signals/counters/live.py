@@ -44,6 +44,7 @@ from .visitor import Surprises, Visitor
 
 MAX_NEWCOMERS = 20_000
 _SURPRISES = 256
+_TRAFFIC = Shown, Labelled
 
 
 class Reading(NamedTuple):
@@ -116,11 +117,11 @@ class LiveCounters(LiveCounts):
 
     def follow(self, facts: Iterable[Fact]) -> None:
         """Count the facts that the training log did not have."""
-        for is_traffic, run in groupby(facts, lambda fact: isinstance(fact, Shown | Labelled)):
+        for is_traffic, run in groupby(facts, lambda fact: isinstance(fact, _TRAFFIC)):
             if not is_traffic:
                 with self.lock:
                     self._change_users(list(run))
-            elif new := self._not_in_log([fact for fact in run if isinstance(fact, Shown | Labelled)]):
+            elif new := self._not_in_log([fact for fact in run if isinstance(fact, _TRAFFIC)]):
                 self.count(self._as_slates(new), 0, len(new))
 
     def expected_labels(self, keys: np.ndarray) -> np.ndarray:
@@ -240,7 +241,8 @@ class LiveCounters(LiveCounts):
             np.array([fact.user for fact in facts], np.int64),
             np.array([f.moment for f in facts], float),
         )
-        codes = np.array([self.layout.codes(fact.context or {}) for fact in facts], np.int64)
+        no_context = self.layout.codes({})
+        codes = np.array([self.layout.codes(x.context) if x.context else no_context for x in facts], np.int64)
         return Slates(
             users,
             moments,

@@ -203,7 +203,8 @@ class RedisStore:
         with self._text.client() as client:
             both = client.pipeline().zrangebyscore(keys.FEED, after + 1, "+inf", 0, limit)
             members, newest = both.get(keys.POSITION).execute()
-        entries = [(position, key, fact) for position, _, key, fact in (m.split(" ", 3) for m in members)]
+        parts = (member.split(" ", 3) for member in members)
+        entries = read_all(f"[{int(position)},{int(key)},{fact}]" for position, _, key, fact in parts)
         return read_feed(entries, after, int(newest or 0))
 
     def spans_since(self, moment: float) -> list[int]:

@@ -12,7 +12,7 @@ from ...errors import StoreError
 from ..checkpoints import Checkpoints
 from ..rewrites import REWRITE_TRIED, REWRITTEN_TO, is_due
 from .file import Connection
-from .writes import change_settings
+from .schema import change_settings
 
 _PENDING = """
 SELECT max(position), min(time), (SELECT page_count * page_size FROM pragma_page_count, pragma_page_size)

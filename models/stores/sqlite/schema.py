@@ -2,6 +2,7 @@
 
 import sqlite3
 import time
+from collections.abc import Mapping
 
 from ...errors import StoreError
 from ..store import FORMAT, SPAN, require_format
@@ -76,6 +77,10 @@ _STEPS = (
     CREATE INDEX merge_sources ON merges (source)
     """,
 )
+
+
+def change_settings(database: sqlite3.Connection, settings: Mapping[str, str]) -> None:
+    database.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", settings.items())
 
 
 def format_of(database: sqlite3.Connection) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...errors import StoreError
 from ...requests.items import Edits
-from ..records import labels_on, read_all, read_events, read_feed, read_impression
+from ..records import labels_on, read_all, read_events, read_impression
 from ..store import (
     IMPRESSIONS_PER_PAGE,
     MAX_EVENTS,
@@ -26,12 +26,13 @@ from ..store import (
     SplitHistory,
     StoredImpression,
 )
-from . import writes
+from . import adding, removing
 from .checkpoints import SqliteCheckpoints
+from .feed import feed_after
 from .file import Connection, files_of, for_all
 from .items import edit_items, read_items
 from .rewrite import rewrite_if_due
-from .schema import NEWEST_POSITION
+from .schema import change_settings
 from .servers import Servers
 from .users import attributes_of, delete_event, describe, merge
 
@@ -77,7 +78,7 @@ class SqliteStore:
         with self._writer.writing() as database:
             if edits:
                 edit_items(database, edits)
-            return writes.add_events(database, events, counted, {} if added is None else added)
+            return adding.add_events(database, events, counted, {} if added is None else added)
 
     def history(self, user: str, newest: int = MAX_EVENTS) -> list[Event]:
         with self._reader.reading() as database:
@@ -142,7 +143,7 @@ class SqliteStore:
 
     def add_impressions(self, impressions: Sequence[Impression], added: Added | None = None) -> int:
         with self._writer.writing() as database:
-            return writes.add_impressions(database, impressions, {} if added is None else added)
+            return adding.add_impressions(database, impressions, {} if added is None else added)
 
     def find_impressions(self, keys: Sequence[tuple[str, str]]) -> dict[tuple[str, str], StoredImpression]:
         with self._bulk_reader.reading() as database:
@@ -151,7 +152,7 @@ class SqliteStore:
 
     def relabel(self, events: Sequence[tuple[str, Event]]) -> None:
         with self._writer.writing() as database:
-            writes.relabel(database, events)
+            adding.relabel(database, events)
 
     def count_arrived_before(self, moment: float) -> int:
         found = self._select("SELECT count(*) FROM impressions WHERE arrived < ?", moment)
@@ -159,7 +160,7 @@ class SqliteStore:
 
     def expire(self, arrived_before: float) -> bool:
         with self._writer.writing() as database:
-            return writes.expire(database, arrived_before)
+            return removing.expire(database, arrived_before)
 
     def impressions(self) -> Iterator[tuple[Impression, list[Label]]]:
         self._require_file()
@@ -173,17 +174,14 @@ class SqliteStore:
         if self._unmade():
             return Feed([], after, 0)
         with self._bulk_reader.reading() as database:
-            select = "SELECT position, user_key, fact FROM feed WHERE position > ? ORDER BY position LIMIT ?"
-            entries = database.execute(select, (after, limit)).fetchall()
-            (newest,) = database.execute(NEWEST_POSITION).fetchone()  # second, so it is never behind them
-        return read_feed(entries, after, newest)
+            return feed_after(database, after, limit)
 
     def spans_since(self, moment: float) -> list[int]:
         return sorted(span for (span,) in self._select("SELECT span FROM spans WHERE newest >= ?", moment))
 
     def erase(self, user: str) -> int:
         with self._writer.writing() as database:
-            events = writes.erase(database, user)
+            events = removing.erase(database, user)
         self._writer.empty_journal()
         return events
 
@@ -212,7 +210,7 @@ class SqliteStore:
 
     def change_settings(self, settings: Mapping[str, str]) -> None:
         with self._writer.writing() as database:
-            writes.change_settings(database, settings)
+            change_settings(database, settings)
 
     def size(self) -> Size:
         used, path = 0, self.path.resolve()

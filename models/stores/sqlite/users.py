@@ -8,7 +8,8 @@ from typing import Any
 from ...feed import user_key
 from ..records import LABELLED, MERGED, RETRACTED, as_json, fact_text, label_text
 from ..store import Event, merged_id
-from .writes import FeedWriter, note_changes
+from .adding import note_changes
+from .feed import FeedWriter
 
 _DESCRIBE = """
 INSERT INTO users (user, attributes) VALUES (?1, json_patch('{}', ?2))

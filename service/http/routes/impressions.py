@@ -46,9 +46,11 @@ def router(service: Service) -> APIRouter:
 async def _add(service: Service, exchange: Exchange, impressions: list[Impression]) -> Added:
     members, added = service.versions.lineup.members, Added()
 
+    is_sampled = not service.admission.is_crowded  # in overload, rankings need the time
+
     def add(store: Store) -> None:
         for version, served in members.items():
-            if served.sample:
+            if served.sample and is_sampled:
                 own = [one for one in impressions if one.model_version == version]
                 served.sample.score_some(own, served.users.read)
         store.add_impressions(impressions, added)
