@@ -33,7 +33,8 @@ class Choices:
 
     def probabilities(self, logits: np.ndarray, batch: Candidates) -> np.ndarray:
         """[C, actions]."""
-        probabilities = batch.network[:, 2:]
+        # Copied once for the batch. A copy for each reply would let go of Python's lock each time.
+        probabilities = np.ascontiguousarray(batch.network[:, 2:])
         if self.actions and not probabilities.max(initial=0) < 2:  # the reply's writer trusts that
             raise FloatingPointError("the model gave a probability that is not a number")
         return probabilities

@@ -107,7 +107,7 @@ class FusedForward(Forward):
         if not (self._item_keys and isinstance(self._encoder, ShallowEncoder)):
             return self._encoder, batch.columns
         columns = batch.columns[:4].copy()
-        cold_keys, columns[3] = self._item_keys.of(batch.identities, rows, columns[0])
+        cold_keys = self._item_keys.cold_keys(columns[3], batch.identities, rows, columns[0])
         return self._encoder._replace(cold_keys=cold_keys), columns
 
     def _features(self, batch: JaggedBatch) -> np.ndarray:

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ....kernels.jit import cached_jit
+
 HOT_BYTES = 32 << 20
 _COLD = -1
 
@@ -21,18 +23,30 @@ class ItemKeys:
         self._places = np.full(len(vectors) + 1, _COLD, np.int32)  # the last is of every item stored later
         self._places[rows] = np.arange(len(rows))
 
-    def of(
-        self, identities: np.ndarray, vectors: Tensor, indices: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """For events with these table identities, whose items' vectors are `vectors[indices]`.
+    def cold_keys(
+        self, places: np.ndarray, identities: np.ndarray, vectors: Tensor, indices: np.ndarray
+    ) -> np.ndarray:
+        """The keys that are not hot, for events whose items have these identities and `vectors[indices]`.
 
-        Returns the keys that are not hot, and each event's place: in `hot`, or ~place among those others.
+        Fills in each event's place: in `hot`, or ~place among the cold keys.
         """
-        places = self._places.take(identities, mode="clip")
-        if not len(cold := np.flatnonzero(places == _COLD)):
-            return self.hot[:0], places
-        places[cold] = ~np.arange(len(cold))
-        return self._projected(vectors, indices[cold]), places
+        cold = _find_places(places, self._places, identities, indices)
+        return self._projected(vectors, cold) if len(cold) else self.hot[:0]
 
     def _projected(self, vectors: Tensor, rows: np.ndarray) -> np.ndarray:
         return (torch.from_numpy(vectors.numpy().take(rows, 0)) @ self._projection).numpy()
+
+
+@cached_jit
+def _find_places(
+    places: np.ndarray, by_identity: np.ndarray, identities: np.ndarray, indices: np.ndarray
+) -> np.ndarray:
+    """Returns the indices of the events whose keys are cold."""
+    for event in range(len(places)):  # with no branch, so that the cache misses overlap
+        places[event] = by_identity[min(identities[event], len(by_identity) - 1)]
+    cold, count = np.empty(len(places), np.int64), 0
+    for event in range(len(places)):
+        if places[event] == _COLD:
+            places[event], cold[count] = ~count, indices[event]
+            count += 1
+    return cold[:count]
