@@ -55,7 +55,7 @@ class ItemWriter:
         return _write(order, places, listing.records_of(rows), *numbers, *texts, *self._form, *self._values)
 
 
-@partial(cached_jit, error_model="numpy")
+@partial(cached_jit, error_model="numpy", nogil=True)
 def _write(
     order: Any,
     rows: Any,

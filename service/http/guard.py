@@ -15,6 +15,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from ..errors import HeadTooLarge, Malformed, Overloaded, ServiceError
 from .gate import Gate, Headers, is_ranking
 from .roster import Roster
+from .whole_replies import WholeReplies
 
 HEAD_SECONDS = 10  # for a new connection's first byte, and from any request's first byte to its last header
 REPLY_SECONDS = 10  # for the client to take a reply
@@ -23,7 +24,7 @@ MAX_PIPELINED = 64
 _CLOSING_SECONDS = 2
 _HALF_CLOSED_SECONDS = 0.25  # for a ranking, after which a client that sends no more is taken to have left
 _CHUNK_COST = 64  # in bytes, so that tiny chunks use up an allowance as fast as they use up time
-_REPLY_HEAD_BYTES = 1_024  # so much may wait unnoticed, which lets a reply's head and body share a packet
+_UNNOTICED_BYTES = 1_024  # so much of a reply may wait for the client before it counts as stalled
 
 
 class Guard(HttpToolsProtocol):
@@ -55,7 +56,8 @@ class Guard(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:
         super().connection_made(transport)
-        transport.set_write_buffer_limits(_REPLY_HEAD_BYTES, 0)
+        transport.set_write_buffer_limits(_UNNOTICED_BYTES, 0)
+        self._replies: Any = WholeReplies(transport)
         self._roster.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -127,6 +129,7 @@ class Guard(HttpToolsProtocol):
         refusal = self._gate.shed(headers) if self._may_shed() else None
         if not refusal:
             super().on_headers_complete()
+            self.cycle.transport = self._replies
             self.cycle.keep_alive &= self._requests_left > 0
             self._unanswered.append(self.cycle)
         self._in_head, self._in_body, self._unparsed_bytes = False, True, 0
@@ -152,6 +155,7 @@ class Guard(HttpToolsProtocol):
         self._await_client()
 
     def on_response_complete(self) -> None:
+        self._replies.flush()
         self._unanswered.popleft()
         super().on_response_complete()
         self._await_client()

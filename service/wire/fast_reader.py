@@ -83,7 +83,7 @@ def split_off_lists(body: bytes) -> Split | None:
     return Split(texts[3, :size].tobytes(), History(items, actions, times[:events]), listed)
 
 
-@partial(cached_jit, _nrt=False)
+@partial(cached_jit, _nrt=False, nogil=True)
 def _split(body: Bytes, texts: Bytes, starts: Any, times: Any) -> tuple[int, int, int]:
     """Copies the body to texts[3], but for the entries of the two lists at its top level."""
     at, size, depth, in_string, events, candidates, keys_met = 0, 0, 0, False, 0, 0, 0
