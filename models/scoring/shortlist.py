@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +26,11 @@ _GROUP = 32
 _PROPOSALS = 250  # from each source
 _DEEPER = 8  # with rules, so many times the shortlist are drawn before they apply
 _SURE_PER_PLACE, _FEWEST_SURE = 4, 50
+
+
+class _Drawn(NamedTuple):
+    rows: np.ndarray
+    least: float  # of their rough scores, which no other row is taken to beat
 
 
 class Shortlister:
@@ -104,8 +110,8 @@ class Shortlister:
         """Shortlists from what the index finds. A query whose rules leave too few of those gets the scan."""
         found = {}
         on_host = np.zeros((len(queries), table.vectors.shape[1]), "f4") if users is None else download(users)
-        for at, query in enumerate(queries):
-            rows, sure = self._through_index(query, on_host[at], table, stages)
+        for at, (query, drawn) in enumerate(zip(queries, self._draw(queries, on_host), strict=True)):
+            rows, sure = self._through_index(query, drawn, on_host[at], table, stages)
             sure = rows[: sure // _SURE_PER_PLACE]
             filled = len(query.selection.capped(sure, query.top_k)) if query.selection else len(sure)
             if len(sure) * _SURE_PER_PLACE >= _FEWEST_SURE and filled >= query.top_k:
@@ -117,23 +123,30 @@ class Shortlister:
             found.update(zip(left, scanned, strict=True))
         return [found[at] for at in range(len(queries))]
 
+    def _draw(self, queries: Sequence[Query], users: np.ndarray) -> list[_Drawn]:
+        """The index's best rows for each query. Those that draw equally many share one search."""
+        assert self.index
+        counts, found = np.array([_rows_to_draw(query) for query in queries]), {}
+        for count in set(counts.tolist()):
+            places = np.flatnonzero(counts == count)
+            for at, rough, rows in zip(places.tolist(), *self.index.best(users[places], count), strict=True):
+                found[at] = _Drawn(rows[rows >= 0], rough[rows >= 0].min(initial=np.inf))
+        return [found[at] for at in range(len(queries))]
+
     def _through_index(
-        self, query: Query, user: np.ndarray, table: Table, stages: Stages
+        self, query: Query, drawn: _Drawn, user: np.ndarray, table: Table, stages: Stages
     ) -> tuple[np.ndarray, int]:
         """As `_best_first`, of the index's best rows and of those that it cannot know to be good."""
-        assert self.index
-        retriever, selection, trained = stages.retriever, query.selection, len(self.index)
-        ruled = selection and (selection.filter or selection.adds_to_scores or selection.caps)
-        (rough,), (drawn,) = self.index.best(user[None], query.shortlist * (_DEEPER if ruled else 1))
+        retriever, trained = stages.retriever, len(stages.retriever.prior)
         _, adjusted, shifts = _adjustments([query], retriever)
         overlooked = [source.overlooked() for source in stages.sources.by_name.values()]
         others = [rows[rows < trained] for rows in overlooked if rows is not None]
-        rows = distinct(np.concatenate([drawn[drawn >= 0], adjusted, _new_rows(query, trained), *others]))
+        rows = distinct(np.concatenate([drawn.rows, adjusted, _new_rows(query, trained), *others]))
 
         scores = download(table.read(rows) @ upload(table.device, user))
         scores += np.where(rows < trained, retriever.prior.take(rows, mode="clip"), retriever.blend.newcomer)
         np.add.at(scores, rows.searchsorted(adjusted), shifts)
-        undrawn = rough[drawn >= 0].min(initial=np.inf)
+        undrawn = drawn.least
         for added in stages.sources.retrieval_scores(query, rows) if len(rows) else ():
             # A row that was not drawn is taken to get no more added than most do.
             scores, undrawn = scores + added, undrawn + np.median(added)
@@ -142,6 +155,12 @@ class Shortlister:
 
 def cosines_with(unit: Tensor, vectors: Tensor) -> Tensor:
     return vectors @ unit / vectors.norm(dim=1).clamp(min=1e-12)
+
+
+def _rows_to_draw(query: Query) -> int:
+    rules = query.selection
+    has_rules = rules and (rules.filter or rules.adds_to_scores or rules.caps)
+    return query.shortlist * (_DEEPER if has_rules else 1)
 
 
 def _is_personal(query: Query) -> bool:

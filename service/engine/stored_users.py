@@ -1,5 +1,6 @@
 """What the store holds of the users who ask, kept in memory for as long as it is unchanged."""
 
+import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -29,6 +30,12 @@ class StoredUser(NamedTuple):
 NOBODY = StoredUser()
 
 
+class _Entry(NamedTuple):
+    revision: int
+    user: StoredUser
+    read_at: float  # when its reading began, on the monotonic clock
+
+
 class StoredUsers:
     """While the store answers, every use first asks it for the user's revision, so nothing stale is used.
 
@@ -37,7 +44,7 @@ class StoredUsers:
 
     def __init__(self, ranker: Ranker, store: Store) -> None:
         self._ranker, self._store = ranker, store
-        self._newer, self._older = dict[int, tuple[int, StoredUser]](), dict[int, tuple[int, StoredUser]]()
+        self._newer, self._older = dict[int, _Entry](), dict[int, _Entry]()
         self._bytes, self._began = 0, time.monotonic()
         self._removed_at = dict[int, float]()  # by key, when some of a user's events were last removed
         self._removing = threading.Lock()
@@ -51,20 +58,20 @@ class StoredUsers:
 
     def read(self, user: str) -> StoredUser:
         """The user as the store has them now. It blocks, and raises StoreError."""
+        read_at = time.monotonic()
         key, revision = user_key(user), self._store.revision(user)  # first, so that it is never the newer
         if found := self._kept(key, revision):
             return found
         attributes = self._store.attributes(user) if self._ranker.settings.has_user_file else NO_ATTRIBUTES
         found = StoredUser(history_for(self._ranker, self._store, user), attributes)
         if revision:
-            self._keep(key, revision, found)
+            self._keep(key, _Entry(revision, found, read_at))
         return found
 
     def last_known(self, user: str) -> StoredUser:
         """The user as they were last read, for when the store is down. Removed events never come back."""
-        if (key := user_key(user)) in self._removed_at:
-            return NOBODY
-        return (self._newer.get(key) or self._older.get(key) or (0, NOBODY))[1]
+        entry = self._entry(key := user_key(user))
+        return entry.user if entry and entry.read_at > self._removed_at.get(key, -math.inf) else NOBODY
 
     def follow(self, facts: Sequence[Fact]) -> None:
         """Note the users whose events were erased, deleted or moved to another user."""
@@ -84,15 +91,17 @@ class StoredUsers:
     def _kept(self, key: int, revision: int | None) -> StoredUser | None:
         if revision == 0:
             return NOBODY
-        kept_at, found = self._newer.get(key) or self._older.get(key) or (0, NOBODY)
-        if kept_at != revision:
+        if not (entry := self._entry(key)) or entry.revision != revision:
             return None
         if key not in self._newer:
-            self._keep(key, kept_at, found)
-        return found
+            self._keep(key, entry)
+        return entry.user
 
-    def _keep(self, key: int, revision: int, found: StoredUser) -> None:
-        items, actions, times = found.history
-        self._newer[key] = revision, found
+    def _entry(self, key: int) -> _Entry | None:
+        return self._newer.get(key) or self._older.get(key)
+
+    def _keep(self, key: int, entry: _Entry) -> None:
+        items, actions, times = entry.user.history
+        self._newer[key] = entry
         self._bytes += _ENTRY_BYTES + items.data.nbytes + actions.data.nbytes + 3 * times.nbytes
         self.age()

@@ -27,6 +27,10 @@ class Connection:
         self._database: sqlite3.Connection | None = None
         self._turns: Turns | None = None
 
+    @property
+    def is_open(self) -> bool:
+        return self._database is not None
+
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
         """Each statement sees the file as it is then, unless BEGIN comes first."""

@@ -95,7 +95,7 @@ class SqliteStore:
         return SplitHistory(b"".join(part + b"\xff" for (part,) in parts if part), oldest_time, events)
 
     def revision(self, user: str) -> int | None:
-        if self._unmade():
+        if not self._revisions.is_open and self._unmade():  # every stored user's ranking comes here
             return 0
         with self._revisions.reading() as database:
             found = database.execute("SELECT revision FROM users WHERE user = ?", (user,)).fetchone()
