@@ -15,7 +15,7 @@ from ...models.feed import REPEATED, Erased, Fact, Shown
 from ...models.signals.following import Following
 from ...models.stores.store import SPAN, Store
 
-_FACTS_PER_READ = 500  # counting holds Python's lock, so more would hold up rankings
+_FACTS_PER_READ = 500  # rankings wait while these are counted
 _log = logging.getLogger(__name__)
 
 

@@ -76,8 +76,8 @@ class Served:
     def warm_up(self, is_overloaded: Callable[[], bool] = lambda: False) -> None:
         """Take in what the store holds, which may be a long feed.
 
-        Counting holds Python's lock. An event loop that had to win that back for every request would fall
-        ever further behind an overload, so counting then rests for as long as it has worked.
+        That mostly holds Python's lock. An event loop that had to win it back for every request would fall
+        ever further behind an overload, so in one this rests for as long as it has worked.
         """
         worked_until = time.thread_time()
 

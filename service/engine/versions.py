@@ -214,7 +214,6 @@ class Versions:
         return wanted
 
     def _load(self, version: int) -> Served:
-        gc.collect()  # frees any version that has retired, so that it does not lie beside this one
         check_scores((served := Served(self._options, version, self._store.store)).ranker)
         return served
 

@@ -67,7 +67,7 @@ class LiveCounters(LiveCounts):
         self._ever_shown = self.names.index(f"item: shows {tally.EVER}")
         self._starts = np.cumsum([0, *map(len, self.groups.values())])
         self.scratch = np.zeros((len(layout.fixed.tag_columns), 4))
-        # `read` lets other threads run, so whatever changes the state or the scratch must hold this.
+        # `read` and `count` let other threads run, so whatever changes the state or the scratch holds this.
         self.lock = threading.RLock()
         self._newcomers: dict[int, str] = {}  # the ids that the version lacks, by key
         self._descriptions, self.described = Descriptions(layout), Described(layout.fixed)
@@ -199,6 +199,8 @@ class LiveCounters(LiveCounts):
 
     def _not_in_log(self, facts: Sequence[Shown | Labelled]) -> list[Shown | Labelled]:
         facts = [fact for fact in facts if isinstance(fact, Shown) or self._is_label(fact)]
+        if all(fact.moment >= self.boundary.end + 1 for fact in facts):  # as nearly all are
+            return facts
         new = [not self._is_marked(fact) for fact in facts]
         # A label may come long after its impression, and so after a log that has the impression was taken.
         early = {

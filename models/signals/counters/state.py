@@ -1,11 +1,12 @@
 """All the counts of a version, and how a show and a label change them.
 
-These compiled functions hold Python's lock, so each is atomic to any other code that holds it.
+A caller that changes the state must hold the lock of its `LiveCounters`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,7 +113,7 @@ def _bucket(number: int) -> int:
     return bucket
 
 
-@cached_jit
+@partial(cached_jit, nogil=True)
 def count_slates(state: State, fixed: Fixed, slates: Slates, start: int, stop: int) -> None:
     # An entry does not keep its array alive, so it lies behind the window, which does.
     window, amounts = np.zeros(PAIR_WINDOW + 1, ENTRY), np.zeros(len(fixed.label_ratios))

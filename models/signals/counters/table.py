@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,7 +92,7 @@ def _link(table: Table, slot: int) -> None:
     table.chain[slot], table.buckets[bucket] = table.buckets[bucket], slot
 
 
-@cached_jit
+@partial(cached_jit, nogil=True)
 def _link_all(table: Table) -> None:
     for slot in range(1, table.cursor[_USED]):
         _link(table, slot)
