@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -125,34 +126,41 @@ def waiting(model: Model, batches: Batches) -> Iterator[Row]:
 def throughput(
     model: Model, batches: Batches, rounds: int, device: torch.device, share: float
 ) -> Iterator[Row]:
-    """Scoring alone, with no HTTP to dilute what the cache costs."""
+    """Scoring alone, with no HTTP to dilute what the caches cost."""
     vectors, popularity = model.vectors, model.popularity
-    cached = serving_table(vectors, popularity.order, popularity.counts, device, round(share * len(vectors)))
-    tables = {"ours": cached, "resident table": Table(vectors.to(device, copy=True))}
+    rows = round(share * len(vectors))
+    cached = serving_table(vectors, popularity.order, popularity.counts, device, rows)
+    ours = {"look-ahead cache": _scorer(model, cached, rows)}
+    peers = {"resident table": _scorer(model, Table(vectors.to(device, copy=True)), 0)}
     if device.type == "cpu":
-        tables["plain memory-mapping"] = Table(vectors)
+        ours["projected keys"] = _scorer(model, Table(vectors), rows)
+        peers["plain memory-mapping"] = _scorer(model, Table(vectors), 0)
 
     def check(scores: dict[str, Any]) -> None:
         for name, theirs in scores.items():
-            require_agreement(name, theirs, scores["ours"], TOLERANCE)
+            require_agreement(name, theirs, scores["resident table"], TOLERANCE)
 
     with closing(cached):
-        runners = {name: partial(serve, _scorer(model, table)) for name, table in tables.items()}
+        runners = {name: partial(serve, scorer) for name, scorer in (ours | peers).items()}
         seconds = take_turns(runners, batches, rounds, check)
-    ours, stats = seconds.pop("ours"), cached.stats()
-    for peer, theirs in seconds.items():
+    for cache, peer in product(ours, peers):
         yield {
             "case": f"serving {len(vectors):,} items, {share:.0%} cache",
+            "cache": cache,
             "peer": peer,
-            "speedup": theirs / ours,
-            "ours_qps": len(batches[0]) / ours,
-            "peer_qps": len(batches[0]) / theirs,
-            "hit_rate": stats.hits / (stats.hits + stats.misses),
+            "speedup": seconds[peer] / seconds[cache],
+            "ours_qps": len(batches[0]) / seconds[cache],
+            "peer_qps": len(batches[0]) / seconds[peer],
         }
+    stats = cached.stats()
+    yield {"case": "the look-ahead cache in that race", "hit_rate": stats.hits / (stats.hits + stats.misses)}
 
 
-def _scorer(model: Model, table: Table) -> Scorer:
-    return Scorer(model.network.to(table.device).eval(), table, model.stages)
+def _scorer(model: Model, table: Table, hot_keys: int | None = None) -> Scorer:
+    """On a CPU, it keeps the projected keys of at most `hot_keys` items."""
+    popularity = Popularity(model.popularity.counts, model.popularity.order[:hot_keys])
+    stages = model.stages._replace(retriever=model.stages.retriever._replace(popularity=popularity))
+    return Scorer(model.network.to(table.device).eval(), table, stages)
 
 
 def _compute_seconds(scorer: Scorer, batch: list[Query]) -> float:

@@ -17,7 +17,7 @@ _STATUS = Path("/proc/self/status")
 
 def readiness(folder: Path, batches: Batches, cache_rows: int) -> Iterator[Row]:
     """Kernels are already compiled, and the model's files are in the page cache."""
-    for name, rows in ("1% cache", cache_rows), ("plain memory-mapping", None):
+    for name, rows in ("1% cache", cache_rows), ("mapped, with projected keys", None):
         start = time.time()
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             ready, private = process.submit(_start_and_serve, folder, batches, rows).result()

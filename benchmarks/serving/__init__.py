@@ -14,6 +14,7 @@ from . import in_process, released, servers, variants, workloads
 
 _PROGRAMS = {"http": ["wrk"], "workers": ["wrk"], "supervisors": ["wrk"], "replicas": ["wrk", "redis-server"]}
 _PACKAGES = {"http": ["litserve"], "workers": ["psutil"], "replicas": ["psutil", "ray"]}
+_PROGRAMS["stored"], _PACKAGES["stored"] = ["wrk"], ["psutil"]
 _PACKAGES["supervisors"] = ["psutil", "gunicorn", "uvicorn_worker"]
 
 
@@ -30,9 +31,10 @@ def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[R
         "model": (variants.models, ["movielens-hstu", "movielens-default"] * on_cpu),
         "codecs": (_codecs, everywhere * on_cpu),
         "http": (lambda case, work, _, quick: servers.race(case, work, quick), headline * on_cpu),
-        "workers": (_cores, headline[:1] * on_cpu),
-        "supervisors": (_cores, headline[:1] * on_cpu),
-        "replicas": (_cores, ["movielens"] * on_cpu),
+        "workers": (_setups, headline[:1] * on_cpu),
+        "stored": (_setups, headline[:1] * on_cpu),
+        "supervisors": (_setups, headline[:1] * on_cpu),
+        "replicas": (_setups, ["movielens"] * on_cpu),
     }
     load = cache(workloads.load)
     for kind, (measure, names) in kinds.items():
@@ -57,7 +59,7 @@ def _codecs(case: str, work: workloads.Workload, device: torch.device, quick: bo
     return race(case, work, device, quick)
 
 
-def _cores(case: str, work: workloads.Workload, _: torch.device, quick: bool) -> Iterable[Row]:
-    from . import cores  # nor psutil
+def _setups(case: str, work: workloads.Workload, _: torch.device, quick: bool) -> Iterable[Row]:
+    from . import setups  # nor psutil
 
-    return getattr(cores, case.partition("/")[0])(case, work, quick)
+    return getattr(setups, case.partition("/")[0])(case, work, quick)

@@ -1,6 +1,8 @@
 """From the events of a request and of the store to one history, in terms of table rows."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +26,29 @@ subroutine(events_to_drop)
 
 UNDATED = -EPOCH  # the moment of a stored event that has no time, which comes before all others
 _ALL_KNOWN = np.ones(1, bool)
+
+
+class ResolvedHistory(NamedTuple):
+    seen: np.ndarray  # every event's row, or UNKNOWN
+    newest: Events  # those that are used, with the dislikes
+    events: Events  # the same without them
+    dislikes: np.ndarray  # as in a query
+    use: HistoryUse
+    unknown_actions: Sequence[str]
+
+
+class KeptHistory(History):
+    """A history that many requests use, and so is resolved only once for each state of the catalogue."""
+
+    # The reference is weak, or a cache of histories would keep every earlier state in memory.
+    _resolved: tuple[weakref.ref[Listing], ResolvedHistory] | None = None
+
+    def resolved(
+        self, listing: Listing, resolve: Callable[[History, Listing], ResolvedHistory]
+    ) -> ResolvedHistory:
+        if not (found := self._resolved) or found[0]() is not listing:
+            found = self._resolved = weakref.ref(listing), resolve(self, listing)
+        return found[1]
 
 
 class ActionNumbers:

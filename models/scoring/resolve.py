@@ -28,7 +28,16 @@ from ..strings import Strings
 from .actions import dislike_mask
 from .batch import NO_ROWS, SHORTLIST, Query
 from .exploration import Exploration
-from .histories import UNDATED, ActionNumbers, apart_from_dislikes, as_entries, events_of, newest_events
+from .histories import (
+    UNDATED,
+    ActionNumbers,
+    KeptHistory,
+    ResolvedHistory,
+    apart_from_dislikes,
+    as_entries,
+    events_of,
+    newest_events,
+)
 from .live_catalogue import LiveCatalogue
 from .stages import Stages
 
@@ -146,14 +155,11 @@ class Resolver:
     ) -> Job:
         """The history is the events themselves, and only items of the catalogue can be scored."""
         history = stored.then(request.history)
-        seen = listing.find(history.items)
-        if without is not None:
-            seen[seen == listing.vocabulary.rows([without])] = UNKNOWN
-        actions, strange = self._actions.of(history.actions)
-        if strange:
-            seen[actions == UNKNOWN] = UNKNOWN
-        signed_events, use = newest_events(seen, actions, history.times, self._settings.max_history)
-        events, dislikes = apart_from_dislikes(signed_events, self._is_dislike)
+        if isinstance(history, KeptHistory) and without is None:
+            resolved = history.resolved(listing, self._resolve_history)
+        else:
+            resolved = self._resolve_history(history, listing, without)
+        seen, signed_events, events, dislikes, use, strange = resolved
         if lifts := self._catalogue.newcomers.lifts(events.items):
             lifts = lifts.below(len(listing))  # an item may have come since the listing was taken
 
@@ -170,6 +176,18 @@ class Resolver:
             explained = Explained(request, stored, attributes, list(dict.fromkeys(newest)))
         job = Job(query, listing, request.top_k, self._weights(request), use, named, strange, explained)
         return _for_catalogue(job, excluded) if named.rows is None else job
+
+    def _resolve_history(
+        self, history: History, listing: Listing, without: str | None = None
+    ) -> ResolvedHistory:
+        seen = listing.find(history.items)
+        if without is not None:
+            seen[seen == listing.vocabulary.rows([without])] = UNKNOWN
+        actions, strange = self._actions.of(history.actions)
+        if strange:
+            seen[actions == UNKNOWN] = UNKNOWN
+        newest, use = newest_events(seen, actions, history.times, self._settings.max_history)
+        return ResolvedHistory(seen, newest, *apart_from_dislikes(newest, self._is_dislike), use, strange)
 
     def _with_counters(
         self,

@@ -12,6 +12,7 @@ from ...models.errors import StoreError
 from ...models.feed import Erased, Fact, Merged, Retracted, user_key
 from ...models.ranker import Ranker
 from ...models.requests.history import NO_HISTORY, History
+from ...models.scoring.histories import KeptHistory
 from ...models.scoring.resolve import NO_ATTRIBUTES
 from ...models.stores.store import Store
 from .histories import history_for
@@ -19,7 +20,8 @@ from .histories import history_for
 _GENERATION_BYTES, _GENERATION_SECONDS = 16 << 20, 30
 _REMOVAL_SECONDS = 4 * _GENERATION_SECONDS  # longer than any entry that was read before a removal
 _REMOVALS = Erased, Retracted
-_ENTRY_BYTES = 1_000  # of the objects around the arrays
+_ENTRY_BYTES = 2_000  # of the objects around the arrays
+_EVENT_BYTES = 64  # beside its texts, once it is resolved
 
 
 class StoredUser(NamedTuple):
@@ -63,7 +65,7 @@ class StoredUsers:
         if found := self._kept(key, revision):
             return found
         attributes = self._store.attributes(user) if self._ranker.settings.has_user_file else NO_ATTRIBUTES
-        found = StoredUser(history_for(self._ranker, self._store, user), attributes)
+        found = StoredUser(KeptHistory(*history_for(self._ranker, self._store, user)), attributes)
         if revision:
             self._keep(key, _Entry(revision, found, read_at))
         return found
@@ -103,5 +105,5 @@ class StoredUsers:
     def _keep(self, key: int, entry: _Entry) -> None:
         items, actions, times = entry.user.history
         self._newer[key] = entry
-        self._bytes += _ENTRY_BYTES + items.data.nbytes + actions.data.nbytes + 3 * times.nbytes
+        self._bytes += _ENTRY_BYTES + items.data.nbytes + actions.data.nbytes + _EVENT_BYTES * len(times)
         self.age()

@@ -244,6 +244,12 @@ def test_continue_is_asked_for_only_when_the_body_is_wanted(server, streams):
     assert read(stream)[0] == 401 and is_closed(stream)
 
 
+@pytest.mark.parametrize("connection", [b"keep-alive", b"close"])
+def test_a_reply_with_no_body_is_not_held_back(server, streams, connection):
+    send(stream := streams(server), b"HEAD /openapi.json HTTP/1.1\r\nConnection: %s\r\n\r\n" % connection)
+    assert stream.readline() == b"HTTP/1.1 200 OK\r\n"
+
+
 def test_a_trailer_is_no_header_and_an_old_client_is_answered(server, streams):
     send(stream := streams(server), CHUNKED + b"2\r\n{}\r\n0\r\nContent-Encoding: gzip\r\n\r\n")
     send(stream, PROBE.replace(b"1.1", b"1.0") + PROBE)

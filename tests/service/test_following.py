@@ -134,21 +134,25 @@ def test_two_servers_on_one_redis_and_its_outage(model, redis_server, expected, 
             eventually(lambda: scores(one) == same(expected[1]))
 
 
-@pytest.mark.parametrize("removal", ["erase", "delete", "merge"])
-def test_an_outage_never_brings_back_removed_events(model, redis_server, removal):
+@pytest.mark.parametrize(("removal", "returns"), [("erase", 0), ("delete", 0), ("merge", 0), ("erase", 1)])
+def test_an_outage_never_brings_back_removed_events(model, redis_server, removal, returns):
     with serving(model, store=redis_server.url) as server:
         events = [
             {"user": user, "item": ITEMS[0], "id": "1", "action": "clicked"} for user in ("gone", "kept")
         ]
+        again = events[0] | {"id": "2"}
         server.post("/v1/events", json={"events": events}).raise_for_status()
         scores(server, ["gone", "kept"])
         if removal == "merge":
             server.post("/v1/users/merge", json={"from": "gone", "into": "other"}).raise_for_status()
         else:
             server.delete("/v1/users/gone/events" + "?id=1" * (removal == "delete")).raise_for_status()
+        if returns:
+            server.post("/v1/events", json={"events": [again]}).raise_for_status()
+            scores(server, ["gone"])
         redis_server.kill()
         used = [server.rank(user=user).json()["history"]["used"] for user in ("gone", "kept")]
-        assert used == [0, 1]
+        assert used == [returns, 1]
 
 
 def test_a_swap_back_reads_only_what_came_since(model, location, expected, monkeypatch):
@@ -161,6 +165,17 @@ def test_a_swap_back_reads_only_what_came_since(model, location, expected, monke
         assert eventually(lambda: store.saved_counts(token))[0] == store.feed(0, 1).newest
         load(server, 2).raise_for_status()
         assert scores(server) == same(expected[1])
+
+
+def test_a_swap_that_gives_way_to_an_overload_still_counts_everything(model, location, expected, monkeypatch):
+    monkeypatch.setattr("jagrank.service.engine.follower._FACTS_PER_READ", 3)
+    with serving(model, store=location, version=1) as server:
+        report(server)
+        asked = []
+        server.service.versions.is_overloaded = lambda: asked.append(True) or True
+        load(server, 2).raise_for_status()
+        assert scores(server) == same(expected[1])
+        assert len(asked) >= (len(PAGES) + len(CLICKS)) / 3
 
 
 def test_a_write_during_a_swap_is_in_the_new_versions_first_ranking(model, location, expected, monkeypatch):

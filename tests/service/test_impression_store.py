@@ -181,6 +181,18 @@ def test_any_order_of_calls_with_any_retries_gives_the_same_facts(store):
         assert sorted(store.feed(after, 1_000).facts, key=repr) == sorted(expected, key=repr)
 
 
+def test_one_large_call_with_repeats_stores_each_record_once_and_in_order(store):
+    slates = [slate(str(n), user) for n in range(300) for user in "uv"]
+    labels = [label(impression=one.id, user=one.user, id=f"click-{one.id}") for one in slates]
+    assert store.append(labels[:100] * 2) == 100
+    assert store.add_impressions(slates + slates[::-1]) == len(slates)
+    assert store.append(labels * 2) == len(labels) - 100
+    assert [event.id for event in store.history("v")] == [f"click-{n}" for n in range(300)]
+    kinds = [Shown, Labelled] * 100 + [Shown] * 500 + [Labelled] * 500
+    assert list(map(type, facts(store))) == kinds
+    assert [store.feed(after, 70).facts for after in (0, 33)] == [facts(store)[:70], facts(store)[33:103]]
+
+
 def test_a_follower_misses_nothing_while_two_servers_write(store, location, tmp_path):
     def write(user):
         with closing(open_store(location, tmp_path)) as other:

@@ -60,6 +60,20 @@ def test_the_next_ranking_reflects_an_event_and_a_late_one_takes_its_place(serve
     )
 
 
+def test_a_stored_event_counts_for_as_long_as_its_item_is_in_the_catalogue(server):
+    def used():
+        first, again = (server.rank(user="u").json() for _ in range(2))
+        assert first == again == server.rank(history=[IDS[0], "later"]).json()
+        return first["history"]["used"]
+
+    post(server, {"item": IDS[0]}, {"item": "later"}).raise_for_status()
+    assert used() == 1
+    server.post("/v1/items", json={"items": [{"item": "later"}]}).raise_for_status()
+    assert used() == 2
+    server.delete("/v1/items/later").raise_for_status()
+    assert used() == 1
+
+
 def test_a_call_is_stored_whole_or_not_at_all_and_a_retry_once(server):
     events = {"item": "a", "id": 1}, {"item": "b", "id": "2"}, {"item": "again", "id": "1"}
     refused = post(server, *events, {"item": ""})

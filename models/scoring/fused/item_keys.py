@@ -17,8 +17,7 @@ class ItemKeys:
     def __init__(self, projection: np.ndarray, vectors: Tensor, by_count: np.ndarray) -> None:
         """projection: [W, W]. vectors: the item table. by_count: its rows, popular first."""
         self._projection = torch.from_numpy(projection).T.contiguous()
-        room = HOT_BYTES // vectors[0].nbytes
-        rows = np.arange(len(vectors)) if len(vectors) <= room else np.sort(by_count[:room])
+        rows = np.sort(by_count[: HOT_BYTES // vectors[0].nbytes])
         self.hot = self._projected(vectors, rows)
         self._places = np.full(len(vectors) + 1, _COLD, np.int32)  # the last is of every item stored later
         self._places[rows] = np.arange(len(rows))

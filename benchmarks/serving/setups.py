@@ -1,21 +1,27 @@
-"""What a worker for each core gains and takes, and Ray's replicas beside those workers."""
+"""Our own server in different set-ups: workers, supervisors, Ray's replicas, and stored users."""
 
+import json
 import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 
+import httpx
 import psutil
 
 from .. import Row
 from . import over_http
 from .over_http import Server, drive, redis_server
+from .peers import require_same_replies
+from .released import race
 from .workloads import Workload
 
 _CONNECTIONS, _SECONDS, _TURNS = 32, 2, 5
+_RACE_SECONDS = 60
 _PROJECTED_CORES = 16, 64
 _REQUESTS_A_CONNECTION = 100  # for the projection
 
@@ -56,6 +62,25 @@ def workers(case: str, work: Workload, quick: bool) -> Iterator[Row]:
         "worker_us": 1e6 * per_request,
         "supervisor_us_a_connection": 1e6 * per_connection,
     } | {f"projected_qps_on_{cores}": 1 / (serial + per_request / cores) for cores in _PROJECTED_CORES}
+
+
+def stored(case: str, work: Workload, quick: bool) -> Iterator[Row]:
+    """Users whose events are in SQLite, beside the same histories in the requests."""
+    inline = [json.loads(body) for body in work.bodies()]
+    by_user = [{"user": f"user-{n}", "candidates": one["candidates"]} for n, one in enumerate(inline)]
+    with tempfile.TemporaryDirectory() as scratch, _bodies(work) as inline_file:
+        (stored_file := Path(scratch, "bodies")).write_text("\n".join(map(json.dumps, by_user)))
+        with _served(work, "--store", Path(scratch, "store.db")) as server:
+            with server.running(), httpx.Client(base_url=server.url, trust_env=False) as client:
+                for sent, asked in zip(inline, by_user, strict=True):
+                    events = [event | {"user": asked["user"]} for event in sent["history"]]
+                    client.post("/v1/events", json={"events": events}).raise_for_status()
+                replies = [
+                    client.post("/v1/rank", json=one).content for one in by_user[: len(server.replies)]
+                ]
+            require_same_replies("inline", server.replies, replies)
+            turns = (partial(_rate, server, file, quick=True) for file in (stored_file, inline_file))
+            yield {"case": case, "peer": "inline"} | race(*turns, 0 if quick else _RACE_SECONDS)
 
 
 def supervisors(case: str, work: Workload, quick: bool) -> Iterator[Row]:
