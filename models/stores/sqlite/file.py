@@ -16,6 +16,7 @@ from .schema import format_of, upgrade
 from .turns import Turns
 
 _ROWS_A_STATEMENT = 200
+_JOURNAL_PAGES = 4_000  # 16 MB. Writes keep changing the same index pages, so fewer checkpoints copy less
 _creating = threading.Lock()
 
 
@@ -85,6 +86,7 @@ class Connection:
         self._database, self._inode = database, self._path.stat().st_ino
         stored = format_of(database)
         database.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
+        database.execute(f"PRAGMA wal_autocheckpoint = {_JOURNAL_PAGES}")
         if stored < FORMAT:
             with self._own_turns().take():
                 _use_wal(database)
