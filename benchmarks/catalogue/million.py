@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
@@ -30,7 +30,7 @@ from .beauty import attributes_for
 
 _ROOT = Path(__file__).parents[2]
 _SPREAD = 0.5  # of a variant around its item, in deviations of the trained vectors
-_TURNS, _SECONDS = 3, 4
+_TURNS, _SECONDS, _RACE_SECONDS = 3, 4, 90
 
 
 @cache
@@ -145,6 +145,11 @@ def _in_turns(servers: dict[str, Server], turn: Callable[[Server], float], quick
 def rates(quick: bool) -> Iterator[Row]:
     """Whole-catalogue requests a second, with 16 at once."""
     bodies, exact = _heavy(quick), None
+
+    def turn(server: Server) -> float:
+        with server.running():
+            return _drive(server, bodies, 16, quick)["qps"]
+
     ways = {"exact": (), "index": ("--retrieval", "index")}
     ways |= {"int8": ("--precision", "int8")} if "int8" in PRECISIONS else {}
     for name, flags in ways.items():
@@ -152,12 +157,10 @@ def rates(quick: bool) -> Iterator[Row]:
             _serving(quick, *flags, samples=bodies) as ours,
             _serving(quick, *flags, release=True, samples=bodies) as theirs,
         ):
-            servers = {"ours": ours, "released": theirs}
-            qps = _in_turns(servers, lambda server: _drive(server, bodies, 16, quick)["qps"], quick)
+            figures = released.race(partial(turn, ours), partial(turn, theirs), 0 if quick else _RACE_SECONDS)
         exact = exact or theirs
-        figures = {"ours_per_s": qps["ours"], "peer_per_s": qps["released"]}
         figures |= {"top_10_kept": _top_ten_kept(ours, exact), "by_peer": _top_ten_kept(theirs, exact)}
-        yield {"retrieval": name, "peer": "released", "speedup": qps["ours"] / qps["released"]} | figures
+        yield {"retrieval": name, "peer": "released"} | figures
 
 
 def _top_ten_kept(server: Server, exact: Server) -> float:
