@@ -153,7 +153,10 @@ def throughput(
             "peer_qps": len(batches[0]) / seconds[peer],
         }
     stats = cached.stats()
-    yield {"case": "the look-ahead cache in that race", "hit_rate": stats.hits / (stats.hits + stats.misses)}
+    yield {
+        "case": "serving, through the look-ahead cache",
+        "hit_rate": stats.hits / (stats.hits + stats.misses),
+    }
 
 
 def _scorer(model: Model, table: Table, hot_keys: int | None = None) -> Scorer:

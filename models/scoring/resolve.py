@@ -159,7 +159,7 @@ class Resolver:
             resolved = history.resolved(listing, self._resolve_history)
         else:
             resolved = self._resolve_history(history, listing, without)
-        seen, signed_events, events, dislikes, use, strange = resolved
+        seen, newest, events, dislikes, use, strange = resolved
         if lifts := self._catalogue.newcomers.lifts(events.items):
             lifts = lifts.below(len(listing))  # an item may have come since the listing was taken
 
@@ -172,8 +172,8 @@ class Resolver:
             query = query._replace(user=user, context=request.context or {}, attributes=attributes)
         explained = None
         if request.explain:
-            newest = texts_at(listing.vocabulary.ids, signed_events.items[::-1].copy())
-            explained = Explained(request, stored, attributes, list(dict.fromkeys(newest)))
+            ids = texts_at(listing.vocabulary.ids, newest.items[::-1].copy())
+            explained = Explained(request, stored, attributes, list(dict.fromkeys(ids)))
         job = Job(query, listing, request.top_k, self._weights(request), use, named, strange, explained)
         return _for_catalogue(job, excluded) if named.rows is None else job
 

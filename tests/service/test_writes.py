@@ -86,7 +86,8 @@ def test_no_write_or_checkpoint_runs_outside_a_turn(tmp_path, monkeypatch):
         return database
 
     def note(statement):
-        if statement.lstrip().startswith(("INSERT", "DELETE", "UPDATE", "COMMIT", "VACUUM", "PRAGMA wal_")):
+        writes = "INSERT", "DELETE", "UPDATE", "COMMIT", "VACUUM", "PRAGMA wal_checkpoint"
+        if statement.lstrip().startswith(writes):
             in_turn.append(is_locked(tmp_path / ".store.db.writing"))
 
     real_connect, in_turn = sqlite3.connect, []

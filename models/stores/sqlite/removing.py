@@ -4,9 +4,7 @@ import sqlite3
 from itertools import takewhile
 
 from ...feed import ANONYMOUS, EVENTS_QUOTA, REPEATED, SHOWS_QUOTA, user_key
-from ..records import (
-    erasure_text,
-)
+from ..records import erasure_text
 from ..store import EXPIRED_UNTIL, REMOVALS_PER_CALL, SPAN
 from .feed import FeedWriter, expired_until
 from .schema import NEWEST_POSITION, change_settings
