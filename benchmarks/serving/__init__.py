@@ -12,10 +12,20 @@ import torch
 from .. import Row
 from . import in_process, released, servers, variants, workloads
 
-_PROGRAMS = {"http": ["wrk"], "workers": ["wrk"], "supervisors": ["wrk"], "replicas": ["wrk", "redis-server"]}
-_PACKAGES = {"http": ["litserve"], "workers": ["psutil"], "replicas": ["psutil", "ray"]}
-_PROGRAMS["stored"], _PACKAGES["stored"] = ["wrk"], ["psutil"]
-_PACKAGES["supervisors"] = ["psutil", "gunicorn", "uvicorn_worker"]
+_PROGRAMS = {
+    "http": ["wrk"],
+    "workers": ["wrk"],
+    "stored": ["wrk"],
+    "supervisors": ["wrk"],
+    "replicas": ["wrk", "redis-server"],
+}
+_PACKAGES = {
+    "http": ["litserve"],
+    "workers": ["psutil"],
+    "stored": ["psutil"],
+    "supervisors": ["psutil", "gunicorn", "uvicorn_worker"],
+    "replicas": ["psutil", "ray"],
+}
 
 
 def run(device: torch.device, quick: bool = False, only: str = "") -> Iterator[Row]:

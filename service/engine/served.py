@@ -74,10 +74,10 @@ class Served:
         return self.ranker.resolve(request, history, attributes=attributes)
 
     def warm_up(self, is_overloaded: Callable[[], bool] = lambda: False) -> None:
-        """Take in what the store holds, which may be a long feed.
+        """Compile the counters' code, and take in the stored items and the feed.
 
-        That mostly holds Python's lock. An event loop that had to win it back for every request would fall
-        ever further behind an overload, so in one this rests for as long as it has worked.
+        Reading a long feed keeps Python's lock from the event loop, which then falls behind its requests.
+        So while the server is overloaded, each read is followed by a rest of the same length.
         """
         worked_until = time.thread_time()
 

@@ -43,9 +43,7 @@ def add_events(
     kept = {at: one for at, one in enumerate(events) if not is_erased(erasures, one[0], one[1].timestamp)}
     labels = {at: label_text(event) for at, (_, event) in kept.items() if event.impression is not None}
     new = _without_repeats(database, kept, labels)
-    _insert_events(
-        database, [(user, x) for user, x in new.values() if user != NO_USER or x.impression is None]
-    )
+    _insert_events(database, [(user, event) for user, event in new.values() if _joins_history(user, event)])
     added |= dict.fromkeys(new)
     if counted or labels:
         added |= _add_facts(database, new, labels, counted)
@@ -68,9 +66,11 @@ def add_impressions(database: sqlite3.Connection, impressions: Sequence[Impressi
             if key in known or is_erased(erasures, user, moment):
                 continue
             known.add(key)
-            added[at] = version = one.model_version
+            added[at] = one.model_version
             items, context = as_json(one.items), context_text(one)
-            rows.append((one.id, user, items, context, moment, version, feed.now, details_text(one)))
+            rows.append(
+                (one.id, user, items, context, moment, one.model_version, feed.now, details_text(one))
+            )
             feed.add_of_slate(user, SHOWN, moment, items, context)
             for label in waiting.get(key, ()):
                 if json.loads(label)[0] in one.items:
@@ -103,18 +103,26 @@ def _erasures_of(database: sqlite3.Connection, users: Iterable[str]) -> dict[int
     return dict(for_all(database, select, [(user_key(user),) for user in users]))
 
 
+def _joins_history(user: str, event: Event) -> bool:
+    """A label on an impression that names no user is kept only as a label."""
+    return user != NO_USER or event.impression is None
+
+
 def _without_repeats(
     database: sqlite3.Connection, events: Mapping[int, tuple[str, Event]], labels: Mapping[int, str]
 ) -> dict[int, tuple[str, Event]]:
     """Leave out each event whose id or label its user already has, in the store or earlier in the call."""
-    id_keys = {at: (user, event.id) for at, (user, event) in events.items() if event.id is not None}
+    id_keys = {
+        at: (user, event.id)
+        for at, (user, event) in events.items()
+        if event.id is not None and _joins_history(user, event)
+    }
     label_keys = {at: (events[at][0], events[at][1].impression, label) for at, label in labels.items()}
     known = set(for_all(database, _KNOWN_IDS, list(id_keys.values())))
     known.update(for_all(database, _KNOWN_LABELS, list(label_keys.values())))
     new = {}
     for at, (user, event) in events.items():
-        label_key = label_keys.get(at)
-        id_key = None if label_key and user == NO_USER else id_keys.get(at)  # nobody has no history
+        id_key, label_key = id_keys.get(at), label_keys.get(at)
         if id_key not in known and label_key not in known:
             known.update(filter(None, (id_key, label_key)))
             new[at] = user, event
@@ -145,7 +153,8 @@ def _add_facts(
                 if counted:
                     feed.add(user_key(user), counted_text(event, feed.now))
             elif impression := shown.get((user, event.impression)):
-                items, moment, context, versions[at] = impression
+                items, moment, context, version = impression
+                versions[at] = version
                 rows.append((user, event.impression, labels[at], None))
                 if event.item in json.loads(items):
                     feed.add_of_slate(user, LABELLED, moment, labels[at], context)

@@ -8,7 +8,7 @@ from typing import Self
 from ...feed import user_key
 from ..records import fact_text, read_all, read_feed
 from ..store import EXPIRED_UNTIL, Feed
-from .file import for_all
+from .file import Connection, for_all
 from .schema import NEWEST_POSITION, NOTE_SPANS
 
 # Many entries share a row, since each row lets go of Python's lock and must win it back from the event loop.
@@ -20,9 +20,11 @@ GROUP BY position / 50"""
 _EXPIRED_UNTIL = f"SELECT CAST(value AS REAL) FROM settings WHERE name = '{EXPIRED_UNTIL}'"
 
 
-def feed_after(database: sqlite3.Connection, after: int, limit: int) -> Feed:
-    rows = database.execute(_ENTRIES, (after, limit)).fetchall()
-    (newest,) = database.execute(NEWEST_POSITION).fetchone()  # second, so it is never behind them
+def feed_after(connection: Connection, after: int, limit: int) -> Feed:
+    """Up to `limit` facts after a position. They are parsed once the connection is free for other reads."""
+    with connection.reading() as database:
+        rows = database.execute(_ENTRIES, (after, limit)).fetchall()
+        (newest,) = database.execute(NEWEST_POSITION).fetchone()  # second, so it is never behind them
     return read_feed(sorted(read_all(entries for (entries,) in rows)), after, newest)
 
 

@@ -173,8 +173,7 @@ class SqliteStore:
     def feed(self, after: int, limit: int) -> Feed:
         if self._unmade():
             return Feed([], after, 0)
-        with self._bulk_reader.reading() as database:
-            return feed_after(database, after, limit)
+        return feed_after(self._bulk_reader, after, limit)
 
     def spans_since(self, moment: float) -> list[int]:
         return sorted(span for (span,) in self._select("SELECT span FROM spans WHERE newest >= ?", moment))

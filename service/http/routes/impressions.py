@@ -45,8 +45,7 @@ def router(service: Service) -> APIRouter:
 
 async def _add(service: Service, exchange: Exchange, impressions: list[Impression]) -> Added:
     members, added = service.versions.lineup.members, Added()
-
-    is_sampled = not service.admission.is_crowded  # in overload, rankings need the time
+    is_sampled = not service.admission.is_crowded  # scoring a sample would take time from rankings
 
     def add(store: Store) -> None:
         for version, served in members.items():
